@@ -1,0 +1,37 @@
+// The pretended machine: its physical cards and the other processes on them. The driver and NVML both describe it.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define CARD_NAME "Fake GPU"
+enum { MAX_CARDS = 16, MAX_OTHERS = 32, UUID_BYTES = 16, UUID_TEXT_SIZE = 41 };
+
+typedef struct {
+    unsigned pid;
+    size_t bytes;
+    int card;
+} OtherProcess;
+
+typedef struct {
+    int card_count;
+    int driver_version;
+    size_t capacity;
+    size_t context_bytes;
+    int other_count;
+    OtherProcess others[MAX_OTHERS];
+} Machine;
+
+// Exported by the driver for NVML: whether this process uses the card, and how many bytes it holds there.
+bool fakeGpuUsage(int card, size_t *bytes);
+
+#pragma GCC visibility push(hidden)
+
+// Reads the FAKE_GPU_* variables on first use. A malformed one ends the process.
+const Machine *machine(void);
+size_t card_free_bytes(int card, size_t own_bytes);
+int card_pci_bus(int card);
+void card_uuid(int card, unsigned char uuid[UUID_BYTES]);
+void card_uuid_text(int card, char text[UUID_TEXT_SIZE]);
+
+#pragma GCC visibility pop
