@@ -194,3 +194,20 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(void) { return NVML_SUCCESS; }
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NVML_ERROR_NOT_SUPPORTED; }
 nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NVML_ERROR_NOT_SUPPORTED; }
+
+// XLA logs an error for each of these that is missing.
+enum { PCIE_GENERATION = 4, PCIE_LANES = 16 };
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned *generation) {
+    *generation = PCIE_GENERATION;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) {
+    *lanes = PCIE_LANES;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned length) { return copy_text(text, length, "999.0.0"); }
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(void) { return NVML_ERROR_NOT_SUPPORTED; }

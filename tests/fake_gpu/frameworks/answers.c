@@ -4,6 +4,7 @@
 
 #include "../api/attributes.h"
 #include "../runtime/internal.h"
+#include "redirect.h"
 
 enum { HEURISTIC_RESULT_SIZE = 96, THREADS_PER_BLOCK = 1024, REGISTERS_PER_THREAD = 32, ARCHITECTURE = 80 };
 
@@ -47,7 +48,11 @@ int cudaGraphGetNodes(cudaGraph_t graph, void **nodes, size_t *count) {
     return cudaSuccess;
 }
 
-void *__cudaRegisterFatBinary(void) { return new_handle(); }
+// A framework registers its kernels while it loads, before it allocates anything.
+void *__cudaRegisterFatBinary(void) {
+    if (redirect_static_runtime) redirect_static_runtime();
+    return new_handle();
+}
 
 // The leading fields of cudaFuncAttributes, which every version shares.
 typedef struct {

@@ -62,6 +62,11 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph
     return CALL(cuGraphInstantiateWithFlags, executable, graph, flags);
 }
 
+// The arguments after these two differ between versions.
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph) {
+    return cudaGraphInstantiateWithFlags(executable, graph, 0);
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     return CALL_IN_CONTEXT(cuGraphLaunch, executable, stream);
 }
