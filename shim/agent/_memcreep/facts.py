@@ -1,0 +1,50 @@
+"""Reports which packages the program has imported, and their versions."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from _memcreep import native
+from _memcreep.encode import encode
+from _memcreep.origins import STDLIB, is_installed
+
+_module_count = 0
+_versions: dict[str, str | None] = {}
+_installed: dict[str, dict[str, str]] = {}
+
+
+def describe() -> None:
+    """Runs before each snapshot, so it reads only dictionaries: a lazy module must not wake up."""
+    global _module_count
+    if len(sys.modules) == _module_count:
+        return
+    _module_count = len(sys.modules)
+    for name in [name for name in list(sys.modules) if type(name) is str and "." not in name]:
+        if not _versions.get(name) and not name.startswith("_"):
+            _versions[name] = _version(name, native.attributes(sys.modules.get(name)) or {})
+    packages = {name: version for name, version in _versions.items() if version}
+    native.report(encode({"stdlib": STDLIB, "packages": packages}))
+
+
+def _version(name: str, attributes: dict[object, object]) -> str | None:
+    file, version = attributes.get("__file__"), attributes.get("__version__")
+    if type(file) is not str or file.startswith(STDLIB + "/") and not is_installed(file):
+        return None
+    if issubclass(type(version), str):
+        return str.__str__(version)[:80]
+    folder = os.path.dirname(file)
+    if not is_installed(file):
+        return None
+    return _distributions(os.path.dirname(folder) if "__path__" in attributes else folder).get(name.lower())
+
+
+def _distributions(folder: str) -> dict[str, str]:
+    if folder not in _installed:
+        try:
+            entries = os.listdir(folder)
+        except OSError:
+            entries = []
+        parts = [entry[: -len(".dist-info")].partition("-") for entry in entries if entry.endswith(".dist-info")]
+        _installed[folder] = {name.lower(): version for name, _, version in parts}
+    return _installed[folder]

@@ -1,0 +1,95 @@
+"""Watches the loops that could be the training loop. The shim and the CLI choose among them."""
+
+from __future__ import annotations
+
+import sys
+import time
+from _frozen_importlib_external import SourceFileLoader
+
+from _memcreep import native, syntax
+from _memcreep.loops.candidates import Request, find_loops, is_trainer
+from _memcreep.origins import is_users, read_source
+
+if sys.version_info >= (3, 12):
+    from _memcreep.loops.monitoring import instrument
+else:
+    from _memcreep.loops.insertion import instrument
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+# After this much parsing, a large code base is searched only in the files that speak of training.
+_GENEROUS_SECONDS = 0.2
+_TRAINING_WORDS = (b"epoch", b"episode", b".backward(", b"train_step")
+
+
+class Watcher:
+    def __init__(self, requested: str | None) -> None:
+        self._request = Request.parse(requested) if requested else None
+        self._seconds = 0.0
+        self._watches_runpy = False
+        if requested and not self._request:
+            native.note(f"The requested loop {requested!r} was ignored: expected FILE:LINE.".encode())
+
+    def prepare_script(self, code: CodeType) -> CodeType:
+        """The code to run in place of the main script's."""
+        script = getattr(sys, "argv", [""])[0]
+        if script == "-c" and code.co_filename == "<string>":
+            words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
+            return self._instrument(code, words[-len(sys.argv)]) if len(words) > len(sys.argv) else code
+        if script and code.co_filename.endswith(script):
+            return self._prepare(code, is_script=True)
+        return code
+
+    def watch_imports(self) -> None:
+        """Code is changed only after the loader has cached it, so bytecode files stay as they would be."""
+        original = SourceFileLoader.get_code
+
+        def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+            self._watch_runpy()
+            code = original(loader, fullname)
+            return code and self._prepare(code, is_script=False)
+
+        SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+
+    def _watch_runpy(self) -> None:
+        """`runpy.run_path` compiles by itself. It is how a spawned process loads the main script."""
+        runpy: Any = sys.modules.get("runpy")
+        if self._watches_runpy or not hasattr(runpy, "_get_code_from_file"):
+            return
+        self._watches_runpy = True
+        original = runpy._get_code_from_file
+
+        def get_code_from_file(*arguments: object) -> object:
+            found = original(*arguments)
+            if isinstance(found, tuple):
+                return (self._prepare(found[0], is_script=True), *found[1:])
+            return self._prepare(found, is_script=True)
+
+        runpy._get_code_from_file = get_code_from_file
+
+    def _prepare(self, code: CodeType, is_script: bool) -> CodeType:
+        file = code.co_filename
+        if self._request:
+            wanted = self._request.matches(file)
+        else:
+            wanted = is_script or is_users(file) or is_trainer(code)
+        source = read_source(file) if wanted else None
+        if not source or not (b"for " in source or b"while" in source):
+            return code
+        if self._seconds > _GENEROUS_SECONDS and not (is_script or any(word in source for word in _TRAINING_WORDS)):
+            return code
+        return self._instrument(code, source)
+
+    def _instrument(self, code: CodeType, source: bytes) -> CodeType:
+        began = time.thread_time()
+        tree = syntax.parse(source, code.co_filename)
+        try:
+            found = find_loops(tree, source, code.co_filename, self._request) if tree else []
+            return instrument(code, tree, found) if tree and found else code
+        except RecursionError:
+            return code
+        finally:
+            self._seconds += time.thread_time() - began

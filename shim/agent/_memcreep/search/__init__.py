@@ -1,0 +1,47 @@
+"""Finds what holds the recorded blocks. Runs only in a copy of the process, which is thrown away afterwards.
+
+It walks from the user's variables first, and goes on to libraries and to unreachable objects only while blocks are
+left without a holder. It runs no method of the user's classes and frees no object of the job's: a finaliser could
+delete a file that the job still needs.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from _memcreep import native
+from _memcreep.encode import encode
+from _memcreep.search import roots
+from _memcreep.search.census import Census
+from _memcreep.search.stores import Stores
+from _memcreep.search.walk import Walk
+
+_NEGLIGIBLE_BYTES = 128 << 10
+
+
+def search() -> tuple[bytes, bool, bool]:
+    """The holders as JSON, whether the search was thorough, and whether the job's collector is enabled."""
+    collector_enabled = gc.isenabled()
+    gc.disable()
+    # From here on the collector's own lists hold only what the search makes.
+    gc.freeze()
+    sys.settrace(None)
+    sys.setprofile(None)
+    census = Census()
+    walk = Walk(census)
+    frames = roots.running_frames()
+    roots.offer_users(walk, frames)
+    walk.run()
+    claimable, small = native.unclaimed()
+    thorough = claimable > _NEGLIGIBLE_BYTES or small > 2 * walk.native_bytes + _NEGLIGIBLE_BYTES
+    if thorough:
+        roots.offer_libraries(walk, frames)
+        walk.run()
+        roots.walk_unreachable(walk)
+    walk.finish()
+    _keep.append(walk)
+    return encode(census.export(Stores(roots.user_files(frames)).of)), thorough, collector_enabled
+
+
+_keep: list[Walk] = []

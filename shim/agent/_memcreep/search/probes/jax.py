@@ -1,0 +1,28 @@
+"""Probes for JAX."""
+
+from __future__ import annotations
+
+from _memcreep import native
+from _memcreep.search.probes.python import defined_at
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _memcreep.search.census import Holder
+    from _memcreep.search.probes import Probe
+    from _memcreep.search.walk import Walk
+
+
+def _compiled(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "traces"
+    holder.defined_at = defined_at((native.attributes(value) or {}).get("__wrapped__"))
+    holder.items += value._cache_size()
+
+
+def _array(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.describe(value.shape, value.dtype, "")
+    native.claim_behind(holder.id, value, value.nbytes)
+
+
+PROBES: dict[tuple[str, str], Probe] = {("jaxlib", "PjitFunction"): _compiled, ("jaxlib", "ArrayImpl"): _array}

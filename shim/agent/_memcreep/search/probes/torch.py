@@ -1,0 +1,144 @@
+"""Probes for PyTorch. They read host-side records only, and never touch a device."""
+
+from __future__ import annotations
+
+import sys
+
+from _memcreep import native
+from _memcreep.search.probes.arrays import claim_storage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _memcreep.search.census import Holder
+    from _memcreep.search.probes import Probe
+    from _memcreep.search.walk import Walk
+
+# Roughly what a tensor and a graph node take in small native blocks.
+_TENSOR_BYTES, _NODE_BYTES = 400, 700
+# Asking for a tensor that backward has freed raises, which is slow. After this many in a row, only some are asked.
+_PATIENCE = 64
+_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+
+_guards: list[Any] = []
+_saved_names: dict[type, list[str]] = {}
+_freed_in_a_row: dict[int, int] = {}
+
+
+def _base() -> Any:
+    """The native tensor class, whose methods no subclass or mode can redirect once the guard is entered."""
+    core = sys.modules["torch._C"]
+    if not _guards:
+        _guards.append(core.DisableTorchFunction())
+        _guards[0].__enter__()
+    return getattr(core, "TensorBase", None) or core._TensorBase
+
+
+def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
+    base = _base()
+    if not holder.sample:
+        dtype = str(base.dtype.__get__(value)).rpartition(".")[2]
+        holder.describe(list(base.size(value)), dtype, base.device.__get__(value))
+    walk.native_bytes += _TENSOR_BYTES
+    node = base.grad_fn.__get__(value)
+    if node is not None:
+        _graph(walk, node, walk.census.child(holder, " -> grad_fn"))
+    elif base.requires_grad.__get__(value):
+        walk.offer(base.grad.__get__(value), holder, ".grad")
+    _hooks(walk, base._backward_hooks.__get__(value), holder, " -> hooks")
+    _storage(walk, value, holder)
+
+
+def _storage(walk: Walk, value: Any, holder: Holder) -> None:
+    base = _base()
+    native.claim_buffer(holder.id, base._cdata.__get__(value))
+    storage = base.untyped_storage(value) if hasattr(base, "untyped_storage") else base._storage(value)
+    native.claim_buffer(holder.id, storage._cdata)
+    shown = base.numel(value) * base.element_size(value)
+    claim_storage(walk, holder, storage.data_ptr(), storage.nbytes(), shown)
+
+
+def _graph(walk: Walk, start: Any, holder: Holder) -> None:
+    holder.role, holder.kind = "graph", holder.kind or sys.modules["torch"].Tensor
+    context = sys.modules["torch._C"]._FunctionBase
+    nodes = [start]
+    for node in nodes:
+        if id(node) in walk.seen:
+            continue
+        if issubclass(type(node), context):
+            walk.offer(node, holder, " -> ctx")
+        walk.seen[id(node)] = node
+        holder.items += 1
+        walk.native_bytes += _NODE_BYTES
+        nodes.extend([following for following, _ in node.next_functions if following is not None])
+        _saved_tensors(walk, node, holder)
+
+
+def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
+    kind = type(node)
+    if kind not in _saved_names:
+        _saved_names[kind] = [name for name in dir(kind) if name.startswith("_raw_saved_")]
+    key = id(kind) ^ graph.id
+    for name in _saved_names[kind]:
+        freed = _freed_in_a_row[key] = _freed_in_a_row.get(key, 0) + 1
+        if freed > _PATIENCE and freed % _PATIENCE > 1:
+            continue
+        try:
+            for tensor in _unpack(node, name):
+                if issubclass(type(tensor), _base()):
+                    _freed_in_a_row[key] = 0
+                    saved = walk.census.child(graph, " -> saved tensors")
+                    saved.role, saved.kind = "saved", type(tensor)
+                    saved.objects += 1
+                    walk.seen.setdefault(-id(tensor), tensor)
+                    storage = _base().untyped_storage(tensor)
+                    native.claim_buffer(saved.id, storage.data_ptr())
+        except (RuntimeError, AttributeError):
+            continue
+
+
+def _unpack(node: Any, name: str) -> list[Any]:
+    raw = getattr(node, name)
+    records = raw if isinstance(raw, tuple) else (raw,)
+    if all(hasattr(type(record), "data") for record in records):
+        return [record.data for record in records]
+    # Older versions can only unpack, which runs a checkpointed forward pass again: never on a device.
+    if sys.modules["torch.cuda"].is_initialized():
+        return []
+    saved = getattr(node, name[len("_raw") :])
+    return list(saved) if isinstance(saved, tuple) else [saved]
+
+
+def _context(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "context"
+
+
+def _module(walk: Walk, value: Any, holder: Holder) -> None:
+    """Names members as the user writes them, without the tables that they live in."""
+    attributes: Any = native.attributes(value)
+    for table in map(attributes.get, _MEMBER_TABLES):
+        walk.seen[id(table)] = table
+        for name, member in list(dict.items(table)):
+            walk.offer(member, holder, f"[{name}]" if name.isdecimal() else f".{name}")
+    for name, table in list(attributes.items()):
+        if name.endswith("_hooks"):
+            _hooks(walk, table, holder, f".{name}")
+
+
+def _hooks(walk: Walk, table: Any, holder: Holder, step: str) -> None:
+    if issubclass(type(table), dict) and dict.__len__(table):
+        walk.offer(table, holder, step)
+        walk.census.child(holder, step).role = "hooks"
+
+
+def _metric(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "metric"
+
+
+PROBES: dict[tuple[str, str], Probe] = {
+    ("torch", "Module"): _module,
+    ("torch", "Tensor"): _tensor,
+    ("torch", "_FunctionBase"): _context,
+    ("torchmetrics", "Metric"): _metric,
+}

@@ -1,0 +1,118 @@
+"""Where a search starts: variables, modules, and at last the objects that nothing reaches."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from _memcreep import native
+from _memcreep.origins import is_users
+from _memcreep.search import kinds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from _memcreep.search.walk import Walk
+
+
+def running_frames() -> list[FrameType]:
+    """The frames of every thread, each thread's outermost first."""
+    frames: list[FrameType] = []
+    for innermost in sys._current_frames().values():
+        stack = []
+        frame: FrameType | None = innermost
+        while frame:
+            stack.append(frame)
+            frame = frame.f_back
+        frames.extend(frame for frame in reversed(stack) if not frame.f_code.co_filename.startswith("<memcreep>"))
+    return frames
+
+
+def user_files(frames: list[FrameType]) -> list[str]:
+    files = [frame.f_code.co_filename for frame in frames] + [kinds.file_of(module) for _, module in _modules()]
+    return [file for file in dict.fromkeys(files) if file.endswith(".py") and is_users(file)]
+
+
+def offer_users(walk: Walk, frames: list[FrameType]) -> None:
+    # A module's dictionary is a root, however it is reached.
+    for namespace in [sys.modules, *(native.attributes(module) for module in list(sys.modules.values()))]:
+        walk.seen[id(namespace)] = namespace
+    for frame in frames:
+        walk.seen[id(frame)] = frame
+    for name, module in _modules():
+        file = kinds.file_of(module)
+        if name == "__main__" or file and is_users(file):
+            _offer_module(walk, "user", "" if name in ("__main__", "__mp_main__") else f"{name}.", module)
+    for frame in frames:
+        if is_users(frame.f_code.co_filename):
+            _offer_locals(walk, "user", frame)
+
+
+def offer_libraries(walk: Walk, frames: list[FrameType]) -> None:
+    for frame in frames:
+        _offer_locals(walk, "library", frame)
+    walk.run()
+    walk.in_libraries = True
+    for name, module in _modules():
+        _offer_module(walk, "library", f"{name}.", module)
+
+
+def walk_unreachable(walk: Walk) -> None:
+    """Walks what no variable reaches: first what native code refers to, and then the cycles that are left."""
+    ours = set(map(id, gc.get_objects()))
+    gc.unfreeze()
+    rest = [value for value in gc.get_objects() if id(value) not in walk.seen and id(value) not in ours]
+    referred: dict[int, int] = {}
+    for referent in map(id, gc.get_referents(*rest)):
+        referred[referent] = referred.get(referent, 0) + 1
+    # The control has no reference but ours, and so shows how many those are.
+    rest.append([])
+    outside = [sys.getrefcount(value) - referred.get(id(value), 0) for value in rest]
+    for value, count in zip(rest, outside):
+        if count > outside[-1]:
+            walk.offer_root(value, "native", kinds.short_name(type(value)))
+    walk.run()
+    for value in sorted((value for value in rest if id(value) not in walk.seen), key=_recognisability):
+        holder = walk.offer_root(value, "garbage", kinds.short_name(type(value)))
+        if holder:
+            walk.cycle = (value, holder)
+            walk.run()
+
+
+def _recognisability(value: object) -> int:
+    """A cycle is best named after the user's class, and worst after a built-in container."""
+    return 0 if kinds.is_users_class(type(value)) else 2 if kinds.module_name(type(value)) == "builtins" else 1
+
+
+def _modules() -> list[tuple[str, object]]:
+    named = [(name, module) for name, module in list(sys.modules.items()) if type(name) is str]
+    return sorted((entry for entry in named if not entry[0].startswith("_memcreep")), key=lambda entry: entry[0] != "__main__")
+
+
+def _offer_module(walk: Walk, root: str, prefix: str, module: object) -> None:
+    for name, value in list((native.attributes(module) or {}).items()):
+        if type(name) is str and not (name.startswith("__") and name.endswith("__")):
+            holder = walk.offer_root(value, root, prefix + name)
+            if holder:
+                holder.scope = (kinds.file_of(module), "<module>", name)
+
+
+def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
+    code = frame.f_code
+    variables = frame.f_locals
+    if id(variables) in walk.seen:
+        return
+    variables = dict(variables)
+    function = code.co_name
+    if function == "<module>":
+        function = os.path.basename(code.co_filename)
+    elif "self" in variables:
+        function = f"{kinds.short_name(type(variables['self']))}.{function}()"
+    else:
+        function += "()"
+    for name, value in variables.items():
+        holder = walk.offer_root(value, root, f"{function}: {name}")
+        if holder:
+            holder.scope = (code.co_filename, code.co_name, name)

@@ -1,0 +1,37 @@
+"""Connects the agent to the shim and to the interpreter."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from _memcreep import facts, loops, native
+
+
+def start() -> None:
+    # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
+    traced = "tracemalloc" in sys._xoptions or bool(os.environ.get("PYTHONTRACEMALLOC"))
+    disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
+    requested = native.start(facts.describe, _search, disable, not traced)
+    # Registered first, so it runs last. Daemon threads' states are freed soon after.
+    atexit.register(_stop)
+    facts.describe()
+    watcher = loops.Watcher(requested)
+    if native.read_stacks(watcher.prepare_script, "start", sys._getframe().f_lineno):
+        watcher.watch_imports()
+    else:
+        native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
+
+
+def _stop() -> None:
+    try:
+        facts.describe()
+    finally:
+        native.stop()
+
+
+def _search() -> tuple[bytes, bool, bool]:
+    from _memcreep.search import search
+
+    return search()

@@ -1,0 +1,65 @@
+"""Parses source with the built-in half of `ast`, and without the warnings that the program has already had."""
+
+from __future__ import annotations
+
+import _ast
+import _warnings
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+    from collections.abc import Iterator
+    from typing import Any
+else:
+    ast = _ast
+
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:
+    """None if the source does not compile."""
+    filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+    ignore = ("ignore", None, Warning, None, 0)
+    filters.insert(0, ignore)
+    try:
+        return compile(source, file, "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    finally:
+        if ignore in filters:
+            filters.remove(ignore)
+
+
+def parse(source: bytes, file: str) -> ast.Module | None:
+    tree: ast.Module | None = compile_quietly(source, file, ast.PyCF_ONLY_AST)
+    return tree
+
+
+def children(node: ast.AST) -> Iterator[ast.AST]:
+    for field in node._fields:
+        value = getattr(node, field, None)
+        for child in value if isinstance(value, list) else (value,):
+            if isinstance(child, ast.AST):
+                yield child
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    nodes = [node]
+    for parent in nodes:
+        nodes.extend(children(parent))
+    return nodes
+
+
+def statements(node: ast.AST) -> Iterator[ast.AST]:
+    """The statements directly inside a node, and its `except` and `case` clauses."""
+    for field in ("body", "handlers", "cases", "orelse", "finalbody"):
+        yield from getattr(node, field, ())
+
+
+def name_of(node: ast.AST | None) -> str:
+    """The last name in `a`, `x.a` or `x.a(...)`."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""

@@ -1,0 +1,216 @@
+//! One process's live memory at one marker.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Marker, Memory, is_default};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dump {
+    pub format: u32,
+    pub process: Process,
+    pub marker: Marker,
+    pub usage: Usage,
+    pub devices: Vec<Device>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    /// Limits of this recording that a reader should know.
+    pub notes: Vec<String>,
+    pub sites: Vec<Site>,
+    pub sizes: Vec<SizeClass>,
+    /// A tree of calls: an index into `frames`, and the caller's entry, which always comes earlier.
+    pub stacks: Vec<(u32, Option<StackId>)>,
+    pub frames: Vec<Frame>,
+    pub modules: Vec<Module>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    pub command: Vec<String>,
+    /// Seconds since 1970.
+    pub started: f64,
+    pub rank: Option<u32>,
+    pub python: Option<Python>,
+    /// Versions of the imported packages.
+    pub packages: BTreeMap<String, String>,
+    /// The variables that configure allocators, and no others.
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Python {
+    pub version: String,
+    /// The folder of the standard library.
+    pub stdlib: String,
+}
+
+/// What the kernel and the allocators say of the process, in bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub resident: u64,
+    /// The part of `resident` that maps files.
+    pub files: u64,
+    /// The part of `resident` that is shared memory.
+    pub shared: u64,
+    /// Written pages that no other process maps. Measured in forked processes only.
+    pub private: Option<u64>,
+    /// glibc's count of live heap bytes.
+    pub heap_used: Option<u64>,
+    /// Freed heap that glibc keeps.
+    pub heap_free: Option<u64>,
+    /// The arenas of Python's small-object allocator.
+    pub arenas: u64,
+    /// memcreep's own memory.
+    pub own: u64,
+    /// The cgroup's limit, or else the machine's memory.
+    pub limit: u64,
+    /// How much of `limit` is left.
+    pub available: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub memory: Memory,
+    /// Bytes in the blocks of a framework's caching allocator.
+    pub allocated: u64,
+    /// Bytes in that allocator's segments.
+    pub reserved: u64,
+    /// Bytes taken from the driver outside it.
+    pub direct: u64,
+    pub capacity: Option<u64>,
+    /// Free bytes on the whole card, when the process took its first segment or last failed to take one.
+    pub free: Option<u64>,
+    /// The physical card, as NVML names it.
+    pub uuid: Option<String>,
+}
+
+/// A device allocation that failed for good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub memory: Memory,
+    pub requested: u64,
+    pub site: SiteId,
+    /// How many allocations have failed so far.
+    pub count: u32,
+    /// The caching allocator's segments with the most unused bytes.
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    pub bytes: u64,
+    pub largest_gap: u64,
+    /// Live bytes inside it, by site.
+    pub blocks: Vec<(SiteId, u64)>,
+}
+
+/// Names a site in every dump of one process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SiteId(pub u32);
+
+/// An index into [`Dump::stacks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StackId(pub u32);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub id: SiteId,
+    pub memory: Memory,
+    pub kind: Kind,
+    pub bytes: u64,
+    pub blocks: u64,
+    /// The standard error of `bytes`; zero when every block was recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: u64,
+    /// Live bytes by the first iteration in which they can have been born. The rest is older than the series.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub born: Vec<(u64, u64)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub python: Option<StackId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub native: Option<StackId>,
+    /// The allocating thread ran no Python; `python` is where the thread that drives it stood.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub driven: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// From malloc and its family.
+    Heap,
+    /// From Python's small-object allocator.
+    Object,
+    /// The resident part of an `mmap`.
+    Mapping,
+    /// A block inside a framework's caching allocator.
+    Tensor,
+    /// From the CUDA driver, outside any caching allocator.
+    Direct,
+    /// A segment of a caching allocator. Its tensors are counted instead.
+    Reserved,
+    /// A block of the parent whose page this forked process has copied. Counted in the parent.
+    Copied,
+}
+
+impl Kind {
+    /// Whether such bytes belong in the process's live total.
+    pub fn is_live(self) -> bool {
+        !matches!(self, Self::Reserved | Self::Copied)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SizeClass {
+    pub memory: Memory,
+    pub up_to: u64,
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Frame {
+    Native {
+        /// An index into [`Dump::modules`].
+        module: u32,
+        /// The return address, as an address in the module's file.
+        offset: u64,
+    },
+    Python {
+        function: String,
+        file: String,
+        line: u32,
+        /// Called from native code, so it has a frame of the interpreter to itself.
+        #[serde(default, skip_serializing_if = "is_default")]
+        entry: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    /// In hexadecimal; empty when the module has none.
+    pub build_id: String,
+}
+
+impl Site {
+    /// A site with no live block and no stack.
+    pub fn empty(id: SiteId, memory: Memory, kind: Kind) -> Self {
+        Self {
+            id,
+            memory,
+            kind,
+            bytes: 0,
+            blocks: 0,
+            error: 0,
+            born: Vec::new(),
+            python: None,
+            native: None,
+            driven: false,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The files of a run: all that the preload library and the CLI share. `docs/dump-format.md` describes them.
+//!
+//! Stored runs must open in every later release, so a new field needs a default, and any other change needs a new
+//! [`FORMAT`] with a migration.
+
+mod census;
+mod dump;
+mod marker;
+mod memory;
+
+pub use census::{Census, Holder, Role, Root, Sample};
+pub use dump::{
+    Device, Dump, Failure, Frame, Kind, Module, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
+};
+pub use marker::{Loop, Marker, Place, SeriesId, Source};
+pub use memory::Memory;
+
+/// The version written into every file.
+pub const FORMAT: u32 = 1;
+
+/// Names within a process's folder.
+pub mod files {
+    pub const DUMP_PREFIX: &str = "dump-";
+    pub const CENSUS_PREFIX: &str = "holders-";
+    /// Holds the id of a process that is still searching for holders.
+    pub const PENDING_SUFFIX: &str = ".pending";
+    /// The state at the last allocation that failed for good.
+    pub const FAILURE: &str = "failure.json";
+
+    pub fn dump(number: u32) -> String {
+        format!("{DUMP_PREFIX}{number:06}.json")
+    }
+
+    pub fn census(number: u32) -> String {
+        format!("{CENSUS_PREFIX}{number:06}.json")
+    }
+}
+
+/// The variables that configure the preload library.
+pub mod variables {
+    pub const OUT: &str = "MEMCREEP_OUT";
+    pub const LOOP: &str = "MEMCREEP_LOOP";
+    pub const EXACT: &str = "MEMCREEP_EXACT";
+    pub const INTERVAL: &str = "MEMCREEP_INTERVAL";
+    pub const SIGNAL: &str = "MEMCREEP_SIGNAL";
+    pub const NO_SEARCH: &str = "MEMCREEP_NO_SEARCH";
+    /// Set by the job's first process: the shared memory through which workers follow markers.
+    pub const BOARD: &str = "MEMCREEP_BOARD";
+
+    /// The number of a signal that may ask for dumps, given as `USR1`, `SIGUSR2` or `RTMIN+3`.
+    pub fn signal_number(name: &str) -> Option<i32> {
+        const RTMIN: i32 = 34;
+        let name = name.trim().to_ascii_uppercase();
+        match name.strip_prefix("SIG").unwrap_or(&name) {
+            "USR1" => Some(10),
+            "USR2" => Some(12),
+            "RTMIN" => Some(RTMIN),
+            other => {
+                other.strip_prefix("RTMIN+")?.parse().ok().filter(|n| (0..=30).contains(n)).map(|n: i32| RTMIN + n)
+            }
+        }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

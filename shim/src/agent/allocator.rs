@@ -1,0 +1,112 @@
+//! Hooks on Python's small-object allocator, whose blocks come from arenas and never reach malloc.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use memcreep_format::Kind;
+
+use super::api::Api;
+use super::blocks;
+use crate::recorder::ARENA_BYTES;
+use crate::sys::thread;
+
+type Pointer = *mut c_void;
+
+const RAW: c_int = 0;
+const MEMORY: c_int = 1;
+const OBJECT: c_int = 2;
+/// Larger requests are passed on to malloc, and counted there.
+const LARGEST: usize = 512;
+
+/// `PyMemAllocatorEx`. The context is left as it is, so that a hook can pass its arguments straight on.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Allocator {
+    context: usize,
+    functions: [usize; 4],
+}
+
+/// `PyObjectArenaAllocator`
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct ArenaAllocator {
+    context: usize,
+    functions: [usize; 2],
+}
+
+/// malloc, calloc, realloc and free, then the arenas' two.
+static NEXT: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
+
+macro_rules! forward {
+    ($index:literal, ($($argument:ident),*) -> $result:ty) => {
+        // SAFETY: `install` stored the function of this signature before the hook could run.
+        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($(forward!(@infer $argument)),*) -> $result>(NEXT[$index].load(Relaxed))($($argument),*) }
+    };
+    (@infer $argument:ident) => { _ };
+}
+
+/// Returns false, and changes nothing, when objects come from an allocator that we do not know.
+///
+/// # Safety
+/// The GIL is held, and this is the first call.
+pub unsafe fn install(api: &Api) -> bool {
+    // SAFETY: the structures have the layouts that these functions read and write, and hooks that forward may be
+    // installed at any time.
+    unsafe {
+        let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| {
+            let mut allocator = Allocator::default();
+            (api.PyMem_GetAllocator)(domain, (&raw mut allocator).cast());
+            allocator
+        });
+        if object.functions == raw.functions || object.functions != memory.functions {
+            // With PYTHONMALLOC=malloc there is nothing to add.
+            return object.functions == raw.functions && object.context == raw.context;
+        }
+        let mut arenas = ArenaAllocator::default();
+        (api.PyObject_GetArenaAllocator)((&raw mut arenas).cast());
+        NEXT.iter()
+            .zip(object.functions.iter().chain(&arenas.functions))
+            .for_each(|(slot, next)| slot.store(*next, Relaxed));
+        let functions = [malloc as *const (), calloc as _, realloc as _, free as _].map(|hook| hook as usize);
+        for (domain, old) in [(MEMORY, memory), (OBJECT, object)] {
+            let hooked = Allocator { functions, ..old };
+            (api.PyMem_SetAllocator)(domain, (&raw const hooked).cast());
+        }
+        arenas.functions = [map_arena as *const (), unmap_arena as _].map(|hook| hook as usize);
+        (api.PyObject_SetArenaAllocator)((&raw const arenas).cast());
+    }
+    true
+}
+
+#[inline(always)]
+fn allocate(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+    if size > LARGEST { forward() } else { blocks::allocate(size.next_multiple_of(16), Kind::Object, forward) }
+}
+
+unsafe extern "C" fn malloc(context: usize, size: usize) -> Pointer {
+    allocate(size, move || forward!(0, (context, size) -> Pointer))
+}
+
+unsafe extern "C" fn calloc(context: usize, count: usize, size: usize) -> Pointer {
+    allocate(count.saturating_mul(size), move || forward!(1, (context, count, size) -> Pointer))
+}
+
+unsafe extern "C" fn realloc(context: usize, block: Pointer, size: usize) -> Pointer {
+    blocks::reallocate(block, size, move || allocate(size, move || forward!(2, (context, block, size) -> Pointer)))
+}
+
+unsafe extern "C" fn free(context: usize, block: Pointer) {
+    blocks::release(block, move || forward!(3, (context, block) -> ()));
+}
+
+/// An arena is not recorded as a mapping, since the objects in it are.
+unsafe extern "C" fn map_arena(context: usize, size: usize) -> Pointer {
+    let arena = thread::current().forward(|| forward!(4, (context, size) -> Pointer));
+    ARENA_BYTES.fetch_add(if arena.is_null() { 0 } else { size as i64 }, Relaxed);
+    arena
+}
+
+unsafe extern "C" fn unmap_arena(context: usize, arena: Pointer, size: usize) {
+    ARENA_BYTES.fetch_sub(size as i64, Relaxed);
+    forward!(5, (context, arena, size) -> ());
+}

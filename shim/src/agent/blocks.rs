@@ -1,0 +1,76 @@
+//! The steps that the hooks of every host allocator share: malloc's and Python's.
+
+use std::ffi::c_void;
+
+use memcreep_format::{Kind, Memory};
+
+use crate::ledger::filter::FILTER;
+use crate::ledger::{Block, sampler};
+use crate::recorder;
+use crate::sys::thread;
+
+type Pointer = *mut c_void;
+
+#[inline(always)]
+pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> Pointer {
+    // `extern "C"` tells the compiler that this cannot unwind, which lets the hook jump to it and keep no frame.
+    #[cold]
+    #[inline(never)]
+    #[allow(improper_ctypes_definitions)]
+    extern "C" fn sample<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> Pointer {
+        let weight = crate::sys::keeping_errno(|| sampler::weigh(thread::current(), size));
+        let block = forward();
+        weight.map_or(block, |weight| record(block, size, kind, weight))
+    }
+    if sampler::skips(thread::current(), size) { forward() } else { sample(size, kind, forward) }
+}
+
+#[inline(never)]
+pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer {
+    if !address.is_null() {
+        // Markers come first, so that the block is born after them.
+        let wishes = recorder::with(|recorder, from| {
+            let wishes = recorder.poll();
+            let block = recorder.new_block(from, Memory::Host, kind, size as u64, weight);
+            recorder.ledger.insert_host(address as usize, block);
+            wishes
+        });
+        if wishes == Some(true) {
+            super::call_soon();
+        }
+    }
+    address
+}
+
+#[inline(always)]
+pub fn release<F: FnOnce()>(address: Pointer, forward: F) {
+    #[cold]
+    #[inline(never)]
+    #[allow(improper_ctypes_definitions)]
+    extern "C" fn forget_first<F: FnOnce()>(address: Pointer, forward: F) {
+        forget(address);
+        forward();
+    }
+    if FILTER.may_hold(address as usize) { forget_first(address, forward) } else { forward() }
+}
+
+/// A resized block is a new one. If resizing fails, the old one is still there.
+#[inline(always)]
+pub fn reallocate(address: Pointer, size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+    let old = FILTER.may_hold(address as usize).then(|| forget(address)).flatten();
+    let resized = forward();
+    if let Some(old) = old.filter(|_| resized.is_null() && size != 0) {
+        restore(address, old);
+    }
+    resized
+}
+
+#[inline(never)]
+pub fn forget(address: Pointer) -> Option<Block> {
+    recorder::in_place(|recorder| recorder.ledger.remove_host(address as usize))?
+}
+
+#[cold]
+fn restore(address: Pointer, block: Block) {
+    recorder::with(|recorder, _| recorder.ledger.insert_host(address as usize, block));
+}

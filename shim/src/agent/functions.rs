@@ -1,0 +1,209 @@
+//! The functions of `_memcreep.native`. `shim/agent/_memcreep/native.pyi` gives their signatures and meanings.
+//!
+//! The interpreter calls each with the GIL held and with the arguments that its flags declare.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use memcreep_format::SeriesId;
+use serde::Deserialize;
+
+use super::api::{Api, Method, Object};
+use super::{DESCRIBE, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources};
+use crate::recorder::loops::{LoopId, Tick};
+use crate::recorder::{self, settings};
+use crate::stack::python::Interpreter;
+use crate::stack::python::layout::TYPE_DEALLOC;
+
+const VARIABLE: c_int = 1;
+const ONE: c_int = 8;
+const FAST: c_int = 0x80;
+const MOST_LOOPS: usize = 4096;
+
+/// Lets the inserted call in a retired loop return without the lock.
+static RETIRED: [AtomicBool; MOST_LOOPS] = [const { AtomicBool::new(false) }; MOST_LOOPS];
+/// `sys.monitoring.DISABLE`
+static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
+
+pub fn table() -> *const Method {
+    let method =
+        |name: &'static CStr, function, flags| Method { name: name.as_ptr(), function, flags, documentation: null() };
+    let methods = vec![
+        method(c"source", source as *const (), VARIABLE),
+        method(c"start", start as _, VARIABLE),
+        method(c"read_stacks", read_stacks as _, VARIABLE),
+        method(c"stop", stop as _, VARIABLE),
+        method(c"note", note as _, VARIABLE),
+        method(c"report", report as _, VARIABLE),
+        method(c"add_loop", add_loop as _, VARIABLE),
+        method(c"tick", tick as _, ONE),
+        method(c"on_instruction", on_instruction as _, FAST),
+        method(c"mark", mark as _, VARIABLE),
+        method(c"attributes", search::attributes as _, ONE),
+        method(c"claim", search::claim as _, VARIABLE),
+        method(c"claim_buffer", search::claim_buffer as _, VARIABLE),
+        method(c"claim_behind", search::claim_behind as _, VARIABLE),
+        method(c"claimed", search::claimed as _, VARIABLE),
+        method(c"unclaimed", search::unclaimed as _, VARIABLE),
+        Method { name: null(), function: null(), flags: 0, documentation: null() },
+    ];
+    methods.leak().as_ptr()
+}
+
+/// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.
+macro_rules! function {
+    ($visibility:vis fn $name:ident($api:ident, $format:literal $(, $argument:ident: $type:ty)*) $body:block) => {
+        $visibility unsafe extern "C" fn $name(_: Object, arguments: Object) -> Object {
+            let $api = Api::get();
+            // SAFETY: the GIL is held, each format unit has a variable of its type, and the tuple keeps the objects
+            // and strings in them alive.
+            unsafe {
+                $(let mut $argument: $type = std::mem::zeroed();)*
+                if ($api.PyArg_ParseTuple)(arguments, $format.as_ptr() $(, &raw mut $argument)*) == 0 {
+                    return std::ptr::null_mut();
+                }
+                $body
+            }
+        }
+    };
+}
+pub(super) use function;
+
+function!(fn source(api, c"s", name: *const c_char) {
+    (api.Py_BuildValue)(c"z".as_ptr(), sources::find(CStr::from_ptr(name)).map_or(null(), CStr::as_ptr))
+});
+
+function!(fn start(api, c"OOOp", describe: Object, search: Object, disable: Object, objects: c_int) {
+    DESCRIBE.store(api.share(describe), Relaxed);
+    SEARCH.store(api.share(search), Relaxed);
+    DISABLE.store(api.share(disable), Relaxed);
+    RUNNING.store(true, Release);
+    if objects == 0 || !allocator::install(api) {
+        recorder::with(|recorder, _| recorder.note("Python's small objects were not recorded: another tool or setting has replaced their allocator."));
+    }
+    let requested = recorder::with(|recorder, _| CString::new(recorder.settings.requested_loop.clone()?).ok()).flatten();
+    (api.Py_BuildValue)(c"z".as_ptr(), requested.as_deref().map_or(null(), CStr::as_ptr))
+});
+
+function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, line: u32) {
+    let expected = (CStr::from_ptr(function).to_string_lossy(), line);
+    let layout = api.layout.filter(|layout| {
+        let slot = (api.code_type + TYPE_DEALLOC) as *mut usize;
+        CODE_DEALLOC.store(slot.replace(deallocate_code as *const () as usize), Relaxed);
+        let (this_thread, line_at) = (api.PyGILState_GetThisThreadState, api.PyCode_Addr2Line);
+        let interpreter = Interpreter { layout, code_type: api.code_type, this_thread, line_at };
+        recorder::with(|recorder, _| recorder.stacks.attach_python(interpreter, (&expected.0, expected.1))) == Some(true)
+    });
+    if let Some(layout) = layout {
+        main_script::intercept(api, layout, api.share(prepare));
+    }
+    (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(layout.is_some()))
+});
+
+unsafe extern "C" fn deallocate_code(code: Object) {
+    recorder::in_place(|recorder| recorder.stacks.python.forget_code(code as usize));
+    // SAFETY: `read_stacks` stored the type's own destructor.
+    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(Object)>(CODE_DEALLOC.load(Relaxed))(code) }
+}
+
+function!(fn stop(api, c"") {
+    RUNNING.store(false, Release);
+    recorder::with(|recorder, _| {
+        recorder.finish();
+        recorder.stacks.python.detach();
+    });
+    api.share(api.none)
+});
+
+function!(fn note(api, c"y", text: *const c_char) {
+    recorder::with(|recorder, _| recorder.note(&CStr::from_ptr(text).to_string_lossy()));
+    api.share(api.none)
+});
+
+#[derive(Deserialize)]
+struct Facts {
+    stdlib: String,
+    packages: BTreeMap<String, String>,
+}
+
+function!(fn report(api, c"y", facts: *const c_char) {
+    // Programs set these in `os.environ` before they import a framework. The GIL keeps Python from doing so now.
+    let (allocators, rank) = (settings::allocator_settings(settings::environment()), settings::rank());
+    recorder::with(|recorder, _| {
+        let Facts { stdlib, packages } = serde_json::from_slice(CStr::from_ptr(facts).to_bytes()).ok()?;
+        let process = &mut recorder.process;
+        (process.packages, process.settings, process.rank) = (packages, allocators, rank);
+        process.python.as_mut().map(|python| python.stdlib = stdlib)
+    });
+    api.share(api.none)
+});
+
+function!(fn add_loop(api, c"yOL", description: *const c_char, code: Object, offset: i64) {
+    let id = recorder::with(|recorder, _| {
+        let id = recorder.loops.register(serde_json::from_slice(CStr::from_ptr(description).to_bytes()).ok()?);
+        recorder.loops.heads.insert((code as usize, offset), id);
+        Some(id)
+    });
+    (api.Py_BuildValue)(c"n".as_ptr(), id.flatten().unwrap_or(MOST_LOOPS))
+});
+
+unsafe extern "C" fn tick(_: Object, id: Object) -> Object {
+    let api = Api::get();
+    // SAFETY: the GIL is held, and the agent inserts only calls with a small integer.
+    unsafe {
+        let id = (api.PyLong_AsLong)(id) as LoopId;
+        match RETIRED.get(id).filter(|retired| !retired.load(Relaxed)) {
+            Some(retired) => answer(api, recorder::with(|recorder, _| recorder.tick(id)), || {
+                retired.store(true, Relaxed);
+                api.none
+            }),
+            None => api.share(api.none),
+        }
+    }
+}
+
+unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
+    let api = Api::get();
+    // SAFETY: the GIL is held, and `sys.monitoring` passes the code and the offset.
+    unsafe {
+        let [code, offset] = *arguments;
+        let head = (code as usize, (api.PyLong_AsLong)(offset));
+        let tick = recorder::with(|recorder, _| recorder.loops.heads.get(&head).copied().map(|id| recorder.tick(id)));
+        answer(api, tick.flatten(), || DISABLE.load(Relaxed))
+    }
+}
+
+function!(fn mark(api, c"y", label: *const c_char) {
+    match recorder::with(|recorder, _| recorder.mark(&[])).flatten() {
+        Some(series) => snapshot(api, series, Some(CStr::from_ptr(label).to_string_lossy().into_owned()).filter(|label| !label.is_empty())),
+        None => api.share(api.none),
+    }
+});
+
+unsafe fn answer(api: &Api, tick: Option<Tick>, retire: impl FnOnce() -> Object) -> Object {
+    // SAFETY: the callers hold the GIL.
+    unsafe {
+        match tick {
+            Some(Tick::Counted) => api.share(api.none),
+            Some(Tick::Due(series)) => snapshot(api, series, None),
+            Some(Tick::Retire) | None => api.share(retire()),
+        }
+    }
+}
+
+unsafe fn snapshot(api: &Api, series: SeriesId, label: Option<String>) -> Object {
+    // SAFETY: the callers hold the GIL.
+    unsafe {
+        if RUNNING.load(Relaxed) {
+            if !describe() {
+                return null_mut();
+            }
+            grant(recorder::with(|recorder, _| recorder.take_snapshot(series, label, true)).flatten());
+        }
+        api.share(api.none)
+    }
+}

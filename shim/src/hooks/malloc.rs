@@ -1,0 +1,171 @@
+//! malloc and its family. The fast paths are a subtraction or a load, then a jump.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+
+use memcreep_format::Kind;
+
+use crate::agent::{self, blocks};
+use crate::ledger::sampler;
+use crate::sys::{self, symbols, thread, usage};
+
+type Pointer = *mut c_void;
+
+/// Where the library that serves malloc begins, unless that is glibc. Its mappings are the heap itself.
+pub static OTHER_ALLOCATOR: AtomicUsize = AtomicUsize::new(0);
+
+/// Declares the next allocator's functions. Each pointer starts at a stub that looks them all up. The lookup itself
+/// may allocate; it is refused, which glibc's `dlsym` tolerates.
+macro_rules! next_allocator {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty, $refusal:expr;)*) => {
+        $(mod $name {
+            use super::*;
+
+            pub static NEXT: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
+
+            #[inline(always)]
+            pub unsafe fn forward($($argument: $type),*) -> $result {
+                // SAFETY: `NEXT` always holds a function of this signature, and the arguments are the program's.
+                unsafe { std::mem::transmute::<*mut (), unsafe extern "C" fn($($type),*) -> $result>(NEXT.load(Relaxed))($($argument),*) }
+            }
+
+            unsafe extern "C" fn first_call($($argument: $type),*) -> $result {
+                resolve();
+                if NEXT.load(Relaxed) == first_call as *mut () {
+                    return $refusal;
+                }
+                // SAFETY: the arguments are the program's.
+                unsafe { forward($($argument),*) }
+            }
+        })*
+
+        pub fn resolve() {
+            let thread = thread::current();
+            if !thread.resolving.replace(true) {
+                sys::keeping_errno(|| {
+                    $(look_up(&$name::NEXT, concat!(stringify!($name), "\0"));)*
+                });
+                thread.resolving.set(false);
+            }
+        }
+    };
+}
+
+next_allocator! {
+    free(block: Pointer) -> (), {};
+    malloc(size: usize) -> Pointer, null_mut();
+    calloc(count: usize, size: usize) -> Pointer, null_mut();
+    realloc(block: Pointer, size: usize) -> Pointer, null_mut();
+    posix_memalign(block: *mut Pointer, alignment: usize, size: usize) -> c_int, libc::ENOMEM;
+    aligned_alloc(alignment: usize, size: usize) -> Pointer, null_mut();
+    memalign(alignment: usize, size: usize) -> Pointer, null_mut();
+    valloc(size: usize) -> Pointer, null_mut();
+    pvalloc(size: usize) -> Pointer, null_mut();
+}
+
+fn look_up(slot: &AtomicPtr<()>, name: &str) {
+    if let Some(address) = CStr::from_bytes_with_nul(name.as_bytes()).ok().and_then(symbols::next) {
+        slot.store(address.get() as *mut (), Relaxed);
+    }
+}
+
+/// Finds out whose allocator serves the program.
+pub fn identify_allocator() {
+    resolve();
+    _ = agent::search::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
+    let (Some(ours), Some(libc)) = (symbols::next(c"malloc"), symbols::next(c"gnu_get_libc_version")) else { return };
+    match symbols::library_base(ours) {
+        base if base == symbols::library_base(libc) => usage::trust_glibc_counters(),
+        base => OTHER_ALLOCATOR.store(base, Relaxed),
+    }
+}
+
+/// In a searching process, the allocator's locks may belong to threads that were not copied.
+fn retire_allocator() {
+    use agent::scratch;
+    free::NEXT.store(scratch::free as *mut (), Relaxed);
+    malloc::NEXT.store(scratch::malloc as *mut (), Relaxed);
+    calloc::NEXT.store(scratch::calloc as *mut (), Relaxed);
+    realloc::NEXT.store(scratch::realloc as *mut (), Relaxed);
+    posix_memalign::NEXT.store(scratch::posix_memalign as *mut (), Relaxed);
+    aligned_alloc::NEXT.store(scratch::memalign as *mut (), Relaxed);
+    memalign::NEXT.store(scratch::memalign as *mut (), Relaxed);
+}
+
+#[inline(always)]
+fn allocate_aligned(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+    if sampler::wants_every_aligned() {
+        blocks::record(forward(), size, Kind::Heap, 1.0)
+    } else {
+        blocks::allocate(size, Kind::Heap, forward)
+    }
+}
+
+#[unsafe(export_name = "malloc")]
+unsafe extern "C" fn hook_malloc(size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    blocks::allocate(size, Kind::Heap, move || unsafe { malloc::forward(size) })
+}
+
+#[unsafe(export_name = "calloc")]
+unsafe extern "C" fn hook_calloc(count: usize, size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    blocks::allocate(count.saturating_mul(size), Kind::Heap, move || unsafe { calloc::forward(count, size) })
+}
+
+#[unsafe(export_name = "realloc")]
+unsafe extern "C" fn hook_realloc(block: Pointer, size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    blocks::reallocate(block, size, move || {
+        blocks::allocate(size, Kind::Heap, move || unsafe { realloc::forward(block, size) })
+    })
+}
+
+/// glibc's own calls `realloc`, so forwarding to it would count the block twice.
+#[unsafe(export_name = "reallocarray")]
+unsafe extern "C" fn hook_reallocarray(block: Pointer, count: usize, size: usize) -> Pointer {
+    // SAFETY: the program's own call. A size that overflows becomes one that fails with ENOMEM.
+    unsafe { libc::realloc(block, count.saturating_mul(size)) }
+}
+
+#[unsafe(export_name = "free")]
+unsafe extern "C" fn hook_free(block: Pointer) {
+    // SAFETY: the program's own call.
+    blocks::release(block, move || unsafe { free::forward(block) });
+}
+
+#[unsafe(export_name = "posix_memalign")]
+unsafe extern "C" fn hook_posix_memalign(block: *mut Pointer, alignment: usize, size: usize) -> c_int {
+    let mut status = 0;
+    // SAFETY: the program's own call, which has written `*block` if it succeeded.
+    allocate_aligned(size, || unsafe {
+        status = posix_memalign::forward(block, alignment, size);
+        if status == 0 { *block } else { null_mut() }
+    });
+    status
+}
+
+#[unsafe(export_name = "aligned_alloc")]
+unsafe extern "C" fn hook_aligned_alloc(alignment: usize, size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    allocate_aligned(size, move || unsafe { aligned_alloc::forward(alignment, size) })
+}
+
+#[unsafe(export_name = "memalign")]
+unsafe extern "C" fn hook_memalign(alignment: usize, size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    allocate_aligned(size, move || unsafe { memalign::forward(alignment, size) })
+}
+
+#[unsafe(export_name = "valloc")]
+unsafe extern "C" fn hook_valloc(size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    allocate_aligned(size, move || unsafe { valloc::forward(size) })
+}
+
+#[unsafe(export_name = "pvalloc")]
+unsafe extern "C" fn hook_pvalloc(size: usize) -> Pointer {
+    // SAFETY: the program's own call.
+    allocate_aligned(size, move || unsafe { pvalloc::forward(size) })
+}

@@ -1,0 +1,124 @@
+//! `mmap`, `mremap` and `munmap`. Anonymous and shared memory is recorded; files and reserved address space are not.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{MAP_FAILED, off_t};
+use memcreep_format::{Kind, Memory};
+
+use super::malloc::OTHER_ALLOCATOR;
+use super::original;
+use crate::ledger::Block;
+use crate::recorder::{self, access};
+use crate::sys::{self, fs, pages, symbols, thread};
+
+type Pointer = *mut c_void;
+type Mmap = unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, off_t) -> Pointer;
+type Mremap = unsafe extern "C" fn(Pointer, usize, usize, c_int, Pointer) -> Pointer;
+type Munmap = unsafe extern "C" fn(Pointer, usize) -> c_int;
+
+/// Looks the originals up early: an allocator may map memory while it holds a lock that the loader's malloc needs.
+pub fn resolve() -> Option<(Mmap, Mremap, Munmap)> {
+    Some((
+        original!(Mmap, symbols::next(c"mmap"))?,
+        original!(Mremap, symbols::next(c"mremap"))?,
+        original!(Munmap, symbols::next(c"munmap"))?,
+    ))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    hint: Pointer,
+    length: usize,
+    access: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: off_t,
+) -> Pointer {
+    let Some((forward, ..)) = resolve() else { return MAP_FAILED };
+    // SAFETY: the program's own call.
+    let start = unsafe { forward(hint, length, access, flags, file, offset) };
+    if start != MAP_FAILED && access::is_on() {
+        match memory_of(access, flags, file).filter(|_| !thread::current().forwarding.get()) {
+            Some(memory) => record(start, length, memory),
+            None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
+            None => {}
+        }
+    }
+    start
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    hint: Pointer,
+    length: usize,
+    access: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: off_t,
+) -> Pointer {
+    // SAFETY: the same function under another name. The exported one is called, as another preload may wrap it.
+    unsafe { mmap(hint, length, access, flags, file, offset) }
+}
+
+/// The fifth argument is variadic in C, and is passed in a register like the others.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mremap(
+    start: Pointer,
+    length: usize,
+    new_length: usize,
+    flags: c_int,
+    target: Pointer,
+) -> Pointer {
+    let Some((_, forward, _)) = resolve() else { return MAP_FAILED };
+    let old = forget(start, length);
+    // SAFETY: the program's own call.
+    let moved = unsafe { forward(start, length, new_length, flags, target) };
+    match old {
+        Some(old) if moved == MAP_FAILED => restore(start, length, old),
+        Some(old) => restore(moved, new_length, old),
+        None if moved != MAP_FAILED => _ = forget(moved, new_length),
+        None => {}
+    }
+    moved
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(start: Pointer, length: usize) -> c_int {
+    let Some((.., forward)) = resolve() else { return -1 };
+    forget(start, length);
+    // SAFETY: the program's own call.
+    unsafe { forward(start, length) }
+}
+
+fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<Memory> {
+    let (anonymous, shared) = (flags & libc::MAP_ANONYMOUS != 0, flags & libc::MAP_SHARED != 0);
+    match (anonymous, shared) {
+        _ if access == libc::PROT_NONE => None,
+        (true, false) => Some(Memory::Host),
+        (_, true) if anonymous || sys::keeping_errno(|| fs::is_shared_memory(file)) => Some(Memory::Shared),
+        _ => None,
+    }
+}
+
+fn record(start: Pointer, length: usize, memory: Memory) {
+    recorder::with(|recorder, from| {
+        let native = &mut recorder.stacks.native;
+        let caller = native.caller(from).and_then(|caller| native.module(&caller));
+        if caller.is_none_or(|module| module.header != OTHER_ALLOCATOR.load(Relaxed)) {
+            let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64, 1.0);
+            recorder.ledger.mappings.insert(start as usize, block);
+        }
+    });
+}
+
+/// A call with an unaligned address fails, and releases nothing.
+fn forget(start: Pointer, length: usize) -> Option<Block> {
+    (start as usize).is_multiple_of(sys::arch::PAGE).then_some(())?;
+    recorder::with(|recorder, _| recorder.ledger.mappings.carve(start as usize, pages::round_up(length)))?
+}
+
+fn restore(start: Pointer, length: usize, block: Block) {
+    let block = Block { size: pages::round_up(length) as u64, ..block };
+    recorder::with(|recorder, _| recorder.ledger.mappings.insert(start as usize, block));
+}

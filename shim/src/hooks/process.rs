@@ -1,0 +1,110 @@
+//! The life of a process: its start, its forks, the dump signal and its exit.
+
+use std::ffi::{CString, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use memcreep_format::variables;
+
+use super::{loader, malloc, mark, mmap, original};
+use crate::agent;
+use crate::recorder::markers::DUMP_REQUESTED;
+use crate::recorder::settings::Settings;
+use crate::recorder::{self, Recorder, access};
+use crate::sys::board::Board;
+use crate::sys::{self, symbols};
+
+type Handler = Option<unsafe extern "C" fn()>;
+type RegisterAtfork = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = finish;
+
+extern "C" fn start() {
+    sys::keeping_errno(|| {
+        malloc::identify_allocator();
+        mmap::resolve();
+        loader::resolve();
+        let Some(settings) = Settings::from_environment() else {
+            access::switch_off();
+            return;
+        };
+        // Children may start in another directory.
+        export(variables::OUT, settings.out.as_os_str().as_bytes());
+        let joined = settings.board.as_deref().and_then(Board::attach);
+        let board = joined.or_else(|| {
+            Board::create().map(|(board, address)| (export(variables::BOARD, address.as_bytes()), board).1)
+        });
+        let signal = settings.signal;
+        register_fork_handlers();
+        access::install(Recorder::new(settings, board, joined.is_none()));
+        signal.into_iter().for_each(dump_on_signal);
+        agent::install();
+    });
+}
+
+extern "C" fn finish() {
+    recorder::with(|recorder, _| recorder.finish());
+}
+
+fn export(name: &str, value: &[u8]) {
+    if let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) {
+        // SAFETY: both are terminated strings, and `main` has not started any thread yet.
+        unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) };
+    }
+}
+
+fn dump_on_signal(signal: c_int) {
+    extern "C" fn handle(_: c_int) {
+        // The recorder is safe here unless this very thread is inside it, which `with` refuses.
+        if recorder::with(|recorder, _| recorder.dump_on_request()).is_none() {
+            DUMP_REQUESTED.store(true, Relaxed);
+        }
+    }
+    // SAFETY: all zeroes is an empty action, and the handler has the right signature.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handle as *const () as usize, libc::SA_RESTART);
+        libc::sigaction(signal, &action, std::ptr::null_mut());
+    }
+}
+
+/// What `pthread_atfork` calls. Our handlers must be registered first, so that our locks are taken last: another
+/// library's handler may wait for a thread that is waiting for us.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __register_atfork(
+    prepare: Handler,
+    parent: Handler,
+    child: Handler,
+    library: *mut c_void,
+) -> c_int {
+    // SAFETY: the program's own call.
+    register_fork_handlers().map_or(libc::ENOMEM, |forward| unsafe { forward(prepare, parent, child, library) })
+}
+
+fn register_fork_handlers() -> Option<RegisterAtfork> {
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn in_parent() {
+        access::after_fork();
+    }
+    extern "C" fn in_child() {
+        mark::WANTS_STACK.store(false, Relaxed);
+        if access::after_fork() {
+            recorder::with(|recorder, _| recorder.after_fork());
+        } else {
+            // A signal handler forked while this thread was inside the shim.
+            access::switch_off();
+        }
+    }
+    let register = original!(RegisterAtfork, symbols::next(c"__register_atfork"))?;
+    if !REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handlers have the right signature, and this library is never unloaded.
+        unsafe { register(Some(access::before_fork), Some(in_parent), Some(in_child), std::ptr::null_mut()) };
+    }
+    Some(register)
+}

@@ -1,0 +1,198 @@
+//! The recorded blocks that are still live. Runs under the recorder's lock.
+
+pub mod budget;
+pub mod filter;
+pub mod histogram;
+mod mappings;
+pub mod sampler;
+pub mod segments;
+pub mod sites;
+
+use std::collections::BTreeMap;
+
+use filter::FILTER;
+use mappings::Mappings;
+use memcreep_format::{Kind, Memory, SiteId};
+use segments::Segments;
+use sites::{Site, Sites};
+
+use crate::sys::Map;
+use crate::sys::pages::{self, PageMap};
+
+/// Counts the snapshots taken so far, of any series. Blocks carry it as their time of birth.
+pub type Stamp = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    pub size: u64,
+    /// How many blocks this one stands for.
+    pub weight: f32,
+    pub site: SiteId,
+    pub born: Stamp,
+}
+
+impl Block {
+    pub fn bytes(&self) -> f64 {
+        self.size as f64 * f64::from(self.weight)
+    }
+}
+
+/// What the driver has said of a device.
+#[derive(Clone, Default)]
+pub struct Card {
+    pub capacity: Option<u64>,
+    pub free: Option<u64>,
+    pub uuid: Option<String>,
+    /// The bytes in our `tensors`, to check against the framework's own count.
+    pub allocated: u64,
+}
+
+pub struct Ledger {
+    pub sites: Sites,
+    pub stamp: Stamp,
+    host: Map<usize, Block>,
+    /// The parent's host blocks at the fork.
+    inherited: Map<usize, Block>,
+    pub mappings: Mappings,
+    /// The blocks of frameworks' caching allocators.
+    tensors: Map<usize, Block>,
+    pub segments: Segments,
+    pub cards: BTreeMap<Memory, Card>,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        let (host, inherited, mappings, tensors, segments, cards) = Default::default();
+        Self { sites: Sites::new(), stamp: 0, host, inherited, mappings, tensors, segments, cards }
+    }
+
+    pub fn host_blocks(&self) -> usize {
+        self.host.len()
+    }
+
+    pub fn insert_host(&mut self, address: usize, block: Block) {
+        self.sites.count_block(block.site, 1);
+        match self.host.insert(address, block) {
+            // Its free went past the hooks.
+            Some(stale) => self.sites.count_block(stale.site, -1),
+            None => FILTER.add(address),
+        }
+    }
+
+    /// Does not allocate.
+    pub fn remove_host(&mut self, address: usize) -> Option<Block> {
+        let block = self.host.remove(&address)?;
+        FILTER.remove(address);
+        self.sites.count_block(block.site, -1);
+        Some(block)
+    }
+
+    pub fn insert_tensor(&mut self, address: usize, block: Block) {
+        self.remove_tensor(address);
+        self.sites.count_block(block.site, 1);
+        self.cards.entry(self.sites.get(block.site).memory).or_default().allocated += block.size;
+        self.tensors.insert(address, block);
+    }
+
+    /// Does not allocate.
+    pub fn remove_tensor(&mut self, address: usize) {
+        if let Some(block) = self.tensors.remove(&address) {
+            self.sites.count_block(block.site, -1);
+            if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
+                card.allocated -= block.size;
+            }
+        }
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = (usize, Block)> {
+        self.tensors.iter().map(|(address, block)| (*address, *block))
+    }
+
+    pub fn end_context(&mut self, context: usize) {
+        self.segments.end_context(context);
+        let gone: Vec<_> = self.tensors.keys().copied().filter(|address| !self.segments.covers(*address)).collect();
+        gone.into_iter().for_each(|address| self.remove_tensor(address));
+    }
+
+    /// Starts a forked child's ledger empty: what the parent allocated is counted in the parent.
+    /// The old tables are left where they are, since freeing them would copy their pages.
+    pub fn after_fork(&mut self) {
+        FILTER.clear();
+        std::mem::forget(std::mem::replace(&mut self.inherited, std::mem::take(&mut self.host)));
+        std::mem::forget(std::mem::take(&mut self.mappings));
+        std::mem::forget(std::mem::take(&mut self.tensors));
+        std::mem::forget(std::mem::take(&mut self.segments));
+        self.cards.clear();
+    }
+
+    /// Calls `visit` with each live block and its address. A mapping has the size of its resident part.
+    pub fn visit(&mut self, mut visit: impl FnMut(usize, Block)) {
+        self.host.iter().chain(&self.tensors).for_each(|(address, block)| visit(*address, *block));
+        for (start, block) in self.mappings.iter() {
+            let size = pages::resident(start, block.size as usize);
+            if size > 0 {
+                visit(start, Block { size, ..block });
+            }
+        }
+        for (key, segment) in self.segments.iter() {
+            let mut block = segment.block;
+            if segment.reserved {
+                block.site = self.sites.intern(Site { kind: Kind::Reserved, ..*self.sites.get(block.site) }, (0, 0));
+            }
+            visit(
+                if let (segments::Key::Address(address), false) = (key, segment.reserved) { address } else { 0 },
+                block,
+            );
+        }
+    }
+
+    /// Calls `visit` with a sample of the parent's small blocks whose pages this process has since copied.
+    pub fn visit_copied(&mut self, mut visit: impl FnMut(usize, Block)) {
+        const MOST_ASKED: usize = 4000;
+        let Some(map) = PageMap::open() else { return };
+        let stride = self.inherited.len().div_ceil(MOST_ASKED).max(1);
+        for (&address, block) in self.inherited.iter().step_by(stride) {
+            if block.size < sampler::LARGE as u64 && map.is_exclusive(address) {
+                let site = self.sites.intern(Site { kind: Kind::Copied, ..*self.sites.get(block.site) }, (0, 0));
+                visit(address, Block { site, weight: block.weight * stride as f32, born: self.stamp, ..*block });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// Addresses collide in the filter, are reused without a free, and are freed without being recorded.
+        #[test]
+        fn agrees_with_a_plain_map(steps in prop::collection::vec((0..6usize, 0..6usize, prop::option::of(1..1000u64)), 0..200)) {
+            let mut ledger = Ledger::new();
+            let site = Site { memory: Memory::Host, kind: Kind::Heap, python: None, native: None, driven: false };
+            let site = ledger.sites.intern(site, (0, 0));
+            let mut model = BTreeMap::new();
+            for (high, low, size) in steps {
+                let address = high << 24 | low << 4;
+                match size.map(|size| Block { size, weight: 1.0, site, born: 0 }) {
+                    Some(block) => {
+                        ledger.insert_host(address, block);
+                        model.insert(address, block);
+                    }
+                    None => prop_assert_eq!(ledger.remove_host(address), model.remove(&address)),
+                }
+                prop_assert!(model.keys().all(|address| FILTER.may_hold(*address)));
+            }
+            let mut live = BTreeMap::new();
+            ledger.visit(|address, block| _ = live.insert(address, block));
+            prop_assert_eq!(&live, &model);
+            model.keys().for_each(|address| _ = ledger.remove_host(*address));
+            prop_assert!(model.keys().all(|address| !FILTER.may_hold(*address)));
+        }
+    }
+}

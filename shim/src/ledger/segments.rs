@@ -1,0 +1,130 @@
+//! Memory taken from the CUDA driver. A segment is *reserved* once a framework's allocator has placed a block in it,
+//! and *direct* until then.
+
+use std::collections::BTreeMap;
+
+use memcreep_format::Memory;
+
+use super::Block;
+use crate::sys::Map;
+
+/// How the program refers to a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    Address(usize),
+    /// From `cuMemCreate`.
+    Handle(usize),
+    Array(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub block: Block,
+    pub memory: Memory,
+    /// The context whose end frees it. Pool and virtual memory have none.
+    pub context: Option<usize>,
+    pub reserved: bool,
+    /// Handles and mappings that keep it alive.
+    pub references: u32,
+}
+
+#[derive(Default)]
+pub struct Segments {
+    all: Map<Key, Segment>,
+    /// Where segments can be addressed: the length, and which one.
+    ranges: BTreeMap<usize, (usize, Key)>,
+}
+
+impl Segments {
+    pub fn insert(&mut self, key: Key, segment: Segment) {
+        if let Key::Address(address) = key {
+            self.ranges.insert(address, (segment.block.size as usize, key));
+        }
+        self.all.insert(key, segment);
+    }
+
+    pub fn retain(&mut self, key: Key) {
+        self.all.entry(key).and_modify(|segment| segment.references += 1);
+    }
+
+    /// Drops one reference. Returns the segment as it was, which `insert` restores.
+    pub fn release(&mut self, key: Key) -> Option<Segment> {
+        let segment = self.all.get_mut(&key)?;
+        let before = *segment;
+        segment.references -= 1;
+        if segment.references == 0 {
+            self.all.remove(&key);
+            if let Key::Address(address) = key {
+                self.ranges.remove(&address);
+            }
+        }
+        Some(before)
+    }
+
+    pub fn map(&mut self, address: usize, length: usize, handle: usize) {
+        if self.all.contains_key(&Key::Handle(handle)) {
+            self.retain(Key::Handle(handle));
+            self.ranges.insert(address, (length, Key::Handle(handle)));
+        }
+    }
+
+    /// Takes the mappings in a range out of the address space. Each still holds its reference.
+    pub fn unmap(&mut self, address: usize, length: usize) -> Vec<(usize, (usize, Key))> {
+        let inside = self.ranges.range(address..address.saturating_add(length));
+        let mapped: Vec<_> =
+            inside.filter(|(_, range)| matches!(range.1, Key::Handle(_))).map(|(at, range)| (*at, *range)).collect();
+        for (address, _) in &mapped {
+            self.ranges.remove(address);
+        }
+        mapped
+    }
+
+    pub fn restore_mappings(&mut self, mappings: Vec<(usize, (usize, Key))>) {
+        self.ranges.extend(mappings);
+    }
+
+    pub fn end_context(&mut self, context: usize) {
+        self.all.retain(|_, segment| segment.context != Some(context));
+        self.ranges.retain(|_, (_, key)| self.all.contains_key(key));
+    }
+
+    /// Marks the segments under a framework's block as reserved, and says which memory they are in.
+    pub fn reserve(&mut self, address: usize, length: usize) -> Option<Memory> {
+        let mut memory = None;
+        for (start, (size, key)) in self.ranges.range(..address.saturating_add(length.max(1))).rev() {
+            if start + size <= address {
+                break;
+            }
+            if let Some(segment) = self.all.get_mut(key) {
+                segment.reserved = true;
+                memory = Some(segment.memory);
+            }
+            if *start <= address {
+                break;
+            }
+        }
+        memory
+    }
+
+    pub fn covers(&self, address: usize) -> bool {
+        self.ranges.range(..=address).next_back().is_some_and(|(start, (size, _))| address < start + size)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &Segment)> {
+        self.all.iter().map(|(key, segment)| (*key, segment))
+    }
+
+    /// The address ranges of a device's reserved segments. Virtual ones that touch count as one.
+    pub fn reserved_ranges(&self, memory: Memory) -> Vec<std::ops::Range<usize>> {
+        let mut merged: Vec<std::ops::Range<usize>> = Vec::new();
+        for (&start, &(size, key)) in &self.ranges {
+            if self.all.get(&key).is_some_and(|segment| segment.reserved && segment.memory == memory) {
+                match merged.last_mut() {
+                    Some(last) if last.end == start && matches!(key, Key::Handle(_)) => last.end += size,
+                    _ => merged.push(start..start + size),
+                }
+            }
+        }
+        merged
+    }
+}

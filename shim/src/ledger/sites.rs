@@ -1,0 +1,135 @@
+//! The places that allocate.
+//!
+//! Unwinding is the whole cost of recording. So under Python a site is known by its Python stack, its caller and the
+//! depth of the native stack, and is unwound once, when the budget allows. Other programs unwind every sample.
+
+use std::time::Duration;
+
+use memcreep_format::{Kind, Memory, SiteId};
+
+use super::budget::Budget;
+use super::sampler::{LARGE, Pace};
+use crate::stack::Stacks;
+use crate::stack::native::Cursor;
+use crate::stack::tree::Stack;
+use crate::sys::{self, Map};
+
+/// Past this many sites, new ones are told apart only by their Python stack; past half as many again, not at all.
+const MOST_SITES: usize = 38_000;
+/// A site with this many live blocks is unwound whatever the budget.
+const GROWN: u32 = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub memory: Memory,
+    pub kind: Kind,
+    pub python: Option<Stack>,
+    pub native: Option<Stack>,
+    pub driven: bool,
+}
+
+struct Entry {
+    site: Site,
+    unwound: bool,
+    live_blocks: u32,
+}
+
+pub struct Sites {
+    entries: Vec<Entry>,
+    index: Map<(Site, (u64, u64)), SiteId>,
+    unwinding: Budget,
+    peeking: Budget,
+    pub merged: bool,
+}
+
+impl Sites {
+    pub fn new() -> Self {
+        Self {
+            entries: Vec::new(),
+            index: Map::default(),
+            unwinding: Budget::new(Duration::from_millis(10), 0.0),
+            peeking: Budget::new(Duration::from_millis(5), 0.0),
+            merged: false,
+        }
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        let share = match pace {
+            Pace::Exact => 1.0,
+            Pace::Growing => 0.02,
+            _ => 0.003,
+        };
+        (self.unwinding.share, self.peeking.share) = (share, share);
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn get(&self, id: SiteId) -> &Site {
+        &self.entries[id.0 as usize].site
+    }
+
+    pub fn count_block(&mut self, id: SiteId, change: i32) {
+        let count = &mut self.entries[id.0 as usize].live_blocks;
+        *count = count.saturating_add_signed(change);
+    }
+
+    /// The site of an allocation that this thread is making now.
+    pub fn current(&mut self, stacks: &mut Stacks, from: Cursor, memory: Memory, kind: Kind, size: u64) -> SiteId {
+        let mut site =
+            Site { memory, kind, python: stacks.python.current(&mut stacks.tree), native: None, driven: false };
+        let caller = if kind == Kind::Object { None } else { stacks.native.caller(from) };
+        let Some(caller) = caller else { return self.intern(site, (0, 0)) };
+        if !stacks.python.is_attached() {
+            site.native = stacks.native.capture(caller, usize::MAX, &mut stacks.tree);
+            return self.intern(site, (0, 0));
+        }
+        if site.python.is_none() {
+            site.python = self.driver(stacks, kind, size);
+            site.driven = site.python.is_some();
+        }
+        let id = self.intern(site, caller.fingerprint());
+        let entry = &mut self.entries[id.0 as usize];
+        if !entry.unwound {
+            // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
+            let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
+            let segment = matches!(kind, Kind::Direct);
+            entry.unwound = segment || entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve;
+            if entry.unwound {
+                entry.site.native =
+                    self.unwinding.spend(|| stacks.native.capture(caller, usize::MAX, &mut stacks.tree));
+            } else if entry.site.native.is_none() {
+                entry.site.native = stacks.native.capture(caller, 1, &mut stacks.tree);
+            }
+        }
+        id
+    }
+
+    /// Tensors are too many to ask each time, and since every one is recorded the driver was seen a moment ago.
+    fn driver(&mut self, stacks: &mut Stacks, kind: Kind, size: u64) -> Option<Stack> {
+        let reserve = if size >= LARGE as u64 { 0.0 } else { 0.5 };
+        if kind != Kind::Tensor && self.peeking.level(sys::now()) > reserve {
+            self.peeking.spend(|| stacks.python.driver_now(&mut stacks.tree))
+        } else {
+            stacks.python.driver_last_seen()
+        }
+    }
+
+    pub fn intern(&mut self, mut site: Site, mut fingerprint: (u64, u64)) -> SiteId {
+        if let Some(known) = self.index.get(&(site, fingerprint)) {
+            return *known;
+        }
+        if self.entries.len() >= MOST_SITES {
+            self.merged = true;
+            (site.native, fingerprint) = (None, (0, 0));
+            if self.entries.len() >= MOST_SITES / 2 * 3 && !self.index.contains_key(&(site, fingerprint)) {
+                site.python = None;
+            }
+        }
+        *self.index.entry((site, fingerprint)).or_insert_with(|| {
+            self.entries.push(Entry { site, unwound: fingerprint == (0, 0), live_blocks: 0 });
+            SiteId(self.entries.len() as u32 - 1)
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! The preload library. It lives in someone else's process, so its first duty is to do no harm.
+//!
+//! Imports run one way: `hooks -> agent -> recorder -> ledger -> stack -> sys`. See `docs/architecture.md`.
+
+// Unit tests leave the hooks out, or the test program would interpose on itself.
+#![cfg_attr(test, allow(dead_code, unused_imports, unused_macros))]
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
+compile_error!("memcreep needs x86-64 Linux with glibc");
+
+mod agent;
+#[cfg(not(test))]
+mod hooks;
+mod ledger;
+mod recorder;
+mod stack;
+mod sys;

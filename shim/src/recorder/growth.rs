@@ -1,0 +1,107 @@
+//! Notices growth early, to sample more finely and to search for holders. The verdict is the CLI's, not this file's.
+
+use memcreep_format::{Memory, Usage};
+
+use crate::ledger::histogram::Histogram;
+use crate::sys::{KIB, MIB, Map};
+
+/// A search starts when a gauge has set this many records, and again at the next. Two results show what grew.
+const FIRST_SEARCH: u32 = 2;
+const LEAST_GROWTH: u64 = MIB;
+/// Growth slower than this an iteration is searched only once it is large.
+const LEAST_RATE: u64 = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Gauge {
+    Live(Memory),
+    /// Live bytes that outlasted a whole span between snapshots, which batches of varying size do not disturb.
+    Settled(Memory),
+    Resident,
+    Private,
+}
+
+struct Track {
+    first: (u64, u64),
+    highest: u64,
+    records: u32,
+}
+
+#[derive(Default)]
+pub struct Growth {
+    tracks: Map<Gauge, Track>,
+    snapshots: u32,
+    /// Snapshots since any gauge set a record; nothing before the first one.
+    quiet: Option<u32>,
+    searches: u32,
+    /// How many records the next search waits for.
+    next_search: u32,
+}
+
+impl Growth {
+    /// Takes one snapshot into account, and says whether to search now.
+    pub fn observe(&mut self, iteration: u64, histogram: &Histogram, usage: &Usage) -> bool {
+        self.snapshots += 1;
+        // The first iteration is warm-up.
+        if self.snapshots == 1 {
+            return false;
+        }
+        self.quiet = self.quiet.map(|quiet| quiet + 1);
+        let mut records = 0;
+        for (gauge, (value, margin)) in readings(histogram, usage) {
+            let start = if self.snapshots == 2 { value } else { 0 };
+            let track =
+                self.tracks.entry(gauge).or_insert(Track { first: (iteration, start), highest: start, records: 0 });
+            // What the warm-up allocated settles one snapshot later.
+            if matches!(gauge, Gauge::Settled(_)) && self.snapshots == 3 {
+                *track = Track { first: (iteration, value), highest: value, records: 0 };
+            }
+            if value < track.highest + margin {
+                continue;
+            }
+            (track.highest, track.records) = (value, track.records + 1);
+            let added = value - track.first.1;
+            if added >= LEAST_RATE * (iteration - track.first.0) || added >= usage.limit / 40 {
+                self.quiet = Some(0);
+                records = records.max(if added >= LEAST_GROWTH { track.records } else { 0 });
+            }
+        }
+        let due = records >= self.next_search.max(FIRST_SEARCH);
+        if due {
+            self.searches += 1;
+            self.next_search = if self.searches % 2 == 1 { 0 } else { records * 4 };
+        }
+        due
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.quiet.is_some_and(|quiet| quiet < 3)
+    }
+
+    /// Whether a forked process keeps gaining pages of its own.
+    pub fn copies_pages(&self) -> bool {
+        self.tracks.get(&Gauge::Private).is_some_and(|track| track.records > 0)
+    }
+}
+
+/// Each gauge's value, and by how much it must beat its record for that to be more than noise.
+fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
+    let newest = histogram.sites.iter().filter_map(|site| site.born.last()).map(|born| born.0).max();
+    let mut sums: Map<Gauge, (u64, f64)> = Map::default();
+    for site in histogram.sites.iter().filter(|site| site.kind.is_live()) {
+        let young = site.born.last().filter(|born| Some(born.0) == newest).map_or(0, |born| born.1);
+        // Only blocks that came or went add noise to a difference.
+        let variance = (site.error as f64).powi(2) * young as f64 / site.bytes.max(1) as f64;
+        for (gauge, bytes) in
+            [(Gauge::Live(site.memory), site.bytes), (Gauge::Settled(site.memory), site.bytes.saturating_sub(young))]
+        {
+            let sum = sums.entry(gauge).or_default();
+            *sum = (sum.0 + bytes, sum.1 + variance);
+        }
+    }
+    let sampled = sums
+        .into_iter()
+        .map(|(gauge, (bytes, variance))| (gauge, (bytes, (128 * KIB).max(3 * variance.sqrt() as u64))));
+    let resident = (Gauge::Resident, (usage.resident.saturating_sub(usage.files + usage.own), 2 * MIB));
+    let private = usage.private.map(|private| (Gauge::Private, (private, 512 * KIB)));
+    sampled.chain([resident]).chain(private).collect()
+}

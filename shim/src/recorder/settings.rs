@@ -1,0 +1,85 @@
+//! What the environment asks for, read once before the program can change it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use memcreep_format::variables;
+
+use crate::sys::fs;
+
+/// The variables that change how memory is allocated, by prefix. No other part of the environment is recorded.
+const ALLOCATOR_SETTINGS: &[&str] = &[
+    "CUDA_VISIBLE_DEVICES",
+    "CUPY_GPU_MEMORY_LIMIT",
+    "GLIBC_TUNABLES",
+    "MALLOC_",
+    "PYTHONMALLOC",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "TF_CPU_ALLOCATOR_USE_BFC",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "TF_GPU_ALLOCATOR",
+    "XLA_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_",
+];
+/// In order of preference: torchrun under Slurm inherits Slurm's rank, which is the node's.
+const RANKS: &[&str] = &["RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+pub struct Settings {
+    pub out: PathBuf,
+    pub exact: bool,
+    pub search: bool,
+    pub interval: Option<Duration>,
+    pub signal: Option<i32>,
+    pub requested_loop: Option<String>,
+    pub board: Option<String>,
+}
+
+impl Settings {
+    /// Nothing when no output folder is named: the library then only forwards.
+    pub fn from_environment() -> Option<Self> {
+        let out = std::path::absolute(std::env::var_os(variables::OUT)?).ok()?;
+        let seconds =
+            |text: &str| Duration::try_from_secs_f64(text.parse().ok().filter(|seconds| *seconds > 0.0)?).ok();
+        Some(Self {
+            out,
+            exact: is_set(variables::EXACT),
+            search: !is_set(variables::NO_SEARCH),
+            interval: parsed(variables::INTERVAL, "a number of seconds", seconds),
+            signal: parsed(variables::SIGNAL, "USR1, USR2 or RTMIN+N", variables::signal_number),
+            requested_loop: text(variables::LOOP),
+            board: text(variables::BOARD),
+        })
+    }
+}
+
+pub fn allocator_settings(environment: impl Iterator<Item = (String, String)>) -> BTreeMap<String, String> {
+    environment.filter(|(name, _)| ALLOCATOR_SETTINGS.iter().any(|prefix| name.starts_with(prefix))).collect()
+}
+
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+}
+
+pub fn rank() -> Option<u32> {
+    RANKS.iter().find_map(|name| text(name)?.parse().ok())
+}
+
+fn text(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn is_set(name: &str) -> bool {
+    text(name).is_some_and(|value| !["0", "false", "no", "off", "n", "f"].contains(&value.to_lowercase().as_str()))
+}
+
+fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let value = text(name)?;
+    let result = parse(&value);
+    if result.is_none() {
+        fs::warn(&[&format!("{name}={value:?} is ignored: expected {expected}")]);
+    }
+    result
+}

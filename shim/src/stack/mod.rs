@@ -1,0 +1,43 @@
+//! Captures Python and native stacks. Runs under the recorder's lock, and takes no other.
+
+mod export;
+mod modules;
+pub mod native;
+pub mod python;
+pub mod tree;
+
+pub use export::Export;
+use native::NativeStacks;
+use python::{Interpreter, PythonStacks};
+use tree::Tree;
+
+pub struct Stacks {
+    pub tree: Tree,
+    pub native: NativeStacks,
+    pub python: PythonStacks,
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        Self { tree: Tree::default(), native: NativeStacks::new(), python: PythonStacks::default() }
+    }
+
+    /// Starts reading Python stacks, if the innermost frame reads as the `expected` function and line.
+    ///
+    /// # Safety
+    /// As for [`PythonStacks::attach`], except that the layout may be wrong.
+    pub unsafe fn attach_python(&mut self, interpreter: Interpreter, expected: (&str, u32)) -> bool {
+        if !interpreter.looks_right() {
+            return false;
+        }
+        // SAFETY: the caller's promise, and the check above.
+        unsafe { self.python.attach(interpreter) };
+        let stack = self.python.current(&mut self.tree);
+        let innermost = self.python.lines(&self.tree, stack).next();
+        let right = innermost.is_some_and(|(function, line)| (function.name.as_str(), line) == expected);
+        if !right {
+            self.python.detach();
+        }
+        right
+    }
+}

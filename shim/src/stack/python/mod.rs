@@ -1,0 +1,205 @@
+//! Python stacks, read from the interpreter's own structures.
+
+pub mod layout;
+mod layouts;
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use layout::{Copying, Direct, Layout, OBJECT_TYPE, Probing, RawFrame, Reader, field};
+pub use layouts::LAYOUTS;
+
+use super::tree::{Call, Stack, Tree};
+use crate::sys::Map;
+
+const MOST_FRAMES: usize = 256;
+const MOST_FUNCTIONS: usize = 50_000;
+
+/// What reading stacks needs from a running interpreter.
+#[derive(Clone, Copy)]
+pub struct Interpreter {
+    pub layout: &'static Layout,
+    pub code_type: usize,
+    /// `PyGILState_GetThisThreadState`
+    pub this_thread: unsafe extern "C" fn() -> usize,
+    /// `PyCode_Addr2Line`
+    pub line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
+}
+
+impl Interpreter {
+    /// Whether the calling thread's frames lead to code objects with names, checked with reads that cannot fault.
+    pub fn looks_right(&self) -> bool {
+        let word = |address| {
+            Probing.view(address, 8).map(|view| view as usize).map(|view| {
+                // SAFETY: `Probing` has found these bytes readable.
+                unsafe { field::<usize>(view, 0) }
+            })
+        };
+        let mut frames = Vec::new();
+        // SAFETY: `Probing` cannot fault, and nothing else runs on this thread's frames.
+        unsafe { self.layout.walk(&mut Probing, (self.this_thread)(), MOST_FRAMES, &mut frames) };
+        let type_at = |code: usize, offset| word(word(code + offset)?.wrapping_add(OBJECT_TYPE));
+        (1..MOST_FRAMES).contains(&frames.len())
+            && frames.iter().all(|frame| {
+                word(frame.code.wrapping_add(OBJECT_TYPE)) == Some(self.code_type)
+                    && type_at(frame.code, self.layout.code_name)
+                        .is_some_and(|text| type_at(frame.code, self.layout.code_file) == Some(text))
+            })
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub name: String,
+    pub file: Rc<str>,
+}
+
+/// A live code object. Its address identifies it only because [`PythonStacks::forget_code`] hears of its death.
+struct Code {
+    function: u32,
+    lines: Map<i32, u32>,
+}
+
+#[derive(Default)]
+pub struct PythonStacks {
+    interpreter: Option<Interpreter>,
+    pub functions: Vec<Function>,
+    function_ids: Map<Function, u32>,
+    files: Map<Rc<str>, ()>,
+    codes: Map<usize, Code>,
+    frames: Vec<RawFrame>,
+    /// The last stack read, outermost first. The next one usually shares most of it.
+    previous: Vec<(RawFrame, Option<Stack>)>,
+    /// The state of the thread that runs the loop.
+    driver: usize,
+    /// Where that thread was last seen.
+    driver_seen: Option<Stack>,
+}
+
+impl PythonStacks {
+    /// Starts reading stacks, with the calling thread as the driver.
+    ///
+    /// # Safety
+    /// The layout is the interpreter's, `forget_code` is called before any code object is freed, and `detach` before
+    /// the interpreter frees its threads' states.
+    pub unsafe fn attach(&mut self, interpreter: Interpreter) {
+        self.interpreter = Some(interpreter);
+        self.drive_from_here();
+    }
+
+    pub fn detach(&mut self) {
+        self.interpreter = None;
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.interpreter.is_some()
+    }
+
+    pub fn drive_from_here(&mut self) {
+        if let Some(interpreter) = self.interpreter {
+            // SAFETY: only reads a thread-specific value.
+            self.driver = unsafe { (interpreter.this_thread)() };
+        }
+    }
+
+    /// Does not allocate.
+    pub fn forget_code(&mut self, code: usize) {
+        if self.codes.remove(&code).is_some() {
+            let kept = self.previous.iter().take_while(|(frame, _)| frame.code != code).count();
+            self.previous.truncate(kept);
+        }
+    }
+
+    /// The calling thread's stack, if it is running Python.
+    pub fn current(&mut self, tree: &mut Tree) -> Option<Stack> {
+        let interpreter = self.interpreter?;
+        // SAFETY: only reads a thread-specific value.
+        let thread = Some(unsafe { (interpreter.this_thread)() }).filter(|thread| *thread != 0)?;
+        self.frames.clear();
+        // SAFETY: this thread's own state, with the layout promised to `attach`.
+        unsafe { interpreter.layout.walk(&mut Direct, thread, MOST_FRAMES, &mut self.frames) };
+        // SAFETY: this thread's frames keep their code alive.
+        let stack = unsafe { self.intern(interpreter, tree) };
+        if thread == self.driver {
+            self.driver_seen = stack;
+        }
+        stack
+    }
+
+    /// Where the driving thread stood when its stack was last read.
+    pub fn driver_last_seen(&self) -> Option<Stack> {
+        self.driver_seen
+    }
+
+    /// Where the driving thread stands now, as far as it runs code that we have met. Costs a system call a frame.
+    pub fn driver_now(&mut self, tree: &mut Tree) -> Option<Stack> {
+        let interpreter = self.interpreter?;
+        self.frames.clear();
+        // SAFETY: `Copying` cannot fault.
+        unsafe { interpreter.layout.walk(&mut Copying::new(), self.driver, MOST_FRAMES, &mut self.frames) };
+        self.frames.retain(|frame| self.codes.contains_key(&frame.code));
+        // SAFETY: code in `codes` is alive, for its destructor would wait for the lock that guards `self`.
+        self.driver_seen = unsafe { self.intern(interpreter, tree) }.or(self.driver_seen);
+        self.driver_seen
+    }
+
+    /// The functions and lines of a stack, innermost first.
+    pub fn lines<'a>(&'a self, tree: &'a Tree, stack: Option<Stack>) -> impl Iterator<Item = (&'a Function, u32)> {
+        tree.calls(stack).filter_map(|call| match call {
+            Call::Python { function, line, .. } => Some((&self.functions[function as usize], line)),
+            Call::Native { .. } => None,
+        })
+    }
+
+    /// # Safety
+    /// Every code address in `frames` is a live object.
+    unsafe fn intern(&mut self, interpreter: Interpreter, tree: &mut Tree) -> Option<Stack> {
+        let shared = self.frames.iter().rev().zip(&self.previous).take_while(|(now, before)| **now == before.0).count();
+        self.previous.truncate(shared);
+        let mut stack = self.previous.last().and_then(|(_, stack)| *stack);
+        for index in (0..self.frames.len() - shared).rev() {
+            let frame = self.frames[index];
+            // SAFETY: the caller's promise.
+            if let Some(call) = unsafe { self.call(interpreter, frame) } {
+                stack = tree.push(stack, call);
+            }
+            self.previous.push((frame, stack));
+        }
+        stack
+    }
+
+    /// # Safety
+    /// `frame.code` is a live object.
+    unsafe fn call(&mut self, interpreter: Interpreter, frame: RawFrame) -> Option<Call> {
+        // SAFETY: the object is alive, and is used as code only after its type says so.
+        unsafe {
+            if frame.code == 0 || field::<usize>(frame.code, OBJECT_TYPE) != interpreter.code_type {
+                return None;
+            }
+            if !self.codes.contains_key(&frame.code) {
+                let layout = interpreter.layout;
+                let [name, file] = [layout.code_name, layout.code_file].map(|at| layout.text(field(frame.code, at)));
+                let function = self.function_id(name, file);
+                self.codes.insert(frame.code, Code { function, lines: Map::default() });
+            }
+            let code = self.codes.get_mut(&frame.code).filter(|_| interpreter.layout.is_running(&frame))?;
+            let line = code.lines.entry(frame.offset);
+            let line = *line.or_insert_with(|| (interpreter.line_at)(frame.code, frame.offset).max(0) as u32);
+            Some(Call::Python { function: code.function, line, entry: frame.entry })
+        }
+    }
+
+    fn function_id(&mut self, name: String, file: String) -> u32 {
+        let file =
+            self.files.get_key_value(file.as_str()).map_or_else(|| file.as_str().into(), |(file, ())| file.clone());
+        let mut function = Function { name, file };
+        if self.functions.len() >= MOST_FUNCTIONS && !self.function_ids.contains_key(&function) {
+            function = Function { name: "<merged>".into(), file: "<merged>".into() };
+        }
+        self.files.insert(function.file.clone(), ());
+        *self.function_ids.entry(function).or_insert_with_key(|function| {
+            self.functions.push(function.clone());
+            self.functions.len() as u32 - 1
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Stacks, stored once each as paths in a tree of calls.
+
+use std::num::NonZeroU32;
+
+use crate::sys::Map;
+
+/// A stack, named by its innermost call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stack(NonZeroU32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call {
+    Native { module: u32, offset: u64 },
+    Python { function: u32, line: u32, entry: bool },
+}
+
+#[derive(Default)]
+pub struct Tree {
+    nodes: Vec<(Option<Stack>, Call)>,
+    index: Map<(Option<Stack>, Call), Stack>,
+}
+
+impl Tree {
+    /// Keeps the tree under about 12 MiB.
+    const MOST_NODES: usize = 114_000;
+
+    /// The stack of `caller` with one more call. A full tree gives `caller` itself, so deep frames are dropped first.
+    pub fn push(&mut self, caller: Option<Stack>, call: Call) -> Option<Stack> {
+        if let Some(known) = self.index.get(&(caller, call)) {
+            return Some(*known);
+        }
+        if self.is_full() {
+            return caller;
+        }
+        self.nodes.push((caller, call));
+        let stack = Stack(NonZeroU32::new(self.nodes.len() as u32)?);
+        self.index.insert((caller, call), stack);
+        Some(stack)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.nodes.len() >= Self::MOST_NODES
+    }
+
+    /// Whether native stacks should leave the remaining room to Python's, which name the user's lines.
+    pub fn is_crowded(&self) -> bool {
+        self.nodes.len() >= Self::MOST_NODES / 4 * 3
+    }
+
+    pub fn pop(&self, stack: Stack) -> (Option<Stack>, Call) {
+        self.nodes[stack.0.get() as usize - 1]
+    }
+
+    /// The calls of a stack, innermost first.
+    pub fn calls(&self, mut stack: Option<Stack>) -> impl Iterator<Item = Call> {
+        std::iter::from_fn(move || {
+            let (caller, call) = self.pop(stack?);
+            stack = caller;
+            Some(call)
+        })
+    }
+}

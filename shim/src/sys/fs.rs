@@ -1,0 +1,176 @@
+//! Files, by direct system call: libc's wrappers are cancellation points, and other preloads wrap them.
+//! No descriptor stays open.
+
+use std::ffi::{CString, OsStr};
+use std::io::{Error, ErrorKind, Result};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub struct File(libc::c_long);
+
+impl File {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path.as_ref(), libc::O_RDONLY)
+    }
+
+    fn open_with(path: &Path, flags: i32) -> Result<Self> {
+        let path = c_path(path)?;
+        // SAFETY: `path` is a terminated string.
+        retry(|| unsafe {
+            libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags | libc::O_CLOEXEC, 0o600)
+        })
+        .map(Self)
+    }
+
+    /// Makes an empty file that stays locked until every copy of its descriptor is closed.
+    pub fn create_locked(path: &Path) -> Result<Self> {
+        let file = Self::open_with(path, libc::O_WRONLY | libc::O_CREAT | libc::O_NOFOLLOW)?;
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::syscall(libc::SYS_flock, file.0, libc::LOCK_EX | libc::LOCK_NB) };
+        Ok(file)
+    }
+
+    pub fn overwrite(path: &str, content: &[u8]) -> Result<()> {
+        write_all(Self::open_with(Path::new(path), libc::O_WRONLY)?.0, content)
+    }
+
+    /// Closes every other descriptor of the process.
+    ///
+    /// # Safety
+    /// Nothing will use them again.
+    pub unsafe fn close_all_others(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let close = |first: libc::c_long, last: libc::c_long| {
+                first > last || libc::syscall(libc::SYS_close_range, first, last, 0) == 0
+            };
+            if !(close(0, self.0 - 1) && close(self.0 + 1, u32::MAX.into())) {
+                let most = super::usage::field(&text("/proc/self/status"), "FDSize:").unwrap_or(1024) as libc::c_long;
+                (0..most).filter(|other| *other != self.0).for_each(|other| _ = libc::syscall(libc::SYS_close, other));
+            }
+        }
+    }
+
+    /// Whether all of `into` was filled.
+    pub fn read_at(&self, into: &mut [u8], offset: usize) -> bool {
+        // SAFETY: `into` is writable for its length.
+        retry(|| unsafe { libc::syscall(libc::SYS_pread64, self.0, into.as_mut_ptr(), into.len(), offset) })
+            .is_ok_and(|count| count as usize == into.len())
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::syscall(libc::SYS_close, self.0) };
+    }
+}
+
+pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut content = Vec::new();
+    let mut chunk = [0u8; 4096];
+    loop {
+        // SAFETY: `chunk` is writable for its length.
+        match retry(|| unsafe { libc::syscall(libc::SYS_read, file.0, chunk.as_mut_ptr(), chunk.len()) })? {
+            0 => return Ok(content),
+            count => content.extend_from_slice(&chunk[..count as usize]),
+        }
+    }
+}
+
+/// The file's text, or nothing when it cannot be read.
+pub fn text(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&read(path).unwrap_or_default()).into_owned()
+}
+
+/// Writes the whole file under another name first, so that a reader never sees a part.
+pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
+    if !fits_size_limit(content.len()) {
+        return Err(Error::from_raw_os_error(libc::EFBIG));
+    }
+    let draft = path.with_extension("part");
+    let (from, to) = (c_path(&draft)?, c_path(path)?);
+    File::open_with(&draft, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC | libc::O_NOFOLLOW)
+        .and_then(|file| write_all(file.0, content))
+        .and_then(|()| {
+            // SAFETY: both are terminated strings.
+            retry(|| unsafe {
+                libc::syscall(libc::SYS_renameat, libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr())
+            })
+        })
+        .map(drop)
+        .inspect_err(|_| remove(&draft))
+}
+
+/// Makes a folder that only its owner can enter.
+pub fn make_folder(path: &Path) -> Result<()> {
+    let path = c_path(path)?;
+    // SAFETY: `path` is a terminated string.
+    retry(|| unsafe { libc::syscall(libc::SYS_mkdirat, libc::AT_FDCWD, path.as_ptr(), 0o700) }).map(drop)
+}
+
+pub fn remove(path: &Path) {
+    if let Ok(path) = c_path(path) {
+        // SAFETY: `path` is a terminated string.
+        unsafe { libc::syscall(libc::SYS_unlinkat, libc::AT_FDCWD, path.as_ptr(), 0) };
+    }
+}
+
+/// Whether `descriptor` is a file in memory, as `shm_open` and `memfd_create` make.
+pub fn is_shared_memory(descriptor: i32) -> bool {
+    // SAFETY: both structures are plain numbers, and writable.
+    unsafe {
+        let (mut system, mut file): (libc::statfs, libc::stat) = std::mem::zeroed();
+        libc::syscall(libc::SYS_fstatfs, descriptor, &mut system) == 0
+            && system.f_type == libc::TMPFS_MAGIC
+            && libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0
+            && file.st_mode & libc::S_IFMT == libc::S_IFREG
+    }
+}
+
+/// Prints one line on standard error, unless that could block or raise a signal. Does not allocate.
+pub fn warn(parts: &[&str]) {
+    let mut stream = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: one valid entry, a valid timeout and no signal mask.
+    unsafe { libc::syscall(libc::SYS_ppoll, &mut stream, 1, &at_once, 0usize, 8usize) };
+    if stream.revents == libc::POLLOUT && fits_size_limit(usize::MAX) {
+        for part in ["memcreep: "].iter().chain(parts).chain(&["\n"]) {
+            _ = write_all(libc::STDERR_FILENO.into(), part.as_bytes());
+        }
+    }
+}
+
+/// A write past the limit would kill the job with SIGXFSZ.
+fn fits_size_limit(bytes: usize) -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    bytes as u64 <= limit.rlim_cur
+}
+
+fn write_all(descriptor: libc::c_long, mut content: &[u8]) -> Result<()> {
+    while !content.is_empty() {
+        // SAFETY: `content` is readable for its length.
+        match retry(|| unsafe { libc::syscall(libc::SYS_write, descriptor, content.as_ptr(), content.len()) })? {
+            0 => return Err(ErrorKind::WriteZero.into()),
+            count => content = &content[count as usize..],
+        }
+    }
+    Ok(())
+}
+
+fn retry(mut call: impl FnMut() -> libc::c_long) -> Result<libc::c_long> {
+    loop {
+        match call() {
+            -1 if super::errno() == libc::EINTR => {}
+            -1 => return Err(Error::last_os_error()),
+            result => return Ok(result),
+        }
+    }
+}
+
+fn c_path(path: &Path) -> Result<CString> {
+    CString::new(OsStr::as_bytes(path.as_os_str())).map_err(|_| ErrorKind::InvalidInput.into())
+}

@@ -1,0 +1,115 @@
+//! The shim's own allocator. It uses its own mappings, so it neither re-enters malloc nor reshapes the program's heap.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::UnsafeCell;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use dlmalloc::Dlmalloc;
+use once_cell::race::OnceRef;
+
+use super::lock::Lock;
+use super::{arch, pages, thread};
+
+#[cfg_attr(not(test), global_allocator)]
+static HEAP: Heap = Heap(UnsafeCell::new(Dlmalloc::new_with_allocator(Pages)));
+pub static LOCK: Lock = Lock::new();
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
+/// Called when the kernel has no memory for us, in place of Rust's abort. It need not return.
+pub static ON_EXHAUSTION: OnceRef<'static, fn()> = OnceRef::new();
+
+/// Blocks this large get a mapping of their own, so that an outgrown table goes back to the kernel.
+const OWN_MAPPING: usize = 256 << 10;
+
+pub fn mapped_bytes() -> u64 {
+    MAPPED.load(Relaxed) as u64
+}
+
+struct Heap(UnsafeCell<Dlmalloc<Pages>>);
+
+// SAFETY: `locked` is the only way in.
+unsafe impl Sync for Heap {}
+
+impl Heap {
+    fn locked<R>(&self, work: impl FnOnce(&mut Dlmalloc<Pages>) -> R) -> R {
+        let thread = thread::current();
+        let was_inside = thread.inside.replace(true);
+        LOCK.acquire();
+        // SAFETY: the lock is held, and `inside` keeps a signal handler on this thread out.
+        let result = work(unsafe { &mut *self.0.get() });
+        LOCK.release();
+        thread.inside.set(was_inside);
+        result
+    }
+}
+
+// SAFETY: dlmalloc honours the layout, and no type of ours needs more than a page's alignment.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let block = if layout.size() >= OWN_MAPPING {
+            map(layout.size())
+        } else {
+            // SAFETY: the caller's layout is valid.
+            self.locked(|heap| unsafe { heap.malloc(layout.size(), layout.align()) })
+        };
+        if block.is_null() {
+            ON_EXHAUSTION.get().inspect(|give_up| give_up());
+        }
+        block
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if layout.size() >= OWN_MAPPING {
+            unmap(block, layout.size());
+        } else {
+            // SAFETY: `alloc` took a block of this size from dlmalloc.
+            self.locked(|heap| unsafe { heap.free(block, layout.size(), layout.align()) });
+        }
+    }
+}
+
+fn map(bytes: usize) -> *mut u8 {
+    pages::map(bytes).inspect(|_| _ = MAPPED.fetch_add(bytes, Relaxed)).unwrap_or(null_mut())
+}
+
+fn unmap(address: *mut u8, bytes: usize) -> bool {
+    MAPPED.fetch_sub(bytes, Relaxed);
+    // SAFETY: both callers pass a range from `map` that they have finished with.
+    unsafe { pages::unmap(address, bytes) }
+}
+
+struct Pages;
+
+// SAFETY: hands out fresh, zeroed mappings of the size that it reports.
+unsafe impl dlmalloc::Allocator for Pages {
+    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
+        let size = size.max(OWN_MAPPING);
+        let address = map(size);
+        (address, if address.is_null() { 0 } else { size }, 0)
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        null_mut()
+    }
+
+    fn free_part(&self, _: *mut u8, _: usize, _: usize) -> bool {
+        false
+    }
+
+    fn free(&self, address: *mut u8, size: usize) -> bool {
+        unmap(address, size)
+    }
+
+    fn can_release_part(&self, _: u32) -> bool {
+        false
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        arch::PAGE
+    }
+}

@@ -1,0 +1,67 @@
+//! What the shim needs from the processor, the kernel and the loader. Nothing here calls the program's malloc,
+//! except the lookups in `symbols`.
+
+#[path = "x86_64.rs"]
+pub mod arch;
+pub mod board;
+pub mod fs;
+pub mod heap;
+pub mod lock;
+pub mod pages;
+pub mod symbols;
+pub mod thread;
+pub mod usage;
+
+use std::time::Duration;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+
+pub type Map<K, V> = rustc_hash::FxHashMap<K, V>;
+
+/// Time on a clock that never jumps.
+pub fn now() -> Duration {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// The CPU time of this thread, which a busy machine does not inflate. Costs a system call.
+pub fn thread_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+pub fn calendar_time() -> Duration {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
+fn read_clock(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn errno() -> i32 {
+    // SAFETY: glibc returns this thread's errno.
+    unsafe { *libc::__errno_location() }
+}
+
+/// Runs `work` and leaves errno as it was.
+#[inline(always)]
+pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    let saved = errno();
+    let result = work();
+    // SAFETY: as in `errno`.
+    unsafe { *libc::__errno_location() = saved };
+    result
+}
+
+/// The machine's name and the kernel's release.
+pub fn uname() -> (String, String) {
+    // SAFETY: the structure is plain bytes, which the kernel fills with terminated strings.
+    unsafe {
+        let mut names: libc::utsname = std::mem::zeroed();
+        libc::uname(&mut names);
+        let text = |field: &[libc::c_char]| std::ffi::CStr::from_ptr(field.as_ptr()).to_string_lossy().into_owned();
+        (text(&names.nodename), text(&names.release))
+    }
+}

@@ -1,0 +1,101 @@
+//! Pages of this process: mapping them, asking about them, and reading ones that may not be there.
+//! All by direct system call, so that no hook fires.
+
+use std::ffi::c_void;
+
+use super::arch::PAGE;
+use super::fs::File;
+
+pub fn round_up(bytes: usize) -> usize {
+    bytes.saturating_add(PAGE - 1) & !(PAGE - 1)
+}
+
+pub fn map(bytes: usize) -> Option<*mut u8> {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping replaces nothing.
+    let address = unsafe { libc::syscall(libc::SYS_mmap, 0usize, bytes, access, flags, -1isize, 0usize) };
+    (address != -1).then_some(address as *mut u8)
+}
+
+/// # Safety
+/// The range came from [`map`] and is no longer used.
+pub unsafe fn unmap(address: *mut u8, bytes: usize) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { libc::syscall(libc::SYS_munmap, address, bytes) == 0 }
+}
+
+/// A stack above a guard page. Returns its top.
+pub fn map_stack(bytes: usize) -> Option<usize> {
+    let base = map(PAGE + bytes)?;
+    // SAFETY: the page is ours and unused.
+    unsafe { libc::mprotect(base.cast(), PAGE, libc::PROT_NONE) };
+    Some(base as usize + PAGE + bytes)
+}
+
+/// Overwrites memory that is not writable, and leaves its pages with the protection `after`.
+///
+/// # Safety
+/// No other thread is using those bytes, and the new ones are right for them.
+pub unsafe fn overwrite(address: usize, bytes: &[u8], after: i32) -> bool {
+    let start = address & !(PAGE - 1);
+    let length = round_up(address + bytes.len()) - start;
+    // SAFETY: the pages lose no permission while they are written.
+    unsafe {
+        if libc::mprotect(start as *mut c_void, length, after | libc::PROT_WRITE) != 0 {
+            return false;
+        }
+        std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len());
+        libc::mprotect(start as *mut c_void, length, after);
+    }
+    true
+}
+
+/// Whether reading `address` would succeed. The kernel copies a signal set before it rejects an invalid operation.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: with an invalid operation the call changes nothing.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1isize, address, 0usize, 8usize) };
+    address != 0 && super::errno() == libc::EINVAL
+}
+
+/// Copies memory that another thread may be changing or unmapping.
+pub fn peek(address: usize, into: &mut [u8]) -> Option<()> {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as *mut c_void, iov_len: into.len() };
+    // SAFETY: the kernel checks the source, and `into` is writable.
+    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    (copied == into.len() as isize).then_some(())
+}
+
+/// How much of a mapping is in memory. Past 256 MiB, evenly spaced parts stand for the whole.
+pub fn resident(start: usize, bytes: usize) -> u64 {
+    const PART_PAGES: usize = 1024;
+    const MOST_PARTS: usize = 64;
+    let pages = bytes.div_ceil(PAGE);
+    let stride = pages.div_ceil(MOST_PARTS).max(PART_PAGES);
+    let mut states = [0u8; PART_PAGES];
+    let mut total = 0;
+    for first in (0..pages).step_by(stride) {
+        let covered = stride.min(pages - first);
+        let asked = covered.min(PART_PAGES);
+        // SAFETY: `states` has a byte for each page asked about.
+        if unsafe { libc::mincore((start + first * PAGE) as *mut c_void, asked * PAGE, states.as_mut_ptr()) } == 0 {
+            total += states[..asked].iter().filter(|state| **state & 1 == 1).count() * covered / asked;
+        }
+    }
+    (total * PAGE) as u64
+}
+
+/// Tells the pages that only this process maps from those that it still shares with its parent.
+pub struct PageMap(File);
+
+impl PageMap {
+    pub fn open() -> Option<Self> {
+        File::open("/proc/self/pagemap").ok().map(Self)
+    }
+
+    pub fn is_exclusive(&self, address: usize) -> bool {
+        const EXCLUSIVE: u64 = 1 << 56;
+        let mut entry = [0; 8];
+        self.0.read_at(&mut entry, address / PAGE * 8) && u64::from_ne_bytes(entry) & EXCLUSIVE != 0
+    }
+}

@@ -1,0 +1,114 @@
+//! Finds the functions that our hooks stand in front of.
+//!
+//! A lookup takes the loader's lock and may call malloc, so none is made while the recorder's lock is held.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::num::NonZeroUsize;
+
+use once_cell::race::OnceNonZeroUsize;
+
+use super::arch;
+
+pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+pub type Address = NonZeroUsize;
+
+/// The loader's own `dlsym`; the plain name is our hook.
+pub fn real_dlsym() -> Dlsym {
+    static REAL: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let address = REAL.get_or_init(|| {
+        // SAFETY: both names are terminated strings.
+        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), arch::GLIBC_BASE.as_ptr()) };
+        Address::new(found as usize).expect("glibc defines dlsym")
+    });
+    // SAFETY: this is dlsym's signature.
+    unsafe { function(address) }
+}
+
+/// Gives an address the type of a function.
+///
+/// # Safety
+/// `F` is a function pointer with the signature of the code at `address`.
+pub unsafe fn function<F: Copy>(address: Address) -> F {
+    const { assert!(size_of::<F>() == size_of::<usize>()) };
+    // SAFETY: the sizes match, and the caller vouches for the type.
+    unsafe { std::mem::transmute_copy(&address) }
+}
+
+/// The definition that the program would have used without us.
+pub fn next(name: &CStr) -> Option<Address> {
+    lookup(libc::RTLD_NEXT, name)
+}
+
+/// The first definition in the process, which may be in the executable.
+pub fn global(name: &CStr) -> Option<Address> {
+    lookup(libc::RTLD_DEFAULT, name)
+}
+
+/// A definition in one library or its dependencies, if that library is already loaded. It then stays loaded.
+pub fn in_library(library: &CStr, name: &CStr) -> Option<Address> {
+    // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
+    let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    if handle.is_null() {
+        clear_error();
+        return None;
+    }
+    let found = lookup(handle, name).filter(|address| !is_ours(*address));
+    if found.is_none() {
+        // SAFETY: returns the reference taken above.
+        unsafe { libc::dlclose(handle) };
+    }
+    found
+}
+
+/// Like [`next`], but also sees libraries loaded with `RTLD_LOCAL`, as Python loads them. Tries `likely` first.
+pub fn anywhere(likely: &CStr, name: &CStr) -> Option<Address> {
+    next(name)
+        .or_else(|| in_library(likely, name))
+        .or_else(|| loaded_libraries().iter().find_map(|library| in_library(library, name)))
+}
+
+/// Where the library that holds `address` begins.
+pub fn library_base(address: Address) -> usize {
+    // SAFETY: `info` is plain pointers, and writable.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address.get() as *const c_void, &mut info);
+        info.dli_fbase as usize
+    }
+}
+
+pub fn is_ours(address: Address) -> bool {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static _end: u8;
+    }
+    (&raw const __ehdr_start as usize..&raw const _end as usize).contains(&address.get())
+}
+
+pub fn loaded_libraries() -> Vec<CString> {
+    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid entry, and `names` is the vector below.
+        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).to_owned()) };
+        0
+    }
+    let mut names: Vec<CString> = Vec::new();
+    // SAFETY: `names` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut names).cast()) };
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+fn lookup(handle: *mut c_void, name: &CStr) -> Option<Address> {
+    // SAFETY: the handle is valid and the name is terminated.
+    let found = Address::new(unsafe { real_dlsym()(handle, name.as_ptr()) } as usize);
+    if found.is_none() {
+        clear_error();
+    }
+    found
+}
+
+/// The program must not find our failure in `dlerror`.
+fn clear_error() {
+    // SAFETY: no preconditions.
+    unsafe { libc::dlerror() };
+}
