@@ -1,0 +1,101 @@
+//! Splits the growth of a job's resident memory by where it went.
+
+use memcreep_format::{Kind, Memory, Usage};
+use serde::Serialize;
+
+use super::leaks::anonymous;
+use super::trend;
+use crate::store::timeline::Timeline;
+
+/// Bytes for each iteration. The other fields add up to `resident`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Accounting {
+    /// With the pages that workers copied, which take memory without showing in any process's size.
+    pub resident: i64,
+    pub heap: i64,
+    pub python_objects: i64,
+    /// Free memory that malloc or Python's allocator keeps.
+    pub allocator_free: i64,
+    pub mappings: i64,
+    pub shared: i64,
+    pub copied: i64,
+    pub files: i64,
+    pub memcreep: i64,
+    /// Negative when the program allocates memory that it has not touched yet.
+    pub unexplained: i64,
+}
+
+/// Up to a constant: the pages that a forked process has copied from its parent.
+pub fn copied(usage: &Usage) -> f64 {
+    usage.private.map_or(0.0, |private| private as f64 - anonymous(usage) - usage.own as f64)
+}
+
+impl Accounting {
+    /// From the second half of the timeline, where the warm-up is over.
+    pub fn of(timeline: &Timeline) -> Self {
+        let axis = timeline.axis();
+        let from =
+            axis.partition_point(|x| *x < (axis[0] + axis[axis.len() - 1]) / 2.0).min(axis.len().saturating_sub(4));
+        let rate = |sizes: Vec<f64>| trend::slope(&axis[from..], &sizes[from..]).round() as i64;
+        let usage = |read: fn(&Usage) -> f64| rate(timeline.usage(read));
+        let sites = |kind| rate(timeline.total(|history| history.kind == kind && history.memory == Memory::Host));
+        let counted = timeline.points[from..].iter().all(|point| point.usage.heap_used.is_some());
+        let (objects, copied) = (sites(Kind::Object), usage(copied));
+        let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };
+        // A shared mapping takes memory whether or not this process has touched it.
+        let (shared, touched) = (rate(timeline.live(Memory::Shared)), usage(|usage| usage.shared as f64));
+        Self {
+            resident: usage(|usage| usage.resident as f64)
+                .saturating_add(copied)
+                .saturating_add(shared.saturating_sub(touched).max(0)),
+            heap: if counted { usage(|usage| usage.heap_used.unwrap_or(0) as f64) } else { sites(Kind::Heap) },
+            python_objects: objects,
+            allocator_free: malloc_free.saturating_add(usage(|usage| usage.arenas as f64)).saturating_sub(objects),
+            mappings: sites(Kind::Mapping),
+            shared: shared.max(touched),
+            copied,
+            files: usage(|usage| usage.files as f64),
+            memcreep: usage(|usage| usage.own as f64),
+            unexplained: 0,
+        }
+        .balanced()
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            resident: self.resident.saturating_add(other.resident),
+            heap: self.heap.saturating_add(other.heap),
+            python_objects: self.python_objects.saturating_add(other.python_objects),
+            allocator_free: self.allocator_free.saturating_add(other.allocator_free),
+            mappings: self.mappings.saturating_add(other.mappings),
+            shared: self.shared.saturating_add(other.shared),
+            copied: self.copied.saturating_add(other.copied),
+            files: self.files.saturating_add(other.files),
+            memcreep: self.memcreep.saturating_add(other.memcreep),
+            unexplained: 0,
+        }
+        .balanced()
+    }
+
+    /// The parts, with their names for people.
+    pub fn rows(&self) -> [(&'static str, i64); 9] {
+        [
+            ("live heap", self.heap),
+            ("Python objects", self.python_objects),
+            ("free in the allocator", self.allocator_free),
+            ("mappings", self.mappings),
+            ("shared memory", self.shared),
+            ("copied in workers", self.copied),
+            ("mapped files", self.files),
+            ("memcreep", self.memcreep),
+            ("unexplained", self.unexplained),
+        ]
+    }
+
+    fn balanced(self) -> Self {
+        Self {
+            unexplained: self.rows().iter().fold(self.resident, |rest, (_, part)| rest.saturating_sub(*part)),
+            ..self
+        }
+    }
+}

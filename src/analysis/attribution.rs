@@ -1,0 +1,116 @@
+//! Divides a memory's sites among the holders that grew, so that each leak is one group and no byte is in two.
+//!
+//! A site goes to the holders that own its blocks. Small native blocks have no owner that Python can see, so their
+//! sites follow the other blocks of the same line, or else the holder of objects from the same package.
+
+use std::collections::{BTreeMap, HashMap};
+
+use memcreep_format::{Kind, Memory, Place, Role, Root, SiteId};
+
+use super::holders::{Pile, Search};
+use crate::store::timeline::{History, Timeline};
+
+/// A larger block of a tensor library would have been matched with its tensor.
+const SMALL_BLOCK: f64 = 16.0 * 1024.0;
+
+/// The sites of one leak, each with the share of it that belongs here.
+#[derive(Default)]
+pub struct Group<'a> {
+    pub piles: Vec<&'a Pile>,
+    pub sites: Vec<(SiteId, f64)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key<'a> {
+    Pile(usize),
+    /// A library keeps one leak in many of its own tables.
+    Library(&'a str),
+    Unowned,
+}
+
+/// Packages that leak together.
+pub fn family(package: &str) -> &str {
+    match package {
+        "keras" | "tf_keras" | "tensorflow_core" | "google" | "optree" => "tensorflow",
+        "jaxlib" | "jax_plugins" => "jax",
+        "mpl_toolkits" | "seaborn" => "matplotlib",
+        other => other,
+    }
+}
+
+/// The package that the user's code called to make this allocation.
+fn called(history: &History) -> Option<&str> {
+    history.stack.packages().last().map(family)
+}
+
+pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Search>) -> Vec<Group<'a>> {
+    let piles = search.map_or(&[][..], |search| &search.piles);
+    let keys: Vec<_> = piles.iter().enumerate().map(|(index, pile)| key(index, pile, timeline)).collect();
+    let mut owners: HashMap<SiteId, BTreeMap<Key, f64>> = HashMap::new();
+    let mut lines: HashMap<Place, BTreeMap<Key, f64>> = HashMap::new();
+    let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
+    for (pile, key) in piles.iter().zip(&keys) {
+        groups.entry(*key).or_default().piles.push(pile);
+        for (site, bytes) in &pile.blocks {
+            *owners.entry(*site).or_default().entry(*key).or_default() += *bytes as f64;
+            if let Some(frame) = timeline.sites.get(site).and_then(|history| history.stack.user_frame()) {
+                *lines.entry(frame.place()).or_default().entry(*key).or_default() += *bytes as f64;
+            }
+        }
+    }
+    for (id, history) in timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live())
+    {
+        let by_line = || lines.get(&history.stack.user_frame()?.place()).filter(|_| is_small(history)).cloned();
+        let by_package = || by_package(history, piles, &keys);
+        let weights = owners.get(id).cloned().or_else(|| {
+            if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
+        });
+        let weights = weights.unwrap_or_else(|| [(Key::Unowned, 1.0)].into());
+        let total: f64 = weights.values().sum();
+        for (key, weight) in weights.into_iter().filter(|(_, weight)| *weight > 0.0) {
+            groups.entry(key).or_default().sites.push((*id, weight / total));
+        }
+    }
+    groups.into_values().filter(|group| !group.sites.is_empty()).collect()
+}
+
+fn is_small(history: &History) -> bool {
+    history.mean_block < SMALL_BLOCK && history.kind != Kind::Tensor
+}
+
+fn key<'a>(index: usize, pile: &'a Pile, timeline: &'a Timeline) -> Key<'a> {
+    let holder = pile.holder();
+    let is_machinery = matches!(holder.role, Some(Role::Operations | Role::Traces))
+        || pile.root == Root::Library && pile.passes(Role::Figure);
+    if !is_machinery && (pile.root == Root::User || !pile.stored_at().is_empty()) && !is_inside_machinery(pile) {
+        return Key::Pile(index);
+    }
+    let heaviest = pile.blocks.iter().max_by_key(|(_, bytes)| **bytes).and_then(|(site, _)| timeline.sites.get(site));
+    let owner = pile.steps().find_map(|step| step.package.as_deref()).map(family);
+    owner.or_else(|| called(heaviest?)).map_or(Key::Pile(index), Key::Library)
+}
+
+/// Whether a path from the user's variable ends in a library's private state, which no line of the user's fills.
+fn is_inside_machinery(pile: &Pile) -> bool {
+    let private = pile.path.windows(2).any(|pair| pair[0].package.is_some() && pair[1].step.starts_with("._"));
+    private && pile.stored_at().is_empty() && pile.holder().role != Some(Role::Graph)
+}
+
+fn by_package<'a>(history: &'a History, piles: &[Pile], keys: &[Key<'a>]) -> Option<BTreeMap<Key<'a>, f64>> {
+    let families: Vec<_> = history.stack.packages().map(family).collect();
+    let mut weights = BTreeMap::new();
+    for (pile, key) in piles.iter().zip(keys) {
+        let has =
+            |name: &str| pile.packages.iter().any(|package| family(package) == name) || *key == Key::Library(name);
+        let related = families.iter().any(|name| match *name {
+            "torch" => has(name) && (is_small(history) || pile.graph_nodes > 0),
+            "numpy" => has(name) && is_small(history),
+            _ => has(name),
+        });
+        if related {
+            let objects = pile.items.map_or(1.0, |(count, _)| count as f64);
+            *weights.entry(*key).or_default() += objects + pile.graph_nodes as f64;
+        }
+    }
+    (!weights.is_empty()).then_some(weights)
+}

@@ -1,0 +1,78 @@
+//! `memcreep report`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::analysis::trend::Rule;
+use crate::analysis::{self, Report};
+use crate::report::text;
+use crate::store::Run;
+use crate::symbols::Names;
+use crate::units::Bytes;
+
+/// A search ends itself after a minute.
+const SEARCH_PATIENCE: Duration = Duration::from_secs(65);
+const QUIET_FOR: Duration = Duration::from_secs(1);
+
+/// Judge a run that has finished, was killed or is still going
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  memcreep report memcreep-run --json")]
+pub struct Arguments {
+    /// The folder of the run
+    run: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    judging: Judging,
+}
+
+/// The flags that change what counts as a leak.
+#[derive(clap::Args, Default)]
+pub struct Judging {
+    /// Steady growth is a leak once it has added this much [default: 4MiB]
+    #[arg(long, value_name = "SIZE", env = "MEMCREEP_MIN_GROWTH")]
+    min_growth: Option<Bytes>,
+    /// Slower growth per iteration is a leak only once it has taken 5% of the memory [default: 1KiB]
+    #[arg(long, value_name = "SIZE", env = "MEMCREEP_MIN_RATE")]
+    min_rate: Option<Bytes>,
+}
+
+impl Judging {
+    pub fn rule(&self) -> Rule {
+        let usual = Rule::default();
+        Rule {
+            min_growth: self.min_growth.unwrap_or(usual.min_growth),
+            min_rate: self.min_rate.unwrap_or(usual.min_rate),
+        }
+    }
+}
+
+pub fn execute(arguments: Arguments) -> Result<ExitCode> {
+    let report = analyse(&arguments.run, &arguments.judging)?;
+    if arguments.json { super::print_json(&report) } else { super::print(&text::render(&report, &arguments.run)) }
+}
+
+/// Shows progress on a terminal once it has taken a while.
+pub fn analyse(folder: &Path, judging: &Judging) -> Result<Report> {
+    let run = Run::open(folder)?;
+    let began = Instant::now();
+    let bar = ProgressBar::with_draw_target(Some(run.folders.len() as u64), ProgressDrawTarget::hidden());
+    bar.set_style(ProgressStyle::with_template("memcreep: {msg} {bar:20} {pos}/{len}")?);
+    let show = |message| {
+        if began.elapsed() > QUIET_FOR && bar.is_hidden() {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        bar.set_message(message);
+    };
+    run.wait_for_searches(SEARCH_PATIENCE, || show("waiting for the holder search"));
+    let names = Names::of_run(folder);
+    let report = analysis::analyse(&run, judging.rule(), &names, || (bar.inc(1), show("reading processes")).1);
+    bar.finish_and_clear();
+    names.save();
+    Ok(report)
+}

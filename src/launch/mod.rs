@@ -1,0 +1,109 @@
+//! Starts a command under the preload library.
+
+mod child;
+mod folder;
+pub mod library;
+mod watchable;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use child::Child;
+pub use child::end_like;
+use folder::Folder;
+use memcreep_format::{FORMAT, variables};
+
+use crate::store::launch::{Ending, Launch};
+
+/// Where launchers put the id that every node of one job shares.
+const JOB_IDS: [&str; 6] =
+    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "TORCHELASTIC_RUN_ID"];
+
+#[derive(Default)]
+pub struct Plan {
+    pub command: Vec<OsString>,
+    pub out: Option<PathBuf>,
+    pub job: Option<String>,
+    /// Settings for the preload library.
+    pub variables: Vec<(&'static str, String)>,
+}
+
+/// The command could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {}", if self.is_missing() { "there is no such command".into() } else { self.error.to_string() })]
+pub struct NotStarted {
+    program: OsString,
+    error: std::io::Error,
+}
+
+impl NotStarted {
+    fn is_missing(&self) -> bool {
+        self.error.kind() == ErrorKind::NotFound
+    }
+
+    /// As a shell's.
+    pub fn status(&self) -> u8 {
+        if self.is_missing() { 127 } else { 126 }
+    }
+}
+
+/// Runs the command to its end, calling `meanwhile` with the run's folder about once a second.
+pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, Ending)> {
+    let (program, arguments) = plan.command.split_first().context("there is no command to run")?;
+    let mut launch = Launch {
+        format: FORMAT,
+        job: plan.job.or_else(launchers_job),
+        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+        pid: std::process::id(),
+        command: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
+        requested_loop: plan
+            .variables
+            .iter()
+            .find(|(name, _)| *name == variables::LOOP)
+            .map(|(_, place)| place.clone()),
+        unwatched: watchable::obstacle(program),
+        ending: None,
+    };
+    let folder = Folder::claim(plan.out.as_deref(), &launch)?;
+    let start = || {
+        let mut command = Command::new(program);
+        command.args(arguments).envs(plan.variables).env_remove(variables::BOARD);
+        command.env(variables::OUT, std::path::absolute(&folder.path)?);
+        // musl's loader would refuse to start the program at all.
+        if !launch.unwatched.as_ref().is_some_and(|reason| reason.contains("musl")) {
+            command.env("LD_PRELOAD", preloads(&library::path(Some(&folder.path))?));
+        }
+        anyhow::Ok(Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error })?)
+    };
+    let child = match start() {
+        Ok(child) => child,
+        Err(error) => return Err((folder.give_up(), error).1),
+    };
+    let ending = child.wait(|| meanwhile(&folder.path)).context("lost track of the command")?;
+    launch.ending = Some(ending);
+    // The command's status matters more than the record of it.
+    _ = folder.write(&launch);
+    Ok((folder.path, ending))
+}
+
+/// Ours comes first, so that it stands in front of another allocator. An outer memcreep's copy gives way.
+fn preloads(library: &Path) -> OsString {
+    let mut list = library.as_os_str().to_owned();
+    let others = std::env::var("LD_PRELOAD").unwrap_or_default();
+    for other in others.split([' ', ':']).filter(|other| !other.is_empty() && !other.contains("/libmemcreep-")) {
+        list.push(format!(":{other}"));
+    }
+    list
+}
+
+/// Each step of a Slurm job is a run of its own. torchrun's id is `none` unless it was given one.
+fn launchers_job() -> Option<String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty() && value != "none");
+    let job = JOB_IDS.into_iter().find_map(variable)?;
+    Some(variable("SLURM_STEP_ID").map_or_else(|| job.clone(), |step| format!("{job}.{step}")))
+}

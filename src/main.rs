@@ -1,0 +1,5 @@
+//! The `memcreep` command.
+
+fn main() -> std::process::ExitCode {
+    memcreep::commands::main()
+}

@@ -1,0 +1,65 @@
+//! Presents what the analysis found. Text from the job is data: it never reaches a terminal as control characters.
+
+pub mod dump;
+pub mod text;
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use crate::analysis::finding::Line;
+
+/// Replaces whatever a terminal would act on, or that would reorder the text around it, by its escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| {
+        c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
+    };
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// A path as short as it can be and still be found: from here, or from its package.
+pub fn short_path(file: &str) -> &str {
+    let here = std::env::current_dir().unwrap_or_default();
+    let in_package = file.rsplit_once("-packages/").map(|(_, inside)| inside);
+    in_package.or_else(|| Path::new(file).strip_prefix(here).ok()?.to_str()).unwrap_or(file)
+}
+
+/// `train.py:44`, or `leak() in program` for native code without line numbers.
+pub fn place(line: &Line) -> String {
+    match (line.line, &line.function) {
+        (Some(number), _) => format!("{}:{number}", short_path(&line.file)),
+        (None, Some(function)) => format!("{function} in {}", short_path(&line.file)),
+        (None, None) => short_path(&line.file).to_owned(),
+    }
+}
+
+/// Lines of text, each made printable as it is added.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, text: impl AsRef<str>) {
+        self.0 += printable(text.as_ref().trim_end()).as_ref();
+        self.0.push('\n');
+    }
+
+    /// Prose after `lead`, wrapped to stay under it.
+    pub fn wrapped(&mut self, lead: &str, text: &str) {
+        const WIDTH: usize = 110;
+        let indent = lead.chars().count();
+        let mut line = lead.to_owned();
+        for word in text.split(' ') {
+            if line.chars().count() + word.chars().count() > WIDTH && line.chars().count() > indent {
+                self.line(std::mem::replace(&mut line, " ".repeat(indent)));
+            }
+            line = line + word + " ";
+        }
+        self.line(line);
+    }
+
+    pub fn into_text(self) -> String {
+        self.0
+    }
+}

@@ -1,0 +1,147 @@
+//! A run on disk: a folder with one folder for each process. `docs/dump-format.md` describes it.
+
+pub mod launch;
+pub mod read;
+pub mod stack;
+pub mod timeline;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use launch::Launch;
+use memcreep_format::{Census, Dump, Process, files};
+use read::{Cause, ReadError};
+use serde::Serialize;
+use timeline::Timeline;
+
+#[derive(Debug)]
+pub struct Run {
+    pub path: PathBuf,
+    pub launches: Vec<Launch>,
+    /// The processes' folders.
+    pub folders: Vec<PathBuf>,
+    /// Files that could not be read. The rest of the run is still usable.
+    pub problems: Vec<ReadError>,
+}
+
+/// All that one process left.
+#[derive(Debug, Default)]
+pub struct Recording {
+    pub process: Process,
+    pub notes: BTreeSet<String>,
+    pub timelines: Vec<Timeline>,
+    pub censuses: Vec<Census>,
+    /// Searches that have not left a result: still running, or dead.
+    pub unfinished_searches: usize,
+    pub failure: Option<Dump>,
+    pub problems: Vec<ReadError>,
+}
+
+impl Run {
+    /// Also opens a single process's folder, and a folder of runs, such as those copied from a job's machines.
+    pub fn open(path: &Path) -> Result<Self> {
+        const MOST_DEPTH: usize = 2;
+        if path.is_file() {
+            bail!("{} is a file. Give the folder of a run, or read one dump with `memcreep show`", path.display());
+        }
+        let mut run = Self { path: path.to_owned(), launches: Vec::new(), folders: Vec::new(), problems: Vec::new() };
+        run.add(path, MOST_DEPTH).with_context(|| format!("cannot read the run {}", path.display()))?;
+        if run.launches.is_empty() && run.folders.is_empty() && run.problems.is_empty() {
+            bail!("{} holds no memcreep run. Record one with `memcreep run -o FOLDER -- COMMAND`", path.display());
+        }
+        Ok(run)
+    }
+
+    fn add(&mut self, folder: &Path, depth: usize) -> std::io::Result<()> {
+        let entries = list(folder)?;
+        for path in named(&entries, launch::PREFIX, ".json") {
+            match read::json(path, "launch record") {
+                Ok(launch) => self.launches.push(launch),
+                Err(problem) => self.problems.push(problem),
+            }
+        }
+        if named(&entries, files::DUMP_PREFIX, ".json").chain(named(&entries, files::FAILURE, "")).next().is_some() {
+            self.folders.push(folder.to_owned());
+            return Ok(());
+        }
+        for inner in entries.iter().filter(|inner| depth > 0 && inner.is_dir()) {
+            if let Err(error) = self.add(inner, depth - 1) {
+                self.problems.push(ReadError { path: inner.clone(), cause: error.into() });
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the holder searches that are still running. Each holds a lock on its file until it ends.
+    pub fn wait_for_searches(&self, patience: Duration, mut on_waiting: impl FnMut()) {
+        let deadline = Instant::now() + patience;
+        let entries: Vec<_> = self.folders.iter().flat_map(|folder| list(folder).unwrap_or_default()).collect();
+        for file in named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX)
+            .filter(|path| path.is_file())
+            .filter_map(|path| File::open(path).ok())
+        {
+            while matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)) && Instant::now() < deadline
+            {
+                on_waiting();
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    }
+}
+
+impl Recording {
+    pub fn load(folder: &Path) -> Self {
+        let mut recording = Self::default();
+        let entries = list(folder).unwrap_or_default();
+        let mut process = None;
+        let dumps = named(&entries, files::DUMP_PREFIX, ".json").rev().filter_map(|path| {
+            let mut dump = recording.keep(read::dump(path))?;
+            recording.notes.extend(std::mem::take(&mut dump.notes));
+            process.get_or_insert_with(|| dump.process.clone());
+            Some((path.clone(), dump))
+        });
+        recording.timelines = Timeline::fold(dumps);
+        recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")
+            .filter_map(|path| recording.keep(read::census(path)))
+            .collect();
+        recording.unfinished_searches = named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX).count();
+        recording.failure = recording.keep(read::dump(&folder.join(files::FAILURE)));
+        recording.process = process.or_else(|| Some(recording.failure.as_ref()?.process.clone())).unwrap_or_default();
+        recording
+    }
+
+    /// A file that is gone is no problem: a running job thins its dumps.
+    fn keep<T>(&mut self, result: Result<T, ReadError>) -> Option<T> {
+        match result {
+            Err(ReadError { cause: Cause::Io(error), .. }) if error.kind() == std::io::ErrorKind::NotFound => None,
+            other => other.map_err(|problem| self.problems.push(problem)).ok(),
+        }
+    }
+}
+
+/// Replaces a file in one step, so that a reader never sees a part. Only its owner can read it.
+pub fn write_json(path: &Path, value: &impl Serialize) -> std::io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    draft.write_all(&serde_json::to_vec(value)?)?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// A folder's entries, in order.
+pub fn list(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut entries = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    entries.sort_by(|a, b| (a.as_os_str().len(), a).cmp(&(b.as_os_str().len(), b)));
+    Ok(entries)
+}
+
+fn named<'a>(entries: &'a [PathBuf], prefix: &str, suffix: &str) -> impl DoubleEndedIterator<Item = &'a PathBuf> {
+    entries.iter().filter(move |path| {
+        path.file_name()
+            .and_then(|name| name.to_str())
+            .is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
+    })
+}

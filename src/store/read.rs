@@ -1,0 +1,129 @@
+//! Reads one file of a run. A file is trusted only after this module has checked it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use memcreep_format::{Census, Dump, FORMAT, Frame, StackId};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// Far above real dumps, which have a few hundred KiB.
+pub const MOST_BYTES: u64 = 128 << 20;
+/// The shim records at most 256 frames of a stack, and paths of 24 steps.
+pub const MOST_DEPTH: u32 = 1024;
+/// One PiB. Sums of sizes below it cannot overflow.
+const MOST_SIZE: u64 = 1 << 50;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct ReadError {
+    pub path: PathBuf,
+    pub cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("cannot be read: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("is not a regular file")]
+    NotAFile,
+    #[error("is larger than the limit of {} MiB", MOST_BYTES >> 20)]
+    TooLarge,
+    #[error("is cut short")]
+    Truncated,
+    #[error("is not a memcreep {0}")]
+    Foreign(&'static str),
+    #[error("has format {0}, and this memcreep reads up to {FORMAT}. Upgrade memcreep")]
+    Newer(u64),
+    #[error("is damaged: {0}")]
+    Damaged(String),
+}
+
+pub fn dump(path: &Path) -> Result<Dump, ReadError> {
+    checked(path, "dump", check_dump)
+}
+
+pub fn census(path: &Path) -> Result<Census, ReadError> {
+    checked(path, "holder search", |census: &Census| check_tree(census.holders.iter().map(|holder| holder.parent)))
+}
+
+/// Any other versioned file, which the message calls `what`.
+pub fn json<T: DeserializeOwned>(path: &Path, what: &'static str) -> Result<T, ReadError> {
+    checked(path, what, |_| Ok(()))
+}
+
+fn checked<T: DeserializeOwned>(
+    path: &Path,
+    what: &'static str,
+    check: impl Fn(&T) -> Result<(), Cause>,
+) -> Result<T, ReadError> {
+    let value = content(path).and_then(|content| parse(&content, what)).and_then(|value| check(&value).map(|()| value));
+    value.map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+fn content(path: &Path) -> Result<Vec<u8>, Cause> {
+    // Opening a named pipe would block.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(Cause::NotAFile);
+    }
+    if metadata.len() > MOST_BYTES {
+        return Err(Cause::TooLarge);
+    }
+    let mut content = Vec::with_capacity(metadata.len() as usize);
+    File::open(path)?.take(MOST_BYTES).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn parse<T: DeserializeOwned>(content: &[u8], what: &'static str) -> Result<T, Cause> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u64,
+    }
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+    // Files as we write them skip the second pass.
+    if !content.starts_with(format!("{{\"format\":{FORMAT},").as_bytes()) {
+        match serde_json::from_slice(content) {
+            Ok(Header { format }) if format > FORMAT.into() => return Err(Cause::Newer(format)),
+            Ok(_) => {}
+            Err(error) if error.is_eof() => return Err(Cause::Truncated),
+            Err(_) => return Err(Cause::Foreign(what)),
+        }
+    }
+    serde_json::from_slice(content)
+        .map_err(|error| if error.is_eof() { Cause::Truncated } else { Cause::Damaged(error.to_string()) })
+}
+
+fn check_dump(dump: &Dump) -> Result<(), Cause> {
+    check_tree(dump.stacks.iter().map(|(_, caller)| caller.map(|caller| caller.0)))?;
+    let is_stack = |stack: Option<StackId>| stack.is_none_or(|stack| (stack.0 as usize) < dump.stacks.len());
+    let is_module =
+        |frame: &Frame| !matches!(frame, Frame::Native { module, .. } if *module as usize >= dump.modules.len());
+    let whole = dump.stacks.iter().all(|(frame, _)| (*frame as usize) < dump.frames.len())
+        && dump.frames.iter().all(is_module)
+        && dump.sites.iter().all(|site| is_stack(site.python) && is_stack(site.native))
+        && is_stack(dump.marker.stack);
+    if !whole {
+        return Err(Cause::Damaged("it refers to a stack, frame or module that it lacks".into()));
+    }
+    let sites = dump.sites.iter().flat_map(|site| [site.bytes, site.blocks, site.error]);
+    let devices = dump.devices.iter().flat_map(|device| [device.allocated, device.reserved, device.direct]);
+    if sites.chain(devices).chain([dump.marker.iteration]).fold(0, u64::saturating_add) > MOST_SIZE {
+        return Err(Cause::Damaged("its sizes add up to more than a PiB".into()));
+    }
+    Ok(())
+}
+
+/// Each entry's parent comes before it, so there is no cycle, and no path is absurdly long.
+fn check_tree(parents: impl Iterator<Item = Option<u32>>) -> Result<(), Cause> {
+    let mut depths: Vec<u32> = Vec::new();
+    for parent in parents {
+        let depth = parent.map_or(Some(0), |parent| depths.get(parent as usize).copied());
+        match depth.ok_or_else(|| Cause::Damaged("an entry comes before its parent".into()))? {
+            MOST_DEPTH => return Err(Cause::Damaged(format!("it nests deeper than the limit of {MOST_DEPTH}"))),
+            depth => depths.push(depth + 1),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! A site's stacks, with what is needed to read them after the rest of their dump is gone.
+
+use std::sync::Arc;
+
+use memcreep_format::{Dump, Frame, Module, Place, Site, StackId};
+
+#[derive(Debug, Default)]
+pub struct Tables {
+    stacks: Vec<(u32, Option<StackId>)>,
+    frames: Vec<Frame>,
+    modules: Vec<Module>,
+    stdlib: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    tables: Arc<Tables>,
+    python: Option<StackId>,
+    native: Option<StackId>,
+    /// The Python frames are those of the thread that was driving the allocating one.
+    pub driven: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PythonFrame<'a> {
+    pub function: &'a str,
+    pub file: &'a str,
+    pub line: u32,
+    pub entry: bool,
+    pub is_users: bool,
+}
+
+impl Tables {
+    /// Moves the tables out of a dump that `read::dump` has checked.
+    pub fn take(dump: &mut Dump) -> Arc<Self> {
+        Arc::new(Self {
+            stacks: std::mem::take(&mut dump.stacks),
+            frames: std::mem::take(&mut dump.frames),
+            modules: std::mem::take(&mut dump.modules),
+            stdlib: dump.process.python.as_ref().map(|python| python.stdlib.clone()).unwrap_or_default(),
+        })
+    }
+
+    pub fn of_site(self: &Arc<Self>, site: &Site) -> Stack {
+        Stack { tables: self.clone(), python: site.python, native: site.native, driven: site.driven }
+    }
+
+    /// A marker's stack, which is of one language or the other.
+    pub fn of_marker(self: &Arc<Self>, stack: StackId) -> Stack {
+        Stack { tables: self.clone(), python: Some(stack), native: Some(stack), driven: false }
+    }
+
+    fn frames(&self, mut stack: Option<StackId>) -> impl Iterator<Item = &Frame> {
+        std::iter::from_fn(move || {
+            let (frame, caller) = self.stacks[stack?.0 as usize];
+            stack = caller;
+            Some(&self.frames[frame as usize])
+        })
+    }
+
+    /// TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
+    fn is_users(&self, file: &str) -> bool {
+        let in_stdlib =
+            !self.stdlib.is_empty() && file.strip_prefix(&self.stdlib).is_some_and(|rest| rest.starts_with('/'));
+        !(in_stdlib
+            || package_of(file).is_some()
+            || file.starts_with('<')
+            || file.contains("/__autograph_generated_file"))
+    }
+}
+
+impl Stack {
+    /// Innermost first.
+    pub fn python(&self) -> impl Iterator<Item = PythonFrame<'_>> {
+        self.tables.frames(self.python).filter_map(|frame| match frame {
+            Frame::Python { function, file, line, entry } => {
+                Some(PythonFrame { function, file, line: *line, entry: *entry, is_users: self.tables.is_users(file) })
+            }
+            Frame::Native { .. } => None,
+        })
+    }
+
+    /// Modules and return addresses, innermost first.
+    pub fn native(&self) -> impl Iterator<Item = (&Module, u64)> {
+        self.tables.frames(self.native).filter_map(|frame| match frame {
+            Frame::Native { module, offset } => Some((&self.tables.modules[*module as usize], *offset)),
+            Frame::Python { .. } => None,
+        })
+    }
+
+    /// The innermost frame of the user's own Python. A program given by `-c` or typed in has only such names.
+    pub fn user_frame(&self) -> Option<PythonFrame<'_>> {
+        let typed = |frame: &PythonFrame| ["<string>", "<stdin>"].contains(&frame.file);
+        self.python()
+            .find(|frame| frame.is_users)
+            .or_else(|| self.python().last().filter(typed).and(self.python().find(typed)))
+    }
+
+    /// The installed packages that the allocation went through after it left the user's code, innermost first.
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        let caller = self.native().map(|(module, _)| module.path.as_str()).take(4);
+        caller.chain(self.python().take_while(|frame| !frame.is_users).map(|frame| frame.file)).filter_map(package_of)
+    }
+
+    /// Whether any Python frame is in a function of that name, in a file whose path holds `part`.
+    pub fn calls(&self, part: &str, function: &str) -> bool {
+        self.python().any(|frame| !frame.is_users && frame.function == function && frame.file.contains(part))
+    }
+}
+
+impl PythonFrame<'_> {
+    pub fn place(&self) -> Place {
+        Place { file: self.file.to_owned(), line: self.line }
+    }
+}
+
+/// The installed package that a file belongs to.
+pub fn package_of(file: &str) -> Option<&str> {
+    let (_, inside) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"))?;
+    inside.split(['/', '.']).next()
+}

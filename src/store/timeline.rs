@@ -1,0 +1,125 @@
+//! One process's dumps, folded into a history of each site for each series of markers.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use memcreep_format::{Device, Dump, Kind, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
+
+use super::stack::{Stack, Tables};
+
+#[derive(Clone, Debug, Default)]
+pub struct Point {
+    pub file: PathBuf,
+    pub iteration: u64,
+    pub seconds: f64,
+    pub usage: Usage,
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub memory: Memory,
+    pub kind: Kind,
+    pub stack: Stack,
+    /// One value for each point of the timeline.
+    pub bytes: Vec<f64>,
+    pub variance: Vec<f32>,
+    /// At the last point where the site had any.
+    pub mean_block: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    pub id: SeriesId,
+    pub source: Source,
+    pub within: Option<SeriesId>,
+    pub marked_at: Option<Stack>,
+    pub points: Vec<Point>,
+    pub sites: BTreeMap<SiteId, History>,
+    /// The histogram of block sizes at the last point.
+    pub sizes: Vec<SizeClass>,
+}
+
+impl Timeline {
+    /// The timelines of one process's dumps, given newest first.
+    pub fn fold(dumps: impl Iterator<Item = (PathBuf, Dump)>) -> Vec<Self> {
+        let mut timelines: BTreeMap<SeriesId, Self> = BTreeMap::new();
+        for (file, mut dump) in dumps {
+            let tables = Tables::take(&mut dump);
+            let Dump { marker, usage, devices, sites, sizes, .. } = dump;
+            let timeline = timelines.entry(marker.series).or_insert_with(|| Self {
+                id: marker.series,
+                source: marker.source,
+                within: marker.within,
+                marked_at: marker.stack.map(|stack| tables.of_marker(stack)),
+                points: Vec::new(),
+                sites: BTreeMap::new(),
+                sizes,
+            });
+            if timeline.points.last().is_some_and(|later| later.iteration <= marker.iteration) {
+                continue;
+            }
+            let index = timeline.points.len();
+            timeline.points.push(Point { file, iteration: marker.iteration, seconds: marker.seconds, usage, devices });
+            for site in sites {
+                let history = timeline.sites.entry(site.id).or_insert_with(|| History {
+                    memory: site.memory,
+                    kind: site.kind,
+                    stack: tables.of_site(&site),
+                    bytes: Vec::new(),
+                    variance: Vec::new(),
+                    mean_block: site.bytes as f64 / site.blocks.max(1) as f64,
+                });
+                history.extend_to(index);
+                history.bytes.push(site.bytes as f64);
+                history.variance.push((site.error as f32).powi(2));
+            }
+        }
+        timelines.into_values().map(Self::into_time_order).collect()
+    }
+
+    fn into_time_order(mut self) -> Self {
+        self.points.reverse();
+        for history in self.sites.values_mut() {
+            history.extend_to(self.points.len());
+            history.bytes.reverse();
+            history.variance.reverse();
+        }
+        self
+    }
+
+    /// A timeline is never empty.
+    pub fn last(&self) -> &Point {
+        &self.points[self.points.len() - 1]
+    }
+
+    /// The position of each point on the axis that rates are given in: seconds for the timer, otherwise iterations.
+    pub fn axis(&self) -> Vec<f64> {
+        let timed = matches!(self.source, Source::Timer | Source::Signal);
+        self.points.iter().map(|point| if timed { point.seconds } else { point.iteration as f64 }).collect()
+    }
+
+    /// The bytes of the chosen sites at each point.
+    pub fn total(&self, chosen: impl Fn(&History) -> bool) -> Vec<f64> {
+        let mut total = vec![0.0; self.points.len()];
+        for history in self.sites.values().filter(|history| chosen(history)) {
+            total.iter_mut().zip(&history.bytes).for_each(|(sum, bytes)| *sum += bytes);
+        }
+        total
+    }
+
+    pub fn live(&self, memory: Memory) -> Vec<f64> {
+        self.total(|history| history.memory == memory && history.kind.is_live())
+    }
+
+    pub fn usage(&self, read: impl Fn(&Usage) -> f64) -> Vec<f64> {
+        self.points.iter().map(|point| read(&point.usage)).collect()
+    }
+}
+
+impl History {
+    fn extend_to(&mut self, length: usize) {
+        self.bytes.resize(length, 0.0);
+        self.variance.resize(length, 0.0);
+    }
+}
