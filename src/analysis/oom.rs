@@ -16,6 +16,8 @@ pub struct Oom {
     pub memory: Memory,
     pub requested: u64,
     pub explanation: String,
+    /// Labelled lines that back the explanation.
+    pub evidence: Vec<(String, String)>,
     pub fix: String,
 }
 
@@ -56,5 +58,5 @@ pub fn explain(failures: Vec<Dump>, findings: &[Finding], ending: Option<Ending>
             "Use a smaller batch.",
         )
     };
-    Some(Oom { cause, memory, requested, explanation, fix: fix.into() })
+    Some(Oom { cause, memory, requested, explanation, evidence: Vec::new(), fix: fix.into() })
 }

@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use super::report::{Judging, analyse};
+use super::judging::{Judging, analyse};
 use crate::launch::{self, Plan};
 use crate::report::text;
 

@@ -1,11 +1,10 @@
 //! The command line: one file for each command.
 
 mod demo;
-mod diff;
+mod judging;
 mod lib_path;
-mod report;
 mod run;
-mod show;
+mod views;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -30,9 +29,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
-    Report(report::Arguments),
-    Show(show::Arguments),
-    Diff(diff::Arguments),
+    #[command(flatten)]
+    View(views::Command),
     LibPath(lib_path::Arguments),
     Demo(demo::Arguments),
 }
@@ -40,9 +38,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(arguments) => run::execute(arguments),
-        Command::Report(arguments) => report::execute(arguments),
-        Command::Show(arguments) => show::execute(arguments),
-        Command::Diff(arguments) => diff::execute(arguments),
+        Command::View(command) => views::execute(command),
         Command::LibPath(arguments) => lib_path::execute(arguments),
         Command::Demo(arguments) => demo::execute(arguments),
     };

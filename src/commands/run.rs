@@ -9,8 +9,9 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use memcreep_format::variables;
 
-use super::report::{Judging, analyse};
+use super::judging::{Judging, analyse};
 use crate::launch::{self, Plan};
+use crate::report::notice::Notice;
 use crate::report::text;
 
 /// Run a command, then say whether it leaks, where, and what to change
@@ -56,7 +57,8 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     ];
     let variables = settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let plan = Plan { command: arguments.command, out: arguments.out, job: arguments.job, variables };
-    let (folder, ending) = launch::run(plan, |_| {})?;
+    let mut notice = Notice::new(arguments.judging.rule());
+    let (folder, ending) = launch::run(plan, |folder| notice.look(folder))?;
     match analyse(&folder, &arguments.judging) {
         Ok(report) => _ = std::io::stderr().write_all(text::render(&report, &folder).as_bytes()),
         Err(error) => super::complain(&error),

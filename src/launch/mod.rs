@@ -2,6 +2,7 @@
 
 mod child;
 mod folder;
+mod job;
 pub mod library;
 mod watchable;
 
@@ -18,10 +19,6 @@ use folder::Folder;
 use memcreep_format::{FORMAT, variables};
 
 use crate::store::launch::{Ending, Launch};
-
-/// Where launchers put the id that every node of one job shares.
-const JOB_IDS: [&str; 6] =
-    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "TORCHELASTIC_RUN_ID"];
 
 #[derive(Default)]
 pub struct Plan {
@@ -56,7 +53,7 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
     let (program, arguments) = plan.command.split_first().context("there is no command to run")?;
     let mut launch = Launch {
         format: FORMAT,
-        job: plan.job.or_else(launchers_job),
+        job: plan.job.or_else(job::from_launcher),
         host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
         pid: std::process::id(),
         command: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -99,11 +96,4 @@ fn preloads(library: &Path) -> OsString {
         list.push(format!(":{other}"));
     }
     list
-}
-
-/// Each step of a Slurm job is a run of its own. torchrun's id is `none` unless it was given one.
-fn launchers_job() -> Option<String> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty() && value != "none");
-    let job = JOB_IDS.into_iter().find_map(variable)?;
-    Some(variable("SLURM_STEP_ID").map_or_else(|| job.clone(), |step| format!("{job}.{step}")))
 }

@@ -1,6 +1,8 @@
 //! Presents what the analysis found. Text from the job is data: it never reaches a terminal as control characters.
 
 pub mod dump;
+pub mod notice;
+mod oom;
 pub mod text;
 
 use std::borrow::Cow;

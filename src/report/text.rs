@@ -4,7 +4,7 @@ use std::path::Path;
 
 use memcreep_format::Memory;
 
-use super::{Page, place};
+use super::{Page, oom, place};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::finding::{Finding, Line};
 use crate::analysis::process::{Course, Markers};
@@ -18,13 +18,7 @@ const SPARKLINE_WIDTH: usize = 16;
 
 pub fn render(report: &Report, run: &Path) -> String {
     let mut page = Page::default();
-    if let Some(oom) = &report.oom {
-        page.line(format!("memcreep: {} ran out of memory asking for {}.", oom.memory, Bytes::of(oom.requested)));
-        page.line("");
-        page.wrapped(&label("cause"), &oom.explanation);
-        page.wrapped(&label("fix"), &oom.fix);
-        page.line("");
-    }
+    oom::render(&mut page, report);
     match report.verdict {
         Verdict::Leak => leaks(&mut page, report),
         Verdict::Clean => page.line(format!("memcreep: no leak.  {}", charts(report))),

@@ -1,15 +1,15 @@
-//! The markers that no loop gives: the program's own, the timer's, a signal's, an ancestor's, a failure's and the exit's.
+//! The markers that no loop gives: the program's own, the timer's, a signal's, an ancestor's and the exit's.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use memcreep_format::{Failure, Memory, SeriesId, SiteId, Source, files};
+use memcreep_format::{SeriesId, Source};
 
 use super::Recorder;
+use super::failures::Failures;
 use super::loops::ENOUGH_MARKERS;
-use super::series::{Series, Snapshot};
+use super::series::Series;
 use super::snapshots::Wish;
-use crate::ledger::histogram;
 use crate::stack::tree::Stack;
 use crate::sys;
 
@@ -19,8 +19,6 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 const TIMER_PROBATION: Duration = Duration::from_secs(10);
 /// A worker that sees fewer markers is one of those that every epoch replaces, and leaves no files.
 const LASTING_WORKER: u64 = 3;
-/// A batch-size finder fails again and again; the state is written at most this often.
-const FAILURE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Set when the dump signal interrupts the shim itself.
 pub static DUMP_REQUESTED: AtomicBool = AtomicBool::new(false);
@@ -36,9 +34,7 @@ pub struct Markers {
     /// The last marker seen on the board, and our series that follows it.
     seen: Option<(u32, SeriesId, u64)>,
     following: Option<SeriesId>,
-    failures: u32,
-    failure_written: Option<Duration>,
-    unwritten_failure: Option<Snapshot>,
+    pub failures: Failures,
     finished: bool,
 }
 
@@ -141,27 +137,6 @@ impl Recorder {
             || self.is_marked_explicitly()
             || self.markers.seen.is_some()
             || self.loops.is_running(&self.stacks, driver))
-    }
-
-    /// Keeps the state at a device allocation that failed for good.
-    pub fn record_failure(&mut self, memory: Memory, requested: u64, site: SiteId) {
-        let now = sys::now();
-        self.markers.failures += 1;
-        let segments = histogram::emptiest_segments(&self.ledger, memory);
-        let failure = Failure { memory, requested, site, count: self.markers.failures, segments };
-        let snapshot = Snapshot { failure: Some(failure), ..self.lone_snapshot(Source::Failure, now) };
-        self.markers.unwritten_failure = Some(snapshot);
-        if self.markers.failure_written.is_none_or(|written| now - written >= FAILURE_PERIOD) {
-            self.markers.failure_written = Some(now);
-            self.write_failure();
-        }
-    }
-
-    fn write_failure(&mut self) {
-        if let Some(snapshot) = self.markers.unwritten_failure.take() {
-            let dump = self.render(snapshot);
-            self.output.write_json(files::FAILURE, &dump);
-        }
     }
 
     /// Writes what was held back and turns out to be the best there is.

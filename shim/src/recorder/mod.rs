@@ -1,6 +1,7 @@
 //! The state of the recording in this process, and the operations that hooks and the agent call.
 
 pub mod access;
+mod failures;
 mod growth;
 pub mod loops;
 pub mod markers;

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::show::{Listing, contents};
 use crate::analysis::{diff, pairing};
+use crate::commands::{print, print_json};
 use crate::report::dump;
 
 /// Show what grew and shrank between two dumps, or between two runs
@@ -24,9 +25,5 @@ pub struct Arguments {
 pub fn execute(Arguments { before, after, listing }: Arguments) -> Result<ExitCode> {
     let [before, after] = pairing::dumps([&before, &after])?;
     let difference = diff::difference(contents(&before)?, contents(&after)?);
-    if listing.json {
-        super::print_json(&difference)
-    } else {
-        super::print(&dump::diff(&difference, listing.top, listing.stacks))
-    }
+    if listing.json { print_json(&difference) } else { print(&dump::diff(&difference, listing.top, listing.stacks)) }
 }

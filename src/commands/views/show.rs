@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::analysis::diff::Contents;
+use crate::commands::{print, print_json};
 use crate::report::dump;
 use crate::store::read;
 use crate::symbols::Names;
@@ -41,11 +42,7 @@ pub fn execute(Arguments { dump, listing }: Arguments) -> Result<ExitCode> {
         dump.display()
     );
     let contents = contents(&dump)?;
-    if listing.json {
-        super::print_json(&contents)
-    } else {
-        super::print(&dump::show(&contents, listing.top, listing.stacks))
-    }
+    if listing.json { print_json(&contents) } else { print(&dump::show(&contents, listing.top, listing.stacks)) }
 }
 
 pub fn contents(path: &Path) -> Result<Contents> {

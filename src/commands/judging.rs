@@ -1,7 +1,6 @@
-//! `memcreep report`
+//! Judges a run for the commands that report on one.
 
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,7 +8,6 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::trend::Rule;
 use crate::analysis::{self, Report};
-use crate::report::text;
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::units::Bytes;
@@ -17,19 +15,6 @@ use crate::units::Bytes;
 /// A search ends itself after a minute.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(65);
 const QUIET_FOR: Duration = Duration::from_secs(1);
-
-/// Judge a run that has finished, was killed or is still going
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  memcreep report memcreep-run --json")]
-pub struct Arguments {
-    /// The folder of the run
-    run: PathBuf,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    judging: Judging,
-}
 
 /// The flags that change what counts as a leak.
 #[derive(clap::Args, Default)]
@@ -50,11 +35,6 @@ impl Judging {
             min_rate: self.min_rate.unwrap_or(usual.min_rate),
         }
     }
-}
-
-pub fn execute(arguments: Arguments) -> Result<ExitCode> {
-    let report = analyse(&arguments.run, &arguments.judging)?;
-    if arguments.json { super::print_json(&report) } else { super::print(&text::render(&report, &arguments.run)) }
 }
 
 /// Shows progress on a terminal once it has taken a while.

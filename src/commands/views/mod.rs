@@ -1,0 +1,24 @@
+//! The commands that show what a run recorded.
+
+mod diff;
+mod report;
+mod show;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Report(report::Arguments),
+    Show(show::Arguments),
+    Diff(diff::Arguments),
+}
+
+pub fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Report(arguments) => report::execute(arguments),
+        Command::Show(arguments) => show::execute(arguments),
+        Command::Diff(arguments) => diff::execute(arguments),
+    }
+}

@@ -1,0 +1,140 @@
+//! What the end-to-end tests share: a scratch folder to run memcreep in, interpreters, compilers and the fake GPU.
+
+#![allow(dead_code)] // Each test program uses a part.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+pub const MEMCREEP: &str = env!("CARGO_BIN_EXE_memcreep");
+pub const MIB: u64 = 1 << 20;
+
+/// A path in the repository.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Says that something was not tested, past the harness's capture of output.
+pub fn skip(why: &str) {
+    _ = writeln!(std::io::stderr(), "SKIPPED in {}: {why}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// The folder of one of `scripts/make-env`'s environments, or nothing, with a printed skip, if it cannot exist here.
+pub fn environment(name: &str) -> Option<PathBuf> {
+    let output = Command::new(project("scripts/make-env")).arg(name).output().unwrap();
+    if output.status.code() == Some(77) {
+        skip(stderr(&output).trim());
+        return None;
+    }
+    Some(stdout(&succeeded(output)).trim().into())
+}
+
+/// One interpreter for each CPython version from 3.7 up that the machine has. Missing versions are printed.
+pub fn pythons() -> &'static [PathBuf] {
+    static FOUND: OnceLock<Vec<PathBuf>> = OnceLock::new();
+    FOUND.get_or_init(|| {
+        let pyenv = std::env::var_os("PYENV_ROOT").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".pyenv")));
+        let versions = pyenv.and_then(|root| root.join("versions").read_dir().ok()).into_iter().flatten().flatten();
+        let folders: Vec<_> = versions.map(|version| version.path().join("bin")).chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())).collect();
+        let find = |minor| {
+            let ask = |folder: &PathBuf| Command::new(folder.join(format!("python3.{minor}"))).args(["-c", "import sys; print(sys.executable)"]).output().ok();
+            let found = folders.iter().filter_map(ask).find(|output| output.status.success());
+            if found.is_none() {
+                skip(&format!("this machine has no Python 3.{minor}"));
+            }
+            found.map(|output| stdout(&output).trim().into())
+        };
+        (7..=14).filter_map(find).collect()
+    })
+}
+
+/// The folder of the fake GPU's libraries, for `-L` and `LD_LIBRARY_PATH`.
+pub fn fake_gpu() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(concat!("fake-gpu-", env!("CARGO_CRATE_NAME")));
+        succeeded(Command::new(project("tests/fake_gpu/build")).arg(&folder).output().unwrap());
+        folder
+    })
+}
+
+pub fn stdout(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+#[track_caller]
+pub fn succeeded(output: Output) -> Output {
+    assert!(output.status.success(), "{}\n{}{}", output.status, stdout(&output), stderr(&output));
+    output
+}
+
+/// An empty working directory that is removed afterwards.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// A command that runs here, with no input.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).stdin(Stdio::null()).env("OMP_NUM_THREADS", "1");
+        command
+    }
+
+    pub fn memcreep(&self, arguments: &[&str]) -> Output {
+        self.command(MEMCREEP).args(arguments).output().unwrap()
+    }
+
+    /// What a memcreep command prints with `--json`.
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_slice(&succeeded(self.memcreep(&[arguments, &["--json"]].concat())).stdout).unwrap()
+    }
+
+    /// Runs `memcreep run -o RUN` with the remaining arguments, which must succeed, and returns the report.
+    #[track_caller]
+    pub fn watch(&self, run: &str, arguments: &[&str]) -> Value {
+        succeeded(self.memcreep(&[&["run", "-o", run], arguments].concat()));
+        self.json(&["report", run])
+    }
+
+    /// Compiles a C or C++ file of the repository into a program of the same name here.
+    pub fn compile(&self, source: &str, flags: &[&str]) -> String {
+        let name = Path::new(source).file_stem().unwrap().to_str().unwrap();
+        let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
+        succeeded(self.command(compiler).arg(project(source)).args(["-g", "-O1", "-pthread", "-o", name]).args(flags).output().unwrap());
+        format!("./{name}")
+    }
+
+    /// The dumps of the process that has the most, in order.
+    pub fn dumps(&self, run: &str) -> Vec<String> {
+        let of_process = |folder: std::fs::DirEntry| {
+            let files = folder.path().read_dir().into_iter().flatten().map(|file| file.unwrap().path().to_str().unwrap().to_owned());
+            let mut dumps: Vec<_> = files.filter(|file| file.contains("/dump-") && file.ends_with(".json")).collect();
+            dumps.sort();
+            dumps
+        };
+        self.path(run).read_dir().unwrap().flatten().map(of_process).max_by_key(Vec::len).unwrap_or_default()
+    }
+}
