@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use memcreep_format::{Marker, Memory, Source};
 
-use super::{Page, place, short_path};
+use super::{Page, place, secrets, short_path};
 use crate::analysis::diff::{Contents, Difference};
 use crate::analysis::finding::Line;
 use crate::analysis::markers;
@@ -28,7 +28,7 @@ pub fn show(contents: &Contents, top: usize, stacks: bool) -> String {
     let process = &contents.process;
     page.line(format!(
         "{} (process {} on {}), {}",
-        process.command.join(" "),
+        secrets::command_line(&process.command),
         process.pid,
         process.host,
         moment(&contents.marker)
@@ -98,7 +98,7 @@ pub fn diff(difference: &Difference, top: usize, stacks: bool) -> String {
     page.into_text()
 }
 
-fn moment(marker: &Marker) -> String {
+pub fn moment(marker: &Marker) -> String {
     let when = match &marker.source {
         Source::Timer | Source::Signal => format!("{:.1} s", marker.seconds),
         Source::Exit => "the exit".into(),

@@ -1,11 +1,18 @@
 //! Presents what the analysis found. Text from the job is data: it never reaches a terminal as control characters.
 
 pub mod dump;
+pub mod export;
+pub mod html;
 pub mod notice;
 mod oom;
+pub mod quoting;
+pub mod secrets;
 pub mod text;
+pub mod tracks;
+mod wording;
 
 use std::borrow::Cow;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use crate::analysis::finding::Line;
@@ -49,11 +56,11 @@ impl Page {
 
     /// Prose after `lead`, wrapped to stay under it.
     pub fn wrapped(&mut self, lead: &str, text: &str) {
-        const WIDTH: usize = 110;
+        let width = width();
         let indent = lead.chars().count();
         let mut line = lead.to_owned();
         for word in text.split(' ') {
-            if line.chars().count() + word.chars().count() > WIDTH && line.chars().count() > indent {
+            if line.chars().count() + word.chars().count() > width && line.chars().count() > indent {
                 self.line(std::mem::replace(&mut line, " ".repeat(indent)));
             }
             line = line + word + " ";
@@ -61,7 +68,30 @@ impl Page {
         self.line(line);
     }
 
+    /// `line` with `more` after `gap`, or with `more` indented below it if they do not fit side by side.
+    fn beside(&mut self, line: &str, gap: &str, more: &str, indent: usize) {
+        let joined = format!("{line}{gap}{more}");
+        if more.is_empty() || joined.chars().count() <= width() {
+            return self.line(joined);
+        }
+        self.line(line);
+        self.wrapped(&" ".repeat(indent), more);
+    }
+
     pub fn into_text(self) -> String {
         self.0
     }
+}
+
+/// The width of the terminal that `stream` writes to, if it is one.
+fn columns(stream: &(impl IsTerminal + std::os::fd::AsRawFd)) -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the call writes one `winsize`, to a valid one.
+    let known = stream.is_terminal() && unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCGWINSZ, &mut size) } == 0;
+    (known && size.ws_col > 0).then_some(size.ws_col.into())
+}
+
+fn width() -> usize {
+    const WIDEST: usize = 110;
+    columns(&std::io::stdout()).or_else(|| columns(&std::io::stderr())).map_or(WIDEST, |width| width.clamp(50, WIDEST))
 }

@@ -4,15 +4,16 @@ use std::path::Path;
 
 use memcreep_format::Memory;
 
-use super::{Page, oom, place};
+use super::{Page, oom, place, secrets, wording};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::finding::{Finding, Line};
-use crate::analysis::process::{Course, Markers};
+use crate::analysis::process::Course;
 use crate::analysis::{Report, Verdict};
 use crate::store::launch::Ending;
-use crate::units::{Bytes, counted, duration, grouped, roughly};
+use crate::units::{Bytes, counted};
 
 const MOST_FINDINGS: usize = 3;
+const MOST_CHARTS: usize = 4;
 const MOST_PROBLEMS: usize = 5;
 const SPARKLINE_WIDTH: usize = 16;
 
@@ -27,52 +28,60 @@ pub fn render(report: &Report, run: &Path) -> String {
             page.wrapped("memcreep: ", &format!("inconclusive. {}", report.reason.as_deref().unwrap_or_default()))
         }
     }
-    let sentences = [
-        report.markers.as_ref().and_then(markers),
-        report.ending.and_then(ending),
-        Some(format!("Saved in {}", run.display())),
-    ];
-    page.line(format!("  {}", sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")));
-    report.notes.iter().for_each(|note| page.line(format!("  Note: {note}")));
-    report.problems.iter().take(MOST_PROBLEMS).for_each(|problem| page.line(format!("  Skipped {problem}")));
-    if report.problems.len() > MOST_PROBLEMS {
-        page.line(format!("  Skipped {} more.", counted((report.problems.len() - MOST_PROBLEMS) as u64, "file")));
+    let facts = [report.markers.as_ref().and_then(wording::markers), report.ending.and_then(ending)];
+    let facts: String = facts.into_iter().flatten().map(|sentence| sentence + " ").collect();
+    if report.verdict == Verdict::Leak || report.oom.is_some() {
+        let folder = secrets::command_line(&[run.display().to_string()]);
+        if !facts.is_empty() {
+            page.wrapped("  ", &facts);
+        }
+        page.line(format!("  More: memcreep report {folder} --html report.html"));
+    } else {
+        page.line(format!("  {facts}Saved in {}", run.display()));
     }
+    caveats(&mut page, report);
     page.into_text()
+}
+
+/// A clean job's report has one line left for them.
+fn caveats(page: &mut Page, report: &Report) {
+    let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
+    let all: Vec<_> = skipped.chain(report.notes.iter().map(|note| format!("Note: {note}"))).collect();
+    if report.verdict == Verdict::Clean && report.oom.is_none() {
+        let more = (all.len() > 1).then(|| format!(" ({} more in --json)", all.len() - 1)).unwrap_or_default();
+        all.iter().take(1).for_each(|first| page.line(format!("  {first}{more}")));
+        return;
+    }
+    report.notes.iter().for_each(|note| page.wrapped("  Note: ", note));
+    all.iter().take(report.problems.len().min(MOST_PROBLEMS)).for_each(|problem| page.line(format!("  {problem}")));
+    if report.problems.len() > MOST_PROBLEMS {
+        page.line(format!("  Skipped {}.", counted((report.problems.len() - MOST_PROBLEMS) as u64, "more file")));
+    }
 }
 
 fn leaks(page: &mut Page, report: &Report) {
     for (index, finding) in report.findings.iter().take(MOST_FINDINGS).enumerate() {
         let headline = headline(finding, report.ranks.len());
-        match report.forecast.filter(|_| report.oom.is_none()) {
-            _ if index > 0 => page.line(format!("Also, {headline}")),
-            Some(forecast) if finding.unit == "second" => {
-                page.line(format!(
-                    "memcreep: {headline} At this rate it is full in about {}.",
-                    duration(forecast.seconds)
-                ));
-            }
-            Some(forecast) => {
-                let (iterations, time) =
-                    (counted(roughly(forecast.iterations), &finding.unit), duration(forecast.seconds));
-                page.line(format!("memcreep: {headline} At this rate it is full in {iterations} (about {time})."));
-            }
-            None => page.line(format!("memcreep: {headline}")),
+        // One holder often leaks in two memories, and one change ends both.
+        let same_holder = |earlier: &Finding| earlier.held_by.is_some() && earlier.held_by == finding.held_by;
+        if report.findings[..index].iter().any(same_holder) {
+            page.wrapped("Also, ", &format!("{} through the same holder.", headline.trim_end_matches('.')));
+        } else {
+            let forecast = wording::forecast(report).filter(|_| index == 0).unwrap_or_default();
+            page.beside(&format!("{} {headline}", if index == 0 { "memcreep:" } else { "Also," }), " ", &forecast, 10);
+            page.line("");
+            details(page, finding);
         }
-        page.line("");
-        details(page, finding);
         page.line("");
     }
     if report.findings.len() > MOST_FINDINGS {
         page.line(format!("  {} in --json.", counted((report.findings.len() - MOST_FINDINGS) as u64, "smaller leak")));
     }
-    page.line(format!("  {}", charts(report)));
-    let on_host = report.findings.iter().find(|finding| !matches!(finding.memory, Memory::Cuda(_)));
+    shown_charts(report).iter().for_each(|chart| page.line(format!("  {chart}")));
+    let on_host = report.findings.first().filter(|finding| !matches!(finding.memory, Memory::Cuda(_)));
     if let Some((accounting, finding)) = report.accounting.as_ref().zip(on_host) {
-        page.wrapped(
-            &format!("  resident memory, {:+} per {}: ", Bytes(accounting.resident as f64), finding.unit),
-            &parts(accounting),
-        );
+        let total = Bytes(accounting.resident as f64);
+        page.wrapped("  ", &format!("Resident memory, {total:+} per {}: {}.", finding.unit, parts(accounting)));
     }
 }
 
@@ -97,13 +106,17 @@ fn details(page: &mut Page, finding: &Finding) {
     let width = finding.kept_at.iter().chain(first).map(|line| place(line).chars().count()).max().unwrap_or(0);
     let quoted = |line: &Line| {
         let function = line.function.as_ref().filter(|_| line.line.is_some()).map(|function| format!("in {function}"));
-        format!("{:width$}   {}", place(line), line.source.clone().or(function).unwrap_or_default())
+        format!(
+            "{:width$}   {}",
+            place(line),
+            line.source.as_deref().map(secrets::in_source).or(function).unwrap_or_default()
+        )
     };
     if let Some(line) = &finding.kept_at {
         page.line(label("kept at") + &quoted(line));
     }
     if let Some(holder) = &finding.held_by {
-        page.line(format!("{}{holder}{}", label("held by"), aside(holder_facts(finding))));
+        with_aside(page, &(label("held by") + holder), wording::holder_facts(finding));
     }
     if let Some(line) = first {
         let others = finding.allocated_at.len() as u64 - 1;
@@ -112,31 +125,18 @@ fn details(page: &mut Page, finding: &Finding) {
             .filter(|_| others > 0)
             .map(|rate| format!("{} per {}, and {}", Bytes::of(rate), finding.unit, counted(others, "more line")));
         let facts = share.into_iter().chain(line.driven.then(|| "by other threads, while this line ran".to_owned()));
-        page.line(format!("{}{}{}", label("allocated at"), quoted(line).trim_end(), aside(facts.collect())));
+        with_aside(page, &(label("allocated at") + quoted(line).trim_end()), facts.reduce(|a, b| format!("{a}; {b}")));
     }
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));
-}
-
-fn holder_facts(finding: &Finding) -> Vec<String> {
-    let items = finding.items.map(|items| match finding.items_per_iteration.filter(|gain| *gain > 0.0) {
-        Some(gain @ ..0.95) => format!("{}, +{gain:.2} per {}", counted(items, "item"), finding.unit),
-        Some(gain) => format!("{}, +{} per {}", counted(items, "item"), grouped(gain.round() as u64), finding.unit),
-        None => counted(items, "item"),
-    });
-    let tensor = finding.tensor.as_ref().map(|tensor| {
-        let device = if tensor.device.is_empty() { String::new() } else { format!(" on {}", tensor.device) };
-        format!("{}{:?}{device}", tensor.dtype, tensor.shape)
-    });
-    items.into_iter().chain(tensor).collect()
 }
 
 pub fn label(name: &str) -> String {
     format!("  {name:<14}")
 }
 
-fn aside(facts: Vec<String>) -> String {
-    if facts.is_empty() { String::new() } else { format!("   ({})", facts.join("; ")) }
+fn with_aside(page: &mut Page, line: &str, aside: Option<String>) {
+    page.beside(line, "   ", &aside.map(|aside| format!("({aside})")).unwrap_or_default(), label("").len());
 }
 
 fn parts(accounting: &Accounting) -> String {
@@ -147,10 +147,19 @@ fn parts(accounting: &Accounting) -> String {
 }
 
 fn charts(report: &Report) -> String {
-    let leaks = |course: &&Course| report.findings.iter().any(|finding| finding.memory == course.memory);
-    let shown =
-        report.memories.iter().filter(|course| leaks(course) || course.bytes.iter().any(|size| *size >= 1 << 20));
-    shown.take(4).map(chart).collect::<Vec<_>>().join("     ")
+    shown_charts(report).join("     ")
+}
+
+/// The charts are of the main process, where a worker's leak does not show.
+fn shown_charts(report: &Report) -> Vec<String> {
+    let findings = |memory| report.findings.iter().filter(move |finding| finding.memory == memory);
+    let matters =
+        |course: &&Course| findings(course.memory).next().is_some() || course.bytes.iter().any(|size| *size >= 1 << 20);
+    let with_scope = |course: &Course| {
+        let in_workers = findings(course.memory).any(|finding| finding.workers > 0);
+        chart(course) + if in_workers { " in the main process; the leak is in its workers" } else { "" }
+    };
+    report.memories.iter().filter(matters).take(MOST_CHARTS).map(with_scope).collect()
 }
 
 /// The warm-up is left out, and changes under a fiftieth of the size look flat.
@@ -170,21 +179,6 @@ pub fn chart(course: &Course) -> String {
     let (from, to) = (Bytes::of(first), Bytes::of(last));
     let change = if high - low <= high / 200 { format!("steady at {to}") } else { format!("{from} -> {to}") };
     format!("{}  {bars}  {change}", course.memory)
-}
-
-fn markers(markers: &Markers) -> Option<String> {
-    let count = counted(markers.iterations, &markers.unit);
-    // A fast loop's last iterations have no dump.
-    let count = if markers.dumps as u64 == markers.iterations { count } else { format!("At least {count}") };
-    Some(match (markers.source, &markers.at) {
-        ("exit", _) => return None,
-        ("loop", Some(line)) => format!("{count}, marked at the loop in {}.", place(line)),
-        ("explicit", Some(line)) => format!("{count}, marked by the call in {}.", place(line)),
-        ("explicit", None) => format!("{count}, marked by the program."),
-        (source, _) => {
-            format!("{} by {source} over {}.", counted(markers.dumps as u64, "dump"), duration(markers.seconds))
-        }
-    })
 }
 
 pub fn ending(ending: Ending) -> Option<String> {

@@ -1,6 +1,7 @@
 //! The commands that show what a run recorded.
 
 mod diff;
+mod output;
 mod report;
 mod show;
 

@@ -1,28 +1,99 @@
 //! `memcreep report`
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::output;
+use crate::analysis::Report;
 use crate::commands::judging::{Judging, analyse};
 use crate::commands::{print, print_json};
-use crate::report::text;
+use crate::report::export::{folded, markdown, pprof, table};
+use crate::report::quoting::Quoting;
+use crate::report::{html, text, tracks};
+use crate::store::Run;
+use crate::symbols::Names;
 
 /// Judge a run that has finished, was killed or is still going
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  memcreep report memcreep-run --json")]
+#[command(after_help = "Example:\n  memcreep report memcreep-run --html report.html")]
 pub struct Arguments {
     /// The folder of the run
     run: PathBuf,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Leave the text of source lines out
+    #[arg(long)]
+    no_source: bool,
     #[command(flatten)]
     judging: Judging,
+    #[command(flatten)]
+    files: Files,
 }
 
-pub fn execute(arguments: Arguments) -> Result<ExitCode> {
-    let report = analyse(&arguments.run, &arguments.judging)?;
-    if arguments.json { print_json(&report) } else { print(&text::render(&report, &arguments.run)) }
+#[derive(clap::Args)]
+#[command(next_help_heading = "Files (- is standard output)")]
+struct Files {
+    /// A page with charts, in one file that works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// A report for a bug tracker, with package versions
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Growth and live bytes by stack, for pprof
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
+    /// Growth by stack, for flamegraph.pl or speedscope
+    #[arg(long, value_name = "FILE")]
+    folded: Option<PathBuf>,
+    /// Growth and live bytes by line, for a spreadsheet
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// The size of each memory at each marker, for a spreadsheet
+    #[arg(long, value_name = "FILE")]
+    csv_timeline: Option<PathBuf>,
+}
+
+pub fn execute(Arguments { run: folder, json, no_source, judging, files }: Arguments) -> Result<ExitCode> {
+    let paths = files.paths();
+    let on_stdout = paths.iter().filter(|path| output::is_stdout(path)).count();
+    ensure!(on_stdout + usize::from(json) <= 1, "only one format can go to standard output. Give the others a file");
+    for (index, path) in paths.iter().enumerate() {
+        ensure!(!paths[..index].contains(path), "{} is given for two formats. Give each its own file", path.display());
+    }
+    let mut report = analyse(&folder, &judging)?;
+    let (run, names) = (Run::open(&folder)?, Names::of_run(&folder));
+    let quoting = Quoting::new(&run, &names, !no_source);
+    quoting.redact(&mut report, &run);
+    files.write(&report, &run, quoting)?;
+    names.save();
+    match (json, paths.is_empty()) {
+        (true, _) => print_json(&report),
+        (false, true) => print(&text::render(&report, &folder)),
+        (false, false) => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Files {
+    fn paths(&self) -> Vec<&PathBuf> {
+        let Self { html, markdown, pprof, folded, csv, csv_timeline } = self;
+        [html, markdown, pprof, folded, csv, csv_timeline].into_iter().flatten().collect()
+    }
+
+    fn write(&self, report: &Report, run: &Run, quoting: Quoting) -> Result<()> {
+        let tracks = LazyCell::new(|| tracks::load(run, report));
+        let stacks = LazyCell::new(|| tracks::stacks(&tracks, quoting.names));
+        let write = |path: &Option<PathBuf>, content: &dyn Fn() -> Result<Vec<u8>>| {
+            path.iter().try_for_each(|path| output::write(path, &content()?))
+        };
+        write(&self.html, &|| Ok(html::report(report, &tracks, quoting)?.into()))?;
+        write(&self.markdown, &|| Ok(markdown::render(report).into()))?;
+        write(&self.pprof, &|| Ok(pprof::render(&stacks)?))?;
+        write(&self.folded, &|| Ok(folded::render(&stacks).into()))?;
+        write(&self.csv, &|| table::lines(&tracks, report, quoting))?;
+        write(&self.csv_timeline, &|| table::timeline(&tracks))
+    }
 }

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::analysis::diff::Contents;
+use crate::analysis::finding::Line;
 use crate::commands::{print, print_json};
-use crate::report::dump;
+use crate::report::{dump, quoting, secrets};
 use crate::store::read;
 use crate::symbols::Names;
 
@@ -33,6 +34,15 @@ pub struct Listing {
     /// Print each line's largest stack
     #[arg(long)]
     pub stacks: bool,
+    /// Leave the text of source lines out
+    #[arg(long)]
+    no_source: bool,
+}
+
+impl Listing {
+    pub fn redact<'a>(&self, lines: impl Iterator<Item = &'a mut Line>) {
+        lines.for_each(|line| quoting::redact_line(line, !self.no_source));
+    }
 }
 
 pub fn execute(Arguments { dump, listing }: Arguments) -> Result<ExitCode> {
@@ -41,14 +51,16 @@ pub fn execute(Arguments { dump, listing }: Arguments) -> Result<ExitCode> {
         "{} is a folder. Give one of its dump-NNNNNN.json, or use `memcreep report`",
         dump.display()
     );
-    let contents = contents(&dump)?;
+    let mut contents = contents(&dump)?;
+    listing.redact(contents.sites.iter_mut().flat_map(|site| &mut site.at));
     if listing.json { print_json(&contents) } else { print(&dump::show(&contents, listing.top, listing.stacks)) }
 }
 
 pub fn contents(path: &Path) -> Result<Contents> {
     let dump = read::dump(path)?;
     let names = Names::of_dump(path);
-    let contents = Contents::of(dump, &names);
+    let mut contents = Contents::of(dump, &names);
+    contents.process.command = secrets::in_command(&contents.process.command);
     names.save();
     Ok(contents)
 }

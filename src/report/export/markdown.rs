@@ -1,0 +1,109 @@
+//! The report for a bug tracker. Text from the job is in code spans or escaped, so it is never markup or a mention.
+
+use crate::analysis::finding::{Finding, Line};
+use crate::analysis::{Report, Verdict};
+use crate::report::{Page, place, printable, secrets, text, wording};
+use crate::units::Bytes;
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page::default();
+    page.line(format!("## memcreep: {}", prose(&wording::title(report))));
+    if let Some(oom) = &report.oom {
+        page.line("");
+        page.line(format!("- **Cause:** {}", prose(&oom.explanation)));
+        for (name, evidence) in &oom.evidence {
+            page.line(format!("- **{}:** {}", prose(&wording::capitalised(name)), prose(evidence)));
+        }
+        page.line(format!("- **Fix:** {}", prose(&oom.fix)));
+    }
+    let reason = report.reason.clone().filter(|_| report.verdict == Verdict::Inconclusive && report.oom.is_none());
+    for sentence in wording::forecast(report).into_iter().chain(reason) {
+        page.line("");
+        page.line(prose(&sentence));
+    }
+    for (index, one) in report.findings.iter().enumerate() {
+        if index > 0 || report.oom.is_some() {
+            heading(&mut page, &prose(&text::headline(one, report.ranks.len())));
+        } else {
+            page.line("");
+        }
+        finding(&mut page, one);
+    }
+    memories(&mut page, report);
+    environment(&mut page, report);
+    page.into_text()
+}
+
+fn finding(page: &mut Page, finding: &Finding) {
+    if let Some(line) = &finding.kept_at {
+        page.line(format!("- **Kept at:** {}", quoted(line)));
+    }
+    if let Some(holder) = &finding.held_by {
+        let facts = wording::holder_facts(finding).map(|facts| format!(" ({})", prose(&facts)));
+        page.line(format!("- **Held by:** {}{}", code(holder), facts.unwrap_or_default()));
+    }
+    for line in &finding.allocated_at {
+        let rate = line.bytes_per_iteration.map(|rate| format!(" ({} per {})", Bytes::of(rate), prose(&finding.unit)));
+        page.line(format!("- **Allocated at:** {}{}", quoted(line), rate.unwrap_or_default()));
+    }
+    page.line(format!("- **Cause:** {}", prose(&finding.explanation)));
+    finding.fix.iter().for_each(|fix| page.line(format!("- **Fix:** {}", prose(fix))));
+}
+
+fn memories(page: &mut Page, report: &Report) {
+    if !report.memories.is_empty() {
+        heading(page, "Memory");
+        page.line("```text");
+        report.memories.iter().for_each(|course| page.line(text::chart(course)));
+        page.line("```");
+    }
+    if let Some((accounting, markers)) = report.accounting.as_ref().zip(report.markers.as_ref()) {
+        page.line("");
+        page.line(format!("| Resident memory | Per {} |", prose(&markers.unit)));
+        page.line("|---|--:|");
+        let rows = accounting.rows().into_iter().filter(|(_, rate)| *rate != 0);
+        for (name, rate) in rows.chain([("**all**", accounting.resident)]) {
+            page.line(format!("| {name} | {:+} |", Bytes(rate as f64)));
+        }
+    }
+}
+
+fn environment(page: &mut Page, report: &Report) {
+    heading(page, "Environment");
+    page.line(format!("- Command: {}", code(&secrets::command_line(&report.command))));
+    wording::remarks(report).iter().for_each(|remark| page.line(format!("- {}", prose(remark))));
+    page.line("");
+    page.line("| Package | Version |");
+    page.line("|---|---|");
+    for (package, version) in wording::versions(report) {
+        page.line(format!("| {} | {} |", prose(package), prose(version)));
+    }
+}
+
+fn heading(page: &mut Page, title: &str) {
+    page.line("");
+    page.line(format!("### {title}"));
+    page.line("");
+}
+
+fn quoted(line: &Line) -> String {
+    [place(line)].iter().chain(&line.source).map(|text| code(text)).collect::<Vec<_>>().join(" ")
+}
+
+/// A code span, fenced by more backticks than the text has in a row.
+fn code(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
+    let padding = if text.contains('`') || text.is_empty() { " " } else { "" };
+    format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// Trackers find mentions, references and addresses even in escaped text, so those words become code.
+fn prose(text: &str) -> String {
+    let word = |word: &str| {
+        if word.contains(['@', '#']) || word.contains("://") || word.contains("www.") {
+            return code(word).replace('|', "\\|");
+        }
+        word.chars().flat_map(|c| "\\`*_[]<>|~&$".contains(c).then_some('\\').into_iter().chain([c])).collect()
+    };
+    printable(text).split(' ').map(word).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,6 @@
+//! A run in the formats of other tools. `docs/reports.md` describes each.
+
+pub mod folded;
+pub mod markdown;
+pub mod pprof;
+pub mod table;

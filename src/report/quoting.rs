@@ -1,0 +1,94 @@
+//! Decides how much of the user's source an output shows. Whatever it shows has its secrets masked.
+
+use std::collections::BTreeSet;
+use std::time::UNIX_EPOCH;
+
+use super::secrets;
+use crate::analysis::Report;
+use crate::analysis::finding::Line;
+use crate::store::Run;
+use crate::store::stack::Tables;
+use crate::symbols::Names;
+use crate::symbols::frames::Frame;
+
+const LINES_AROUND: u32 = 2;
+const LONGEST_LINE: usize = 200;
+const LARGEST_FILE: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Quoting<'a> {
+    pub names: &'a Names,
+    pub with_source: bool,
+    /// When the job started, in seconds since 1970. A file changed since then is not quoted.
+    pub started: f64,
+}
+
+impl<'a> Quoting<'a> {
+    pub fn new(run: &Run, names: &'a Names, with_source: bool) -> Self {
+        let started = run.launches.iter().map(|launch| launch.started).reduce(f64::min).unwrap_or(0.0);
+        Self { names, with_source, started }
+    }
+
+    pub fn frame(&self, frame: &Frame) -> Option<String> {
+        let wanted = self.with_source && frame.user;
+        let text = self.names.source(frame.file.as_ref().filter(|_| wanted)?, frame.line?, self.started)?;
+        Some(secrets::in_source(&text))
+    }
+
+    /// A line among its neighbours, with their numbers; alone, if the file has changed or is on another machine.
+    pub fn excerpt(&self, line: &Line) -> Vec<(u32, String)> {
+        let Some((number, source)) = line.line.zip(line.source.as_ref()) else { return Vec::new() };
+        let same = |lines: &Vec<(u32, String)>| lines.iter().any(|(at, text)| *at == number && text.trim() == source);
+        self.neighbours(&line.file, number).filter(same).unwrap_or_else(|| vec![(number, source.clone())])
+    }
+
+    fn neighbours(&self, file: &str, number: u32) -> Option<Vec<(u32, String)>> {
+        let metadata = std::fs::metadata(file).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
+        let changed = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
+        let content = (changed <= self.started).then(|| std::fs::read_to_string(file).ok())??;
+        let near = (1..).zip(content.lines()).filter(|(at, _)| number.abs_diff(*at) <= LINES_AROUND);
+        let mut lines: Vec<_> = near.map(|(at, text)| (at, text.replace('\t', "    "))).collect();
+        let written = |(_, text): &&(u32, String)| !text.trim().is_empty();
+        let kept = lines.iter().find(written)?.0..=lines.iter().rfind(written)?.0;
+        lines.retain(|(at, _)| kept.contains(at));
+        let indents = lines.iter().filter(written).map(|(_, text)| text.len() - text.trim_start_matches(' ').len());
+        let indent = indents.min()?;
+        let shown = |text: &str| secrets::in_source(text).chars().skip(indent).take(LONGEST_LINE).collect();
+        Some(lines.iter().map(|(at, text)| (*at, shown(text))).collect())
+    }
+
+    /// Makes a report fit to pass on.
+    pub fn redact(&self, report: &mut Report, run: &Run) {
+        report.command = secrets::in_command(&report.command);
+        let findings = report.findings.iter_mut();
+        let lines = findings.flat_map(|finding| finding.kept_at.iter_mut().chain(&mut finding.allocated_at));
+        lines.chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(|line| {
+            redact_line(line, self.with_source);
+        });
+        if let Some(oom) = &mut report.oom {
+            // The post-mortem quotes lines inside its sentences.
+            for (_, quoted) in self.lines_at_failures(run).iter().rev() {
+                let shown = if self.with_source { secrets::in_source(quoted) } else { String::new() };
+                oom.evidence.iter_mut().for_each(|(_, text)| *text = text.replace(quoted, &shown));
+            }
+        }
+    }
+
+    /// With their lengths, shortest first: one line may be a part of another.
+    fn lines_at_failures(&self, run: &Run) -> BTreeSet<(usize, String)> {
+        let read =
+            |folder: &std::path::PathBuf| crate::store::read::dump(&folder.join(memcreep_format::files::FAILURE));
+        let mut lines = BTreeSet::new();
+        for mut dump in run.folders.iter().flat_map(read) {
+            let tables = Tables::take(&mut dump);
+            let origins = dump.sites.iter().filter_map(|site| self.names.origin(&tables.of_site(site)));
+            let texts = origins.filter_map(|frame| self.names.source(&frame.file?, frame.line?, dump.process.started));
+            lines.extend(texts.filter(|text| !text.is_empty()).map(|text| (text.len(), text)));
+        }
+        lines
+    }
+}
+
+pub fn redact_line(line: &mut Line, with_source: bool) {
+    line.source = line.source.as_deref().filter(|_| with_source).map(secrets::in_source);
+}

@@ -1,0 +1,77 @@
+//! The sentences that the terminal, the page and the Markdown report share.
+
+use super::{place, text};
+use crate::analysis::finding::Finding;
+use crate::analysis::process::Markers;
+use crate::analysis::{Report, Verdict};
+use crate::units::{Bytes, counted, duration, grouped, roughly};
+
+/// The answer in one sentence.
+pub fn title(report: &Report) -> String {
+    match (&report.oom, report.findings.first()) {
+        (Some(oom), _) if oom.requested == 0 => format!("{} ran out of memory.", oom.memory),
+        (Some(oom), _) => format!("{} ran out of memory asking for {}.", oom.memory, Bytes::of(oom.requested)),
+        (None, Some(finding)) => text::headline(finding, report.ranks.len()),
+        (None, None) if report.verdict == Verdict::Clean => "No leak.".into(),
+        (None, None) => "Inconclusive.".into(),
+    }
+}
+
+/// Nothing once the memory has run out.
+pub fn forecast(report: &Report) -> Option<String> {
+    let (forecast, finding) = report.forecast.filter(|_| report.oom.is_none()).zip(report.findings.first())?;
+    let time = duration(forecast.seconds);
+    Some(match finding.unit.as_str() {
+        "second" => format!("At this rate it is full in about {time}."),
+        unit => format!("At this rate it is full in {} (about {time}).", counted(roughly(forecast.iterations), unit)),
+    })
+}
+
+/// `8 items, +1 per epoch; float32[64, 512]`
+pub fn holder_facts(finding: &Finding) -> Option<String> {
+    let items = finding.items.map(|items| match finding.items_per_iteration.filter(|gain| *gain > 0.0) {
+        Some(gain @ ..0.95) => format!("{}, +{gain:.2} per {}", counted(items, "item"), finding.unit),
+        Some(gain) => format!("{}, +{} per {}", counted(items, "item"), grouped(gain.round() as u64), finding.unit),
+        None => counted(items, "item"),
+    });
+    let tensor = finding.tensor.as_ref().map(|tensor| {
+        let device = if tensor.device.is_empty() { String::new() } else { format!(" on {}", tensor.device) };
+        format!("{}{:?}{device}", tensor.dtype, tensor.shape)
+    });
+    items.into_iter().chain(tensor).reduce(|items, tensor| format!("{items}; {tensor}"))
+}
+
+pub fn markers(markers: &Markers) -> Option<String> {
+    let count = counted(markers.iterations, &markers.unit);
+    // A fast loop's last iterations have no dump.
+    let count = if markers.dumps as u64 == markers.iterations { count } else { format!("At least {count}") };
+    Some(match (markers.source, &markers.at) {
+        ("exit", _) => return None,
+        ("loop", Some(line)) => format!("{count}, marked at the loop in {}.", place(line)),
+        ("explicit", Some(line)) => format!("{count}, marked by the call in {}.", place(line)),
+        ("explicit", None) => format!("{count}, marked by the program."),
+        (source, _) => {
+            format!("{} by {source} over {}.", counted(markers.dumps as u64, "dump"), duration(markers.seconds))
+        }
+    })
+}
+
+/// What the verdict rests on, how the job ended, and every caveat.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(text::ending)];
+    let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
+    facts.into_iter().flatten().chain(report.notes.iter().cloned()).chain(skipped).collect()
+}
+
+/// Of Python, the imported packages and memcreep.
+pub fn versions(report: &Report) -> Vec<(&str, &str)> {
+    let python = report.python.as_deref().map(|version| ("Python", version));
+    let packages = report.packages.iter().filter(|(name, _)| *name != "memcreep");
+    let packages = packages.map(|(name, version)| (name.as_str(), version.as_str()));
+    python.into_iter().chain(packages).chain([("memcreep", env!("CARGO_PKG_VERSION"))]).collect()
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
