@@ -2,7 +2,10 @@
 
 pub mod accounting;
 mod attribution;
+pub mod books;
 pub mod causes;
+mod device_notes;
+mod device_state;
 pub mod diff;
 pub mod finding;
 pub mod holders;
@@ -17,6 +20,8 @@ pub mod trend;
 use std::collections::{BTreeMap, BTreeSet};
 
 use accounting::Accounting;
+use books::Books;
+use device_state::DeviceState;
 use finding::Finding;
 use memcreep_format::{FORMAT, Memory, Source};
 use oom::Oom;
@@ -51,6 +56,8 @@ pub struct Report {
     pub reason: Option<String>,
     pub findings: Vec<Finding>,
     pub oom: Option<Oom>,
+    /// Where each device's memory is: one entry for each process that uses it.
+    pub devices: Vec<Books>,
     /// When the memory of the first finding runs out.
     pub forecast: Option<Forecast>,
     pub markers: Option<Markers>,
@@ -89,15 +96,20 @@ pub struct RankSummary {
 
 /// `on_process` is called as each process is done, from any thread.
 pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Sync) -> Report {
-    let study = |folder: &std::path::PathBuf| (Study::of(Recording::load(folder), rule, names), on_process()).0;
-    let mut studies: Vec<_> = run.folders.par_iter().map(study).collect();
+    let study = |folder: &std::path::PathBuf| {
+        let recording = Recording::load(folder);
+        let states = DeviceState::all_of(&recording);
+        let study = Study::of(recording, rule, names);
+        on_process();
+        (study, states)
+    };
+    let (studies, states): (Vec<_>, Vec<_>) = run.folders.par_iter().map(study).unzip();
     let problems = run
         .problems
         .iter()
         .map(ToString::to_string)
         .chain(studies.iter().flat_map(|study| study.problems.clone()))
         .collect();
-    let failures = oom::take_failures(&mut studies);
     let ranks = ranks::group(studies, rule);
     let findings = ranks::merge(&ranks);
     let has_first = |rank: &&Rank| {
@@ -110,6 +122,10 @@ pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Syn
     let endings: Option<Vec<_>> = run.launches.iter().map(|launch| launch.ending).collect();
     let ending = endings.and_then(|endings| endings.into_iter().min_by_key(|ending| ending.is_success()));
     let process = lead.map(|rank| &rank.main.process);
+    let states: Vec<_> = states.into_iter().flatten().collect();
+    let job = oom::Job { states: &states, launches: &run.launches, ranks: &ranks, ending, names };
+    let oom = job.post_mortem();
+    let notes = [notes(run, &ranks, lead), device_notes::of(&job, oom.as_ref())].concat();
     Report {
         format: FORMAT,
         verdict: match (findings.is_empty(), &reason) {
@@ -118,7 +134,8 @@ pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Syn
             (true, Some(_)) => Verdict::Inconclusive,
         },
         reason,
-        oom: oom::explain(failures, &findings, ending, names),
+        oom,
+        devices: job.standing().map(|state| Books::of(state, &states, &run.launches)).collect(),
         forecast: lead.zip(findings.first()).and_then(|(lead, first)| forecast(lead, first.memory, &ranks)),
         findings,
         markers: lead.map(|rank| rank.markers.clone()),
@@ -135,7 +152,7 @@ pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Syn
         python: process.and_then(|process| Some(process.python.as_ref()?.version.clone())),
         packages: process.map(|process| process.packages.clone()).unwrap_or_default(),
         ending,
-        notes: notes(run, &ranks, lead),
+        notes,
         problems,
     }
 }

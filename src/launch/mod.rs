@@ -1,5 +1,6 @@
 //! Starts a command under the preload library.
 
+mod cards;
 mod child;
 mod folder;
 mod job;
@@ -65,6 +66,7 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
             .map(|(_, place)| place.clone()),
         unwatched: watchable::obstacle(program),
         ending: None,
+        cards: Vec::new(),
     };
     let folder = Folder::claim(plan.out.as_deref(), &launch)?;
     let start = || {
@@ -81,10 +83,22 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
         Ok(child) => child,
         Err(error) => return Err((folder.give_up(), error).1),
     };
-    let ending = child.wait(|| meanwhile(&folder.path)).context("lost track of the command")?;
+    let mut failures = cards::Failures::default();
+    let look = || {
+        if failures.has_new(&folder.path, &launch.host) {
+            launch.cards = cards::survey(true);
+            _ = folder.write(&launch);
+        }
+        meanwhile(&folder.path);
+    };
+    let ending = child.wait(look).context("lost track of the command")?;
     launch.ending = Some(ending);
     // The command's status matters more than the record of it.
     _ = folder.write(&launch);
+    if cards::were_used(&folder.path, &launch.host) {
+        launch.cards.extend(cards::survey(false));
+        _ = folder.write(&launch);
+    }
     Ok((folder.path, ending))
 }
 

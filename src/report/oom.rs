@@ -7,7 +7,8 @@ use crate::units::Bytes;
 
 pub fn render(page: &mut Page, report: &Report) {
     let Some(oom) = &report.oom else { return };
-    page.line(format!("memcreep: {} ran out of memory asking for {}.", oom.memory, Bytes::of(oom.requested)));
+    let rank = oom.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+    page.line(format!("memcreep: {} ran out of memory{rank}, asking for {}.", oom.memory, Bytes::of(oom.requested)));
     page.line("");
     page.wrapped(&label("cause"), &oom.explanation);
     oom.evidence.iter().for_each(|(name, text)| page.wrapped(&label(name), text));

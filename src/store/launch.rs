@@ -19,6 +19,33 @@ pub struct Launch {
     pub unwatched: Option<String>,
     /// Nothing while it runs, or if `memcreep run` was killed too.
     pub ending: Option<Ending>,
+    /// The machine's cards, just after the latest failed allocation and after the command's end. Empty for a job that
+    /// used none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<Card>,
+}
+
+/// What the driver and NVML said of one card at one time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Card {
+    pub uuid: String,
+    pub name: Option<String>,
+    /// As `nvidia-smi` numbers it.
+    pub index: Option<u32>,
+    /// Nothing without NVML.
+    pub tenants: Option<Vec<Tenant>>,
+    /// When it was asked, in seconds since 1970, if the command was still running.
+    pub during: Option<f64>,
+}
+
+/// A process that holds memory on a card.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tenant {
+    /// As NVML gives it, which in a container may be the host's id.
+    pub pid: u32,
+    /// Nothing unless that id is known to mean the same process here.
+    pub command: Option<String>,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

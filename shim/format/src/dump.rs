@@ -85,6 +85,21 @@ pub struct Device {
     pub free: Option<u64>,
     /// The physical card, as NVML names it.
     pub uuid: Option<String>,
+    /// What was neither free nor in this process's segments at that time: contexts, and other processes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outside: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pool: Option<Pool>,
+}
+
+/// The part of a device's reserved memory that belongs to TensorFlow or JAX, which never give it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    /// `tensorflow` or `jax`.
+    pub package: String,
+    pub reserved: u64,
+    /// The most that its blocks have ever taken.
+    pub peak: u64,
 }
 
 /// A device allocation that failed for good.
@@ -97,6 +112,18 @@ pub struct Failure {
     pub count: u32,
     /// The caching allocator's segments with the most unused bytes.
     pub segments: Vec<Segment>,
+    /// The process has since carried on with its work on that device, so it caught the error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub survived: bool,
+    /// The largest unused stretch in any of the caching allocator's segments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub largest_gap: u64,
+    /// The request was made to the device's `pool`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_pool: bool,
+    /// Whether PyTorch's autograd was recording in the failing thread.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub autograd: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -195,6 +222,12 @@ pub struct Module {
     pub path: String,
     /// In hexadecimal; empty when the module has none.
     pub build_id: String,
+}
+
+impl Device {
+    pub fn set_pool(&mut self, package: &str, reserved: u64, peak: u64) {
+        self.pool = Some(Pool { package: package.to_owned(), reserved, peak });
+    }
 }
 
 impl Site {

@@ -5,6 +5,7 @@
 
 mod bfc;
 mod cuda;
+mod jax;
 mod loader;
 mod malloc;
 mod mark;

@@ -6,8 +6,9 @@ use std::ffi::c_void;
 
 use memcreep_format::{Kind, Memory};
 
-use super::{cuda, original};
-use crate::recorder;
+use super::cuda::{self, Asker};
+use super::original;
+use crate::recorder::{self, Recorder};
 use crate::sys::symbols;
 
 /// `c10::Device`: the type in the low byte, the index in the high one.
@@ -49,7 +50,9 @@ macro_rules! hooks {
 
             #[unsafe(export_name = $failure)]
             unsafe extern "C-unwind" fn failure(size: i64, allocated: u64, reserved: u64, device: Device) {
-                device.cuda().into_iter().for_each(|memory| cuda::record_failure(memory, size as u64, Kind::Tensor));
+                if let Some(memory) = device.cuda() {
+                    cuda::record_failure(memory, size as u64, Asker::Torch);
+                }
                 if let Some(forward) = original!(ReportFailure, symbols::anywhere(c"libc10.so", $c_failure)) {
                     // SAFETY: torch's own call.
                     unsafe { forward(size, allocated, reserved, device) }
@@ -81,12 +84,30 @@ fn record(address: usize, size: i64, allocated: u64, memory: Memory) {
         return;
     }
     recorder::with(|recorder, from| {
-        recorder.ledger.segments.reserve(address, size as usize);
+        recorder.ledger.segments.torch_reports = true;
+        recorder.ledger.segments.reserve(address, size as usize, false);
         let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
         recorder.ledger.insert_tensor(address, block);
-        if recorder.ledger.cards.get(&memory).is_some_and(|card| card.allocated != allocated) {
+        recorder.record_success(memory, size as u64);
+        if tensor_bytes(recorder, memory) != allocated {
             recorder
                 .note("memcreep's count of GPU tensors differed from PyTorch's own at times, so some may be missing.");
         }
     });
+}
+
+/// TensorFlow or JAX may have blocks on the same device.
+fn tensor_bytes(recorder: &Recorder, memory: Memory) -> u64 {
+    let pooled = recorder.ledger.segments.pools.get(&memory).map_or(0, |pool| pool.used - pool.slack);
+    recorder.ledger.cards.get(&memory).map_or(0, |card| card.allocated.saturating_sub(pooled))
+}
+
+/// Whether autograd is recording in this thread. Nothing without PyTorch.
+pub fn is_autograd_on() -> Option<bool> {
+    let ask = original!(
+        unsafe extern "C" fn() -> bool,
+        symbols::in_library(c"libc10.so", c"_ZN3c108GradMode10is_enabledEv")
+    )?;
+    // SAFETY: `c10::GradMode::is_enabled` only reads a thread-local flag.
+    Some(unsafe { ask() })
 }

@@ -95,22 +95,29 @@ fn devices(ledger: &Ledger, sites: &[format::Site]) -> Vec<Device> {
     let device = |(&memory, card): (&Memory, &super::Card)| {
         let sum =
             |kind| sites.iter().filter(|site| site.memory == memory && site.kind == kind).map(|site| site.bytes).sum();
-        Device {
+        let pool = ledger.segments.pools.get(&memory);
+        let tensors: u64 = sum(Kind::Tensor);
+        let mut device = Device {
             memory,
-            allocated: sum(Kind::Tensor),
+            allocated: tensors + pool.map_or(0, |pool| pool.slack),
             reserved: sum(Kind::Reserved),
             direct: sum(Kind::Direct),
             capacity: card.capacity,
             free: card.free,
             uuid: card.uuid.clone(),
+            outside: ledger.segments.outside.get(&memory).copied(),
+            pool: None,
+        };
+        if let Some(pool) = pool {
+            device.set_pool(pool.package, ledger.segments.total(memory, |segment| segment.pooled), pool.peak);
         }
+        device
     };
     ledger.cards.iter().filter(|(memory, _)| matches!(memory, Memory::Cuda(_))).map(device).collect()
 }
 
-/// How a device's blocks lie in its reserved segments: those with the most unused bytes.
+/// How a device's blocks lie in its reserved segments. Those with the most unused bytes come first.
 pub fn emptiest_segments(ledger: &Ledger, memory: Memory) -> Vec<format::Segment> {
-    const MOST: usize = 32;
     let blocks: BTreeMap<usize, Block> = ledger.tensors().collect();
     let describe = |range: std::ops::Range<usize>| {
         let (mut by_site, mut largest_gap, mut position) = (BTreeMap::new(), 0, range.start);
@@ -126,6 +133,5 @@ pub fn emptiest_segments(ledger: &Ledger, memory: Memory) -> Vec<format::Segment
     segments.sort_by_key(|segment| {
         segment.blocks.iter().map(|(_, bytes)| *bytes as i64).sum::<i64>() - segment.bytes as i64
     });
-    segments.truncate(MOST);
     segments
 }

@@ -24,12 +24,32 @@ pub struct Segment {
     /// The context whose end frees it. Pool and virtual memory have none.
     pub context: Option<usize>,
     pub reserved: bool,
+    /// Reserved by TensorFlow or JAX.
+    pub pooled: bool,
     /// Handles and mappings that keep it alive.
     pub references: u32,
 }
 
+/// What TensorFlow's or JAX's allocator holds on one device.
+#[derive(Default)]
+pub struct Pool {
+    pub package: &'static str,
+    /// The bytes in its chunks, now and at most.
+    pub used: u64,
+    pub peak: u64,
+    /// The part of `used` by which chunks exceed their blocks.
+    pub slack: u64,
+}
+
 #[derive(Default)]
 pub struct Segments {
+    pub pools: BTreeMap<Memory, Pool>,
+    /// Each pool block's memory, chunk size and slack.
+    chunks: Map<usize, (Memory, u64, u64)>,
+    /// What each card held besides these segments when it was last asked.
+    pub outside: BTreeMap<Memory, u64>,
+    /// Whether PyTorch's caching allocator has reported a tensor, and so will report its own failures.
+    pub torch_reports: bool,
     all: Map<Key, Segment>,
     /// Where segments can be addressed: the length, and which one.
     ranges: BTreeMap<usize, (usize, Key)>,
@@ -86,17 +106,43 @@ impl Segments {
     pub fn end_context(&mut self, context: usize) {
         self.all.retain(|_, segment| segment.context != Some(context));
         self.ranges.retain(|_, (_, key)| self.all.contains_key(key));
+        let gone: Vec<_> = self.chunks.keys().copied().filter(|address| !self.covers(*address)).collect();
+        gone.into_iter().for_each(|address| self.remove_chunk(address));
+    }
+
+    /// Notes that a block of `size` bytes takes a chunk of a pool.
+    pub fn add_chunk(&mut self, package: &'static str, memory: Memory, address: usize, size: u64, chunk: u64) {
+        self.remove_chunk(address);
+        let (pool, slack) = (self.pools.entry(memory).or_default(), chunk.saturating_sub(size));
+        (pool.package, pool.used, pool.slack) = (package, pool.used + chunk, pool.slack + slack);
+        pool.peak = pool.peak.max(pool.used);
+        self.chunks.insert(address, (memory, chunk, slack));
+    }
+
+    /// Does not allocate.
+    pub fn remove_chunk(&mut self, address: usize) {
+        if let Some((memory, chunk, slack)) = self.chunks.remove(&address)
+            && let Some(pool) = self.pools.get_mut(&memory)
+        {
+            (pool.used, pool.slack) = (pool.used - chunk, pool.slack - slack);
+        }
+    }
+
+    /// The bytes in a memory's chosen segments.
+    pub fn total(&self, memory: Memory, chosen: impl Fn(&Segment) -> bool) -> u64 {
+        let all = self.all.values().filter(|segment| segment.memory == memory && chosen(segment));
+        all.map(|segment| segment.block.size).sum()
     }
 
     /// Marks the segments under a framework's block as reserved, and says which memory they are in.
-    pub fn reserve(&mut self, address: usize, length: usize) -> Option<Memory> {
+    pub fn reserve(&mut self, address: usize, length: usize, pooled: bool) -> Option<Memory> {
         let mut memory = None;
         for (start, (size, key)) in self.ranges.range(..address.saturating_add(length.max(1))).rev() {
             if start + size <= address {
                 break;
             }
             if let Some(segment) = self.all.get_mut(key) {
-                segment.reserved = true;
+                (segment.reserved, segment.pooled) = (true, segment.pooled || pooled);
                 memory = Some(segment.memory);
             }
             if *start <= address {

@@ -11,6 +11,9 @@
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not true: %s\n", __FILE__, __LINE__, #condition), exit(3)))
 #define OK(call) EXPECT((call) == 0)
 
+#ifdef __cplusplus
+extern "C"
+#endif
 __attribute__((weak)) void memcreep_mark(const char *label);
 
 // Dumps, and prints the MiB that the dump must show on two devices and in pinned memory.

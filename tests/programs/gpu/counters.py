@@ -2,9 +2,10 @@
 
 import json
 
-import memcreep
 import torch
 from torch import nn
+
+import memcreep
 
 DEVICES = range(torch.cuda.device_count())
 

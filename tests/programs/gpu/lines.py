@@ -1,7 +1,8 @@
 """Three lines make tensors of different sizes, and one tensor is freed."""
 
-import memcreep
 import torch
+
+import memcreep
 
 first = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
 second = torch.empty(4096, dtype=torch.uint8, device="cuda")

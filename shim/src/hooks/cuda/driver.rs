@@ -56,9 +56,10 @@ pub fn is_primary_context_active(device: c_int) -> bool {
 }
 
 /// The card's size and name, and its free memory if it is the current device.
-pub fn card(ordinal: u8) -> Card {
+pub fn card(memory: Memory) -> Option<Card> {
+    let Memory::Cuda(ordinal) = memory else { return None };
     let (device, mut free, mut total, mut id) = (c_int::from(ordinal), 0, 0, [0u8; 16]);
-    let current = current_device() == Memory::Cuda(ordinal);
+    let current = current_device() == memory;
     let has_free = current && ask!(c"cuMemGetInfo_v2", &raw mut free => *mut u64, &raw mut total => *mut u64).is_some();
     if !has_free {
         ask!(c"cuDeviceTotalMem_v2", &raw mut total => *mut u64, device => c_int);
@@ -67,5 +68,5 @@ pub fn card(ordinal: u8) -> Card {
         let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
         format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
     });
-    Card { capacity: (total > 0).then_some(total), free: has_free.then_some(free), uuid, allocated: 0 }
+    Some(Card { capacity: (total > 0).then_some(total), free: has_free.then_some(free), uuid, allocated: 0 })
 }

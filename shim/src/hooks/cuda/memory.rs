@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use memcreep_format::{Kind, Memory};
 
 use super::routes::Call;
-use super::{OUT_OF_MEMORY, SUCCESS, driver};
+use super::{OUT_OF_MEMORY, SUCCESS, driver, failure};
 use crate::agent;
+use crate::hooks::jax;
 use crate::ledger::Card;
 use crate::ledger::segments::{Key, Segment};
 use crate::recorder::{self, Recorder};
@@ -20,7 +21,9 @@ static PRIMARY: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
 /// `(&address, size, ...)`
 pub fn allocate(call: &Call) -> c_int {
-    acquire(call, Key::Address, call.arguments[1], |_| Some((driver::current_device(), driver::current_context())))
+    let size = call.arguments[1];
+    let status = acquire(call, Key::Address, size, |_| Some((driver::current_device(), driver::current_context())));
+    on_current_device(status, size)
 }
 
 /// `(&address, &pitch, width, height, element)`
@@ -31,7 +34,7 @@ pub fn allocate_pitched(call: &Call) -> c_int {
         let (address, pitch) = unsafe { (call.read(0), call.read::<usize>(1)) };
         record(Key::Address(address), pitch * call.arguments[3], driver::current_device(), driver::current_context());
     }
-    status
+    on_current_device(status, call.arguments[2].saturating_mul(call.arguments[3]))
 }
 
 pub fn allocate_on_stream(call: &Call) -> c_int {
@@ -56,10 +59,11 @@ fn or_thread_stream(stream: usize) -> usize {
 
 /// During capture nothing is allocated yet: the memory belongs to the graph. The legacy streams cannot capture.
 fn allocate_in_order(call: &Call, stream: usize) -> c_int {
-    acquire(call, Key::Address, call.arguments[1], |address| {
+    let status = acquire(call, Key::Address, call.arguments[1], |address| {
         let captured = stream >= PER_THREAD_STREAM && driver::is_capturing(stream);
         (!captured).then(|| (driver::device_of(address).unwrap_or_else(driver::current_device), None))
-    })
+    });
+    on_current_device(status, call.arguments[1])
 }
 
 pub fn allocate_pinned(call: &Call) -> c_int {
@@ -83,11 +87,16 @@ pub fn free(call: &Call) -> c_int {
 /// `(&handle, size, &properties, flags)`
 pub fn create(call: &Call) -> c_int {
     const ON_DEVICE: c_int = 1;
-    acquire(call, Key::Handle, call.arguments[1], |_| {
-        // SAFETY: `CUmemAllocationProp` starts with two enumerations, then the location's type and id.
+    let memory = || {
+        // SAFETY: the driver has accepted `CUmemAllocationProp`: two enumerations, then the location's type and id.
         let [_, _, location, device] = unsafe { call.read::<[c_int; 4]>(2) };
-        Some((if location == ON_DEVICE { Memory::Cuda(device as u8) } else { Memory::Pinned }, None))
-    })
+        if location == ON_DEVICE { Memory::Cuda(device as u8) } else { Memory::Pinned }
+    };
+    let status = acquire(call, Key::Handle, call.arguments[1], |_| Some((memory(), None)));
+    if status == OUT_OF_MEMORY && memory() != Memory::Pinned {
+        failure::refused(memory(), call.arguments[1] as u64);
+    }
+    status
 }
 
 /// `(&handle, address)`
@@ -153,19 +162,23 @@ impl Descriptor<2> {
 /// The driver does not tell an array's size. This is that of its elements, without padding.
 fn create_array_with(call: &Call, levels: u32, descriptor: impl FnOnce() -> Descriptor<3>) -> c_int {
     let status = call.forward();
+    if status != SUCCESS && status != OUT_OF_MEMORY {
+        return status;
+    }
+    let Descriptor { extent, format, channels } = descriptor();
+    let element = match format {
+        0x02 | 0x09 | 0x10 => 2,
+        0x03 | 0x0a | 0x20 => 4,
+        _ => 1,
+    };
+    let texel = element * channels as usize;
+    let level = |level: u32| extent.iter().map(|length| (length >> level).max(1)).fold(texel, usize::saturating_mul);
+    let size = (0..levels.clamp(1, 32)).map(level).fold(0, usize::saturating_add);
     if status == SUCCESS {
-        let Descriptor { extent, format, channels } = descriptor();
-        let element = match format {
-            0x02 | 0x09 | 0x10 => 2,
-            0x03 | 0x0a | 0x20 => 4,
-            _ => 1,
-        };
-        let level = |level: u32| extent.iter().map(|length| (length >> level).max(1)).product::<usize>();
-        let size = (0..levels.clamp(1, 32)).map(level).sum::<usize>() * element * channels as usize;
         // SAFETY: the driver has written the handle.
         record(Key::Array(unsafe { call.read(0) }), size, driver::current_device(), driver::current_context());
     }
-    status
+    on_current_device(status, size)
 }
 
 pub fn destroy_array(call: &Call) -> c_int {
@@ -178,6 +191,8 @@ pub fn destroy_context(call: &Call) -> c_int {
 
 /// `(&context, device)`
 pub fn retain_primary_context(call: &Call) -> c_int {
+    // JAX's plugin is loaded by now, and has yet to make its allocator.
+    jax::attach();
     // SAFETY: the driver has written the context.
     on_success(call, |_| PRIMARY[usize::from(call.arguments[1] as u8)].store(unsafe { call.read(0) }, Relaxed))
 }
@@ -220,14 +235,14 @@ fn acquire(
         if let Some((memory, context)) = place(value).filter(|_| value != 0) {
             record(key(value), size, memory, context);
         }
-    } else if status == OUT_OF_MEMORY {
-        let memory = driver::current_device();
-        // A caching allocator frees its cache and tries again, and tells us itself when that fails too.
-        let cached =
-            recorder::in_place(|recorder| recorder.ledger.cards.get(&memory).is_some_and(|card| card.allocated > 0));
-        if cached == Some(false) {
-            record_failure(memory, size as u64, Kind::Direct);
-        }
+    }
+    status
+}
+
+/// Passes on the status of a request for memory of the current device.
+fn on_current_device(status: c_int, size: usize) -> c_int {
+    if status == OUT_OF_MEMORY {
+        failure::refused(driver::current_device(), size as u64);
     }
     status
 }
@@ -235,12 +250,14 @@ fn acquire(
 fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     let known =
         recorder::in_place(|recorder| recorder.ledger.cards.get(&memory).is_some_and(|card| card.capacity.is_some()));
-    let card = (known == Some(false)).then(|| describe(memory)).flatten();
+    let card = (known == Some(false)).then(|| driver::card(memory)).flatten();
     let wishes = recorder::with(|recorder, from| {
         let wishes = recorder.poll();
-        update(recorder, memory, card);
         let block = recorder.new_block(from, memory, Kind::Direct, size as u64, 1.0);
-        recorder.ledger.segments.insert(key, Segment { block, memory, context, reserved: false, references: 1 });
+        let segment = Segment { block, memory, context, reserved: false, pooled: false, references: 1 };
+        recorder.ledger.segments.insert(key, segment);
+        update_card(recorder, memory, card);
+        recorder.record_success(memory, size as u64);
         wishes
     });
     if wishes == Some(true) {
@@ -248,24 +265,15 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     }
 }
 
-pub fn record_failure(memory: Memory, size: u64, kind: Kind) {
-    let card = describe(memory);
-    recorder::with(|recorder, from| {
-        update(recorder, memory, card);
-        let site = recorder.new_block(from, memory, kind, size, 1.0).site;
-        recorder.record_failure(memory, size, site);
-    });
-}
-
-fn describe(memory: Memory) -> Option<Card> {
-    if let Memory::Cuda(ordinal) = memory { Some(driver::card(ordinal)) } else { None }
-}
-
-fn update(recorder: &mut Recorder, memory: Memory, card: Option<Card>) {
-    let known = recorder.ledger.cards.entry(memory).or_default();
-    if let Some(card) = card {
-        *known = Card { allocated: known.allocated, ..card };
+/// Keeps what the driver has just said of a card.
+pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) {
+    let Some(card) = card else { return };
+    if let Some((capacity, free)) = card.capacity.zip(card.free) {
+        let segments = &mut recorder.ledger.segments;
+        segments.outside.insert(memory, capacity.saturating_sub(free).saturating_sub(segments.total(memory, |_| true)));
     }
+    let known = recorder.ledger.cards.entry(memory).or_default();
+    *known = Card { allocated: known.allocated, ..card };
 }
 
 fn give_back(call: &Call, key: Key) -> c_int {

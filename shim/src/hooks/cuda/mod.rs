@@ -4,13 +4,14 @@
 //! used it, so the shim never initialises CUDA or creates a context.
 
 mod driver;
+mod failure;
 mod memory;
 mod routes;
 
 use std::ffi::{CStr, c_int};
 
 pub use driver::function as driver_function;
-pub use memory::record_failure;
+pub use failure::{Asker, record_failure, serve_from_pool};
 use once_cell::race::OnceNonZeroUsize;
 use routes::{Call, Handler};
 

@@ -42,7 +42,7 @@ impl Call {
     /// What an argument points at.
     ///
     /// # Safety
-    /// The call has succeeded, and that argument points at a `T`.
+    /// The driver has accepted the arguments, and that argument points at a `T`.
     pub unsafe fn read<T: Copy>(&self, index: usize) -> T {
         // SAFETY: the caller's promise.
         unsafe { (self.arguments[index] as *const T).read_unaligned() }

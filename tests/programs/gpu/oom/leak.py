@@ -5,7 +5,7 @@ from torch import nn
 
 model = nn.Linear(64, 5120).cuda()
 predictions = []
-for epoch in range(40):
+for epoch in range(40):  # noqa: B007
     for _ in range(5):
         with torch.no_grad():
             predictions.append(model(torch.randn(1024, 64, device="cuda")))

@@ -1,0 +1,75 @@
+//! Tells an allocation that failed for good from a refusal that a caching allocator may yet recover from.
+
+use std::cell::Cell;
+
+use memcreep_format::{Failure, Kind, Memory, SiteId};
+
+use super::{driver, memory};
+use crate::hooks::torch;
+use crate::recorder::{self, Recorder};
+use crate::stack::native::Cursor;
+use crate::stack::tree::Call;
+
+/// The runtime's frames lie between the driver and whoever asked.
+const NEAR_FRAMES: usize = 16;
+
+/// Whose request failed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asker {
+    Driver,
+    Torch,
+    Pool,
+}
+
+thread_local! {
+    /// Set while this thread is inside TensorFlow's or JAX's allocator, with the device that last refused it.
+    static IN_POOL: Cell<Option<Option<Memory>>> = const { Cell::new(None) };
+}
+
+/// Runs a pool's allocation, which asks the driver for less and less. Also gives the device that refused, if one did.
+pub fn serve_from_pool<R>(allocate: impl FnOnce() -> R) -> (R, Option<Memory>) {
+    let outer = IN_POOL.replace(Some(None));
+    let result = allocate();
+    (result, IN_POOL.replace(outer).flatten())
+}
+
+/// The driver has no room for a request.
+pub fn refused(memory: Memory, size: u64) {
+    if IN_POOL.get().is_some() {
+        let card = driver::card(memory);
+        recorder::with(|recorder, _| memory::update_card(recorder, memory, card));
+        IN_POOL.set(Some(Some(memory)));
+    } else if recorder::with(is_torch_cache) == Some(false) {
+        record_failure(memory, size, Asker::Driver);
+    }
+}
+
+/// PyTorch's caching allocator frees its cache and tries again, and tells us itself when that fails too.
+fn is_torch_cache(recorder: &mut Recorder, from: Cursor) -> bool {
+    let stacks = &mut recorder.stacks;
+    let caller = stacks.native.caller(from).filter(|_| recorder.ledger.segments.torch_reports);
+    let near = caller.and_then(|caller| stacks.native.capture(caller, NEAR_FRAMES, &mut stacks.tree));
+    let is_torch = |module: u32| stacks.native.modules.files[module as usize].path.contains("/libc10_cuda");
+    stacks.tree.calls(near).any(|call| matches!(call, Call::Native { module, .. } if is_torch(module)))
+}
+
+pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
+    let (card, autograd) = (driver::card(memory), torch::is_autograd_on());
+    let failure = Failure {
+        memory,
+        requested,
+        site: SiteId::default(),
+        count: 0,
+        segments: Vec::new(),
+        survived: false,
+        largest_gap: 0,
+        in_pool: asker == Asker::Pool,
+        autograd,
+    };
+    recorder::with(|recorder, from| {
+        memory::update_card(recorder, memory, card);
+        let kind = if asker == Asker::Driver { Kind::Direct } else { Kind::Tensor };
+        let site = recorder.new_block(from, memory, kind, requested, 1.0).site;
+        recorder.record_failure(Failure { site, ..failure });
+    });
+}

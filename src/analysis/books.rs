@@ -1,0 +1,160 @@
+//! The books of one device, as one process sees them: parts that add up to the card's capacity.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use memcreep_format::{Kind, Memory};
+use serde::Serialize;
+
+use super::device_state::DeviceState;
+use crate::store::launch::{Card, Launch, Tenant};
+use crate::units::Bytes;
+
+/// A survey this many seconds from a moment still speaks of it.
+const RECENT_SECONDS: f64 = 30.0;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Books {
+    pub memory: Memory,
+    pub host: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    /// The physical card, and its number in `nvidia-smi`.
+    pub uuid: Option<String>,
+    pub index: Option<u32>,
+    pub name: Option<String>,
+    pub capacity: Option<u64>,
+    pub tensors: u64,
+    /// Reserved by a framework's allocator, and not in tensors.
+    pub unused: u64,
+    /// Taken from the driver outside those allocators, largest first.
+    pub direct: Vec<Direct>,
+    /// The rest of what the card has given out: this process's context, and any process missing from `others`.
+    pub overhead: Option<u64>,
+    pub others: Vec<Other>,
+    /// Whether NVML listed the card's processes.
+    pub others_listed: bool,
+    pub free: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Direct {
+    pub library: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Other {
+    #[serde(flatten)]
+    pub tenant: Tenant,
+    /// Whether it is another process of the watched job.
+    pub in_job: bool,
+}
+
+impl Books {
+    pub fn of(state: &DeviceState, job: &[DeviceState], launches: &[Launch]) -> Self {
+        let (device, card) = (&state.device, card(state, job, launches));
+        let mut libraries: BTreeMap<&str, u64> = BTreeMap::new();
+        for held in state.live.iter().filter(|held| held.kind == Kind::Direct && held.bytes > 0) {
+            *libraries.entry(held.library()).or_default() += held.bytes;
+        }
+        let mut direct: Vec<_> =
+            libraries.into_iter().map(|(name, bytes)| Direct { library: name.into(), bytes }).collect();
+        direct.sort_by_key(|direct| Reverse(direct.bytes));
+        let others = others(state, job, card);
+        let free = |(capacity, outside): (u64, u64)| capacity.saturating_sub(outside).saturating_sub(state.taken());
+        Self {
+            memory: device.memory,
+            host: state.process.host.clone(),
+            pid: state.process.pid,
+            rank: state.process.rank,
+            uuid: device.uuid.clone(),
+            index: card.and_then(|card| card.index),
+            name: card.and_then(|card| card.name.clone()),
+            capacity: device.capacity,
+            tensors: device.allocated,
+            unused: device.reserved.saturating_sub(device.allocated),
+            direct,
+            overhead: device.outside.map(|outside| outside.saturating_sub(total(&others))),
+            others,
+            others_listed: card.is_some_and(|card| card.tenants.is_some()),
+            free: device.capacity.zip(device.outside).map(free),
+        }
+    }
+
+    pub fn others_bytes(&self) -> u64 {
+        total(&self.others)
+    }
+
+    /// `1.0 GiB = 466 MiB tensors + 442 MiB reserved but unused + 116 MiB free`
+    pub fn summary(&self) -> String {
+        let overhead = if self.others_listed { "context and overhead" } else { "context and any other processes" };
+        let direct = self.direct.iter().map(|direct| (direct.bytes, format!("direct from {}", direct.library)));
+        let outside = [(self.overhead.unwrap_or(0), overhead.into()), (self.others_bytes(), "other processes".into())];
+        let own = [(self.tensors, "tensors".into()), (self.unused, "reserved but unused".into())];
+        let parts = own.into_iter().chain(direct).chain(outside).filter(|(bytes, _)| *bytes > 0);
+        let parts = parts.chain(self.free.map(|free| (free, "free".into())));
+        let parts: Vec<_> = parts.map(|(bytes, name)| format!("{} {name}", Bytes::of(bytes))).collect();
+        match self.capacity.filter(|_| self.free.is_some()) {
+            Some(capacity) => format!("{} = {}", Bytes::of(capacity), parts.join(" + ")),
+            None => parts.join(" + "),
+        }
+    }
+}
+
+fn total(others: &[Other]) -> u64 {
+    others.iter().map(|other| other.tenant.bytes).fold(0, u64::saturating_add)
+}
+
+/// The job's other processes that had the same card while this one ran.
+pub fn neighbours<'a>(state: &'a DeviceState, job: &'a [DeviceState]) -> impl Iterator<Item = &'a DeviceState> {
+    job.iter().filter(move |other| {
+        let overlaps = other.process.started <= state.time && other.time >= state.process.started;
+        state.device.uuid.is_some()
+            && other.device.uuid == state.device.uuid
+            && !other.is_of(&state.process)
+            && overlaps
+    })
+}
+
+/// A survey made while the job ran lists the job too, so it serves only if NVML's ids are the ones that we know.
+fn card<'a>(state: &DeviceState, job: &[DeviceState], launches: &'a [Launch]) -> Option<&'a Card> {
+    let cards = || {
+        let local = launches.iter().filter(|launch| launch.host == state.process.host);
+        local.flat_map(|launch| &launch.cards).filter(|card| Some(&card.uuid) == state.device.uuid.as_ref())
+    };
+    let is_ours = |tenant: &Tenant| job.iter().any(|known| known.process.pid == tenant.pid);
+    let at_the_time = cards().find(|card| {
+        card.during.is_some_and(|time| (time - state.time).abs() < RECENT_SECONDS)
+            && card.tenants.iter().flatten().any(is_ours)
+    });
+    at_the_time.or_else(|| cards().find(|card| card.during.is_none()))
+}
+
+/// Largest first, and together no more than the driver said was gone: a process may have come or grown since.
+fn others(state: &DeviceState, job: &[DeviceState], card: Option<&Card>) -> Vec<Other> {
+    let listed = card.and_then(|card| card.tenants.as_ref()).into_iter().flatten();
+    let listed = listed.filter(|tenant| tenant.pid != state.process.pid);
+    let mut others: Vec<_> = listed.map(|tenant| Other { tenant: tenant.clone(), in_job: false }).collect();
+    for neighbour in neighbours(state, job) {
+        let (pid, words) = (neighbour.process.pid, neighbour.process.command.iter().take(3));
+        match others.iter_mut().find(|other| other.tenant.pid == pid) {
+            Some(other) => other.in_job = true,
+            None => {
+                let command = words.map(|word| crate::symbols::file_name(word)).collect::<Vec<_>>().join(" ");
+                others.push(Other {
+                    tenant: Tenant { pid, command: Some(command), bytes: neighbour.taken() },
+                    in_job: true,
+                });
+            }
+        }
+    }
+    let mut left = state.device.outside.unwrap_or(u64::MAX);
+    for other in &mut others {
+        other.tenant.bytes = other.tenant.bytes.min(left);
+        left -= other.tenant.bytes;
+    }
+    others.retain(|other| other.tenant.bytes > 0);
+    others.sort_by_key(|other| Reverse(other.tenant.bytes));
+    others
+}

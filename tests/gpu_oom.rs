@@ -1,0 +1,169 @@
+//! The post-mortem, on a fake card of 1 GiB.
+
+mod common;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use common::{MEMCREEP, MIB, Scratch, environment, fake_gpu, project, stderr};
+use serde_json::{Value, json};
+
+/// The report of a finished run, as JSON and as printed with its spaces squeezed.
+struct Outcome {
+    report: Value,
+    text: String,
+}
+
+impl Outcome {
+    fn of(scratch: &Scratch, command: &mut Command) -> Self {
+        let printed = stderr(&command.env("FAKE_GPU_MB", "1024").output().unwrap());
+        let text = printed[printed.find("memcreep: ").expect(&printed)..].split_whitespace().collect::<Vec<_>>();
+        Self { report: scratch.json(&["report", "run"]), text: text.join(" ") }
+    }
+
+    #[track_caller]
+    fn says(&self, cause: Option<&str>, phrases: &[&str]) {
+        assert_eq!(self.report["oom"]["cause"].as_str(), cause, "{}", self.text);
+        phrases.iter().for_each(|phrase| assert!(self.text.contains(phrase), "no {phrase:?} in: {}", self.text));
+    }
+}
+
+fn torch(program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
+    let (scratch, venv) = (Scratch::new(), environment("torch")?);
+    let mut command = scratch.command(project("tests/fake_gpu/with-fake-gpu"));
+    command.arg(&venv).args([MEMCREEP, "run", "-o", "run", "--"]).arg(venv.join("bin/python"));
+    command.arg(project("tests/programs/gpu/oom").join(program)).envs(settings.iter().copied());
+    Some(Outcome::of(&scratch, &mut command))
+}
+
+/// Builds `./takes`, and gives commands that can run it.
+fn takes(scratch: &Scratch) -> impl Fn(&str) -> Command {
+    let fake = fake_gpu().to_str().unwrap();
+    scratch.compile("tests/programs/gpu/pool.cpp", &["-shared", "-fPIC", "-L", fake, "-lcudart"]);
+    scratch.compile("tests/programs/gpu/takes.cpp", &["./pool", "-L", fake, "-lcudart"]);
+    move |program| {
+        let mut command = scratch.command(program);
+        command.env("LD_LIBRARY_PATH", fake);
+        command
+    }
+}
+
+fn native(steps: &[&str], settings: &[(&str, &str)]) -> Outcome {
+    let scratch = Scratch::new();
+    let mut command = takes(&scratch)(MEMCREEP);
+    Outcome::of(
+        &scratch,
+        command.args(["run", "-o", "run", "--", "./takes"]).args(steps).envs(settings.iter().copied()),
+    )
+}
+
+#[test]
+fn a_leak_is_named_with_its_finding() {
+    let Some(outcome) = torch("leak.py", &[]) else { return };
+    outcome.says(Some("leak"), &["100 MiB per epoch", "predictions[*]"]);
+}
+
+#[test]
+fn a_leak_too_fast_for_a_trend_is_probable() {
+    let Some(outcome) = torch("fast_leak.py", &[]) else { return };
+    outcome.says(Some("leak"), &["Probably a leak", "900 MiB fast_leak.py:7"]);
+}
+
+#[test]
+fn a_peak_is_split_by_purpose_with_or_without_the_cache() {
+    for configuration in ["backend:native", "backend:cudaMallocAsync"] {
+        let Some(outcome) = torch("peak.py", &[("PYTORCH_CUDA_ALLOC_CONF", configuration)]) else { return };
+        outcome.says(Some("peak"), &["MiB activations, 258 MiB parameters", "failed at peak.py:", "smaller batch"]);
+    }
+}
+
+#[test]
+fn validation_with_autograd_is_named() {
+    let Some(outcome) = torch("validation.py", &[]) else { return };
+    outcome.says(Some("peak"), &["validation pass", "no_grad", "64 MiB optimizer state", "MiB gradients"]);
+}
+
+#[test]
+fn fragmentation_names_the_line_that_pins_and_its_fix_works() {
+    let Some(outcome) = torch("fragmentation.py", &[]) else { return };
+    outcome.says(
+        Some("fragmentation"),
+        &[
+            "is 450 MiB",
+            "8.0 MiB pins 900 MiB: fragmentation.py:9 from fragmentation.py:14",
+            "expandable_segments:True",
+        ],
+    );
+    let cured = torch("fragmentation.py", &[("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")]).unwrap();
+    assert_eq!(cured.report["ending"], json!({"exit": 0}));
+}
+
+#[test]
+fn a_batch_size_finder_is_not_dead() {
+    let Some(outcome) = torch("batch_finder.py", &[]) else { return };
+    outcome.says(None, &["carried on after 48 failed allocations", "exited with status 1"]);
+}
+
+#[test]
+fn a_retry_of_the_allocator_is_no_failure() {
+    let Some(outcome) = torch("retry.py", &[]) else { return };
+    outcome.says(None, &["exited with status 1"]);
+    assert!(!outcome.text.contains("failed allocation"), "{}", outcome.text);
+}
+
+#[test]
+fn another_process_is_named_on_the_right_physical_card() {
+    let scratch = Scratch::new();
+    let command = takes(&scratch);
+    let mut other =
+        command("./takes").args(["direct:1", "wait"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(other.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let mut run = command(MEMCREEP);
+    run.args(["run", "-o", "run", "--", "./takes", "direct:100", "direct:300"]);
+    run.envs([("FAKE_GPU_COUNT", "3"), ("CUDA_VISIBLE_DEVICES", "2"), ("FAKE_GPU_CONTEXT_MB", "50")]);
+    let outcome = Outcome::of(&scratch, run.env("FAKE_GPU_OTHERS", format!("{}:700:2,1:900:0", other.id())));
+    drop(other.stdin.take());
+    assert!(other.wait().unwrap().success());
+
+    outcome.says(Some("other-process"), &["card 2", &format!("700 MiB process {} takes direct:1", other.id())]);
+    let books = &outcome.report["devices"][0];
+    assert_eq!(books["direct"], json!([{"library": "takes", "bytes": 100 * MIB}]));
+    assert_eq!(
+        json!([books["overhead"], books["others"][0]["bytes"], books["free"]]),
+        json!([50 * MIB, 700 * MIB, 174 * MIB])
+    );
+}
+
+#[test]
+fn a_process_outside_the_container_has_a_size_and_no_command() {
+    let outcome = native(&["direct:400"], &[("FAKE_GPU_OTHERS", "2000000000:700")]);
+    outcome.says(Some("other-process"), &["700 MiB process 2000000000 (not visible from here"]);
+}
+
+#[test]
+fn without_nvml_another_process_is_only_probable() {
+    let scratch = Scratch::new();
+    let mut run = takes(&scratch)(MEMCREEP);
+    scratch.write("broken/libnvidia-ml.so.1", "not a library");
+    run.env("LD_LIBRARY_PATH", format!("broken:{}", fake_gpu().display())).env("FAKE_GPU_OTHERS", "1:700");
+    let outcome = Outcome::of(&scratch, run.args(["run", "-o", "run", "--", "./takes", "direct:400"]));
+    outcome.says(Some("other-process"), &["Probably another process"]);
+    let books = &outcome.report["devices"][0];
+    assert!(books["name"].is_string() && books["index"].is_null(), "the driver alone names the card: {books}");
+}
+
+#[test]
+fn a_large_context_or_a_small_neighbour_is_not_blamed() {
+    for setting in [("FAKE_GPU_CONTEXT_MB", "600"), ("FAKE_GPU_OTHERS", "1:100")] {
+        native(&["direct:300", "direct:700"], &[setting]).says(Some("peak"), &["300 MiB takes.cpp:"]);
+    }
+}
+
+#[test]
+fn an_idle_pool_is_blamed_or_warned_of_and_a_full_one_is_a_peak() {
+    let advice = ["TensorFlow reserved 922 MiB", "at most 10 MiB", "TF_FORCE_GPU_ALLOW_GROWTH=true"];
+    native(&["pool:10", "direct:200"], &[]).says(Some("preallocation"), &advice);
+    native(&["pool:10"], &[]).says(None, &advice);
+    native(&["pool:800", "direct:200"], &[("FAKE_GPU_CONTEXT_MB", "100")]).says(Some("peak"), &[]);
+    native(&["pool:800", "pool:300"], &[]).says(Some("peak"), &["800 MiB was live"]);
+}

@@ -1,0 +1,32 @@
+"""usage: with_torch.py plain|uncounted|cudnn|compile|graphs
+
+Trains, keeps 4 MiB in every step, and prints PyTorch's counters at each marker.
+"""
+
+import json
+import sys
+
+import torch
+from torch import nn
+
+import memcreep
+
+variant = sys.argv[1]
+if variant == "cudnn":
+    model, batch = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16)).cuda(), torch.randn(8, 3, 64, 64).cuda()
+else:
+    model, batch = nn.Sequential(nn.Linear(100, 333), nn.ReLU(), nn.Linear(333, 1)).cuda(), torch.randn(70, 100).cuda()
+optimizer = torch.optim.Adam(model.parameters())
+forward = torch.compile(model) if variant == "compile" else model
+if variant == "graphs":
+    forward = torch.cuda.make_graphed_callables(model, (batch,))
+
+kept = []
+for _step in range(10):
+    memcreep.mark("step")
+    counters = {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved()}
+    print(json.dumps({} if variant == "uncounted" else counters))
+    forward(batch).mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    kept.append(torch.empty(1 << 20, device="cuda"))
