@@ -40,7 +40,10 @@ impl Accounting {
         let usage = |read: fn(&Usage) -> f64| rate(timeline.usage(read));
         let sites = |kind| rate(timeline.total(|history| history.kind == kind && history.memory == Memory::Host));
         let counted = timeline.points[from..].iter().all(|point| point.usage.heap_used.is_some());
-        let (objects, copied) = (sites(Kind::Object), usage(copied));
+        let measured = timeline.points.iter().zip(&axis).filter(|(point, _)| point.usage.private.is_some());
+        let (at, pages): (Vec<_>, Vec<_>) = measured.map(|(point, x)| (*x, copied(&point.usage))).unzip();
+        let recent = (at.len() / 2).min(at.len().saturating_sub(4));
+        let (objects, copied) = (sites(Kind::Object), trend::slope(&at[recent..], &pages[recent..]).round() as i64);
         let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };
         // A shared mapping takes memory whether or not this process has touched it.
         let (shared, touched) = (rate(timeline.live(Memory::Shared)), usage(|usage| usage.shared as f64));

@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Kind, Memory, Place, Role, Root, SiteId};
+use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId};
 
 use super::holders::{Pile, Search};
+use crate::store::stack::PythonFrame;
 use crate::store::timeline::{History, Timeline};
 
 /// A larger block of a tensor library would have been matched with its tensor.
@@ -23,6 +24,8 @@ pub struct Group<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key<'a> {
     Pile(usize),
+    /// One statement may fill several containers, such as a metric's predictions and targets.
+    Line(&'a Place),
     /// A library keeps one leak in many of its own tables.
     Library(&'a str),
     Unowned,
@@ -47,13 +50,16 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
     let piles = search.map_or(&[][..], |search| &search.piles);
     let keys: Vec<_> = piles.iter().enumerate().map(|(index, pile)| key(index, pile, timeline)).collect();
     let mut owners: HashMap<SiteId, BTreeMap<Key, f64>> = HashMap::new();
+    let mut twins: HashMap<Twin, BTreeMap<Key, f64>> = HashMap::new();
     let mut lines: HashMap<Place, BTreeMap<Key, f64>> = HashMap::new();
     let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
     for (pile, key) in piles.iter().zip(&keys) {
         groups.entry(*key).or_default().piles.push(pile);
         for (site, bytes) in &pile.blocks {
             *owners.entry(*site).or_default().entry(*key).or_default() += *bytes as f64;
-            if let Some(frame) = timeline.sites.get(site).and_then(|history| history.stack.user_frame()) {
+            let Some(history) = timeline.sites.get(site) else { continue };
+            *twins.entry(twin(history)).or_default().entry(*key).or_default() += *bytes as f64;
+            if let Some(frame) = history.stack.user_frame() {
                 *lines.entry(frame.place()).or_default().entry(*key).or_default() += *bytes as f64;
             }
         }
@@ -62,7 +68,7 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
     {
         let by_line = || lines.get(&history.stack.user_frame()?.place()).filter(|_| is_small(history)).cloned();
         let by_package = || by_package(history, piles, &keys);
-        let weights = owners.get(id).cloned().or_else(|| {
+        let weights = owners.get(id).or_else(|| twins.get(&twin(history))).cloned().or_else(|| {
             if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
         });
         let weights = weights.unwrap_or_else(|| [(Key::Unowned, 1.0)].into());
@@ -74,6 +80,14 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
     groups.into_values().filter(|group| !group.sites.is_empty()).collect()
 }
 
+/// A site that first allocated after the search is known by its twins: the same line and caller, reached another way.
+type Twin<'a> = (Memory, Kind, Option<PythonFrame<'a>>, Option<PythonFrame<'a>>, Option<(&'a Module, u64)>);
+
+fn twin(history: &History) -> Twin<'_> {
+    let stack = &history.stack;
+    (history.memory, history.kind, stack.python().next(), stack.user_frame(), stack.native().next())
+}
+
 fn is_small(history: &History) -> bool {
     history.mean_block < SMALL_BLOCK && history.kind != Kind::Tensor
 }
@@ -83,7 +97,7 @@ fn key<'a>(index: usize, pile: &'a Pile, timeline: &'a Timeline) -> Key<'a> {
     let is_machinery = matches!(holder.role, Some(Role::Operations | Role::Traces))
         || pile.root == Root::Library && pile.passes(Role::Figure);
     if !is_machinery && (pile.root == Root::User || !pile.stored_at().is_empty()) && !is_inside_machinery(pile) {
-        return Key::Pile(index);
+        return pile.stored_at().first().map_or(Key::Pile(index), Key::Line);
     }
     let heaviest = pile.blocks.iter().max_by_key(|(_, bytes)| **bytes).and_then(|(site, _)| timeline.sites.get(site));
     let owner = pile.steps().find_map(|step| step.package.as_deref()).map(family);

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use memcreep_format::{Kind, Memory, Role, SiteId, Usage};
 
+use super::accounting;
 use super::attribution::{self, Group};
 use super::causes::{Evidence, Shape};
 use super::finding::Finding;
@@ -138,8 +139,10 @@ impl Examiner<'_> {
 
     /// Copying a page after a fork makes it private without making the process any larger.
     fn copied_pages(&self) -> Option<Finding> {
-        self.timeline.last().usage.private?;
-        let growth = self.leak_in(&self.timeline.usage(super::accounting::copied))?;
+        // A worker has no count while a holder search shares its pages.
+        let measured = self.timeline.points.iter().zip(&self.axis).filter(|(point, _)| point.usage.private.is_some());
+        let (axis, sizes): (Vec<_>, Vec<_>) = measured.map(|(point, x)| (*x, accounting::copied(&point.usage))).unzip();
+        let growth = self.leak_along(&axis, &sizes)?;
         let is_copied =
             |site: SiteId| self.timeline.sites.get(&site).is_some_and(|history| history.kind == Kind::Copied);
         let sites: Vec<_> =
@@ -149,8 +152,12 @@ impl Examiner<'_> {
     }
 
     fn leak_in(&self, sizes: &[f64]) -> Option<Growth> {
-        trend::growth(&self.axis, sizes, |_| 0.0)
-            .filter(|growth| self.rule.calls_leak(growth, limit(self.timeline, Memory::Host)))
+        self.leak_along(&self.axis, sizes)
+    }
+
+    fn leak_along(&self, axis: &[f64], sizes: &[f64]) -> Option<Growth> {
+        let limit = limit(self.timeline, Memory::Host);
+        trend::growth(axis, sizes, |_| 0.0).filter(|growth| self.rule.calls_leak(growth, limit))
     }
 
     /// The growth of some sites together, or else of those among them that move steadily: batches of varying size or a
@@ -247,9 +254,14 @@ impl Examiner<'_> {
 
 /// The holder that speaks for a group: a traced function or a graph before the tables that serve it.
 fn chief<'a>(group: &Group<'a>) -> Option<&'a Pile> {
+    let most = group.piles.iter().map(|pile| pile.bytes()).max()?;
     let merit = |pile: &&Pile| {
         let is = |role| pile.holder().role == Some(role);
-        (is(Role::Traces) && !pile.stored_at().is_empty(), is(Role::Operations), pile.bytes())
+        (
+            is(Role::Traces) && !pile.stored_at().is_empty(),
+            is(Role::Operations) && pile.bytes() >= most / 4,
+            pile.bytes(),
+        )
     };
     group.piles.iter().copied().max_by_key(merit)
 }

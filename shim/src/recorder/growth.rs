@@ -2,6 +2,7 @@
 
 use memcreep_format::{Memory, Usage};
 
+use super::loops::ENOUGH_MARKERS;
 use crate::ledger::histogram::Histogram;
 use crate::sys::{KIB, MIB, Map};
 
@@ -17,6 +18,7 @@ enum Gauge {
     /// Live bytes that outlasted a whole span between snapshots, which batches of varying size do not disturb.
     Settled(Memory),
     Resident,
+    /// The pages that a forked process has copied, up to a constant.
     Private,
 }
 
@@ -48,7 +50,7 @@ impl Growth {
         self.quiet = self.quiet.map(|quiet| quiet + 1);
         let mut records = 0;
         for (gauge, (value, margin)) in readings(histogram, usage) {
-            let start = if self.snapshots == 2 { value } else { 0 };
+            let start = if self.snapshots == 2 || gauge == Gauge::Private { value } else { 0 };
             let track =
                 self.tracks.entry(gauge).or_insert(Track { first: (iteration, start), highest: start, records: 0 });
             // What the warm-up allocated settles one snapshot later.
@@ -62,7 +64,9 @@ impl Growth {
             let added = value - track.first.1;
             if added >= LEAST_RATE * (iteration - track.first.0) || added >= usage.limit / 40 {
                 self.quiet = Some(0);
-                records = records.max(if added >= LEAST_GROWTH { track.records } else { 0 });
+                // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
+                let ready = gauge != Gauge::Private || u64::from(self.snapshots) >= ENOUGH_MARKERS;
+                records = records.max(if added >= LEAST_GROWTH && ready { track.records } else { 0 });
             }
         }
         let due = records >= self.next_search.max(FIRST_SEARCH);
@@ -102,6 +106,8 @@ fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
         .into_iter()
         .map(|(gauge, (bytes, variance))| (gauge, (bytes, (128 * KIB).max(3 * variance.sqrt() as u64))));
     let resident = (Gauge::Resident, (usage.resident.saturating_sub(usage.files + usage.own), 2 * MIB));
-    let private = usage.private.map(|private| (Gauge::Private, (private, 512 * KIB)));
+    let private = usage.private.map(|private| {
+        (Gauge::Private, ((private + usage.files + usage.shared + (1 << 40)).saturating_sub(usage.resident), 256 * KIB))
+    });
     sampled.chain([resident]).chain(private).collect()
 }

@@ -130,7 +130,7 @@ impl Recorder {
         self.output = Output::new(&self.settings.out, &self.process.host, self.process.pid);
         (self.started, self.wish, self.searches) = (sys::now(), None, Searches::default());
         (self.is_first, self.forked, self.leads) = (false, true, false);
-        self.set_pace(Pace::Starting);
+        self.set_pace(self.pace.min(Pace::Steady));
         // Or every child would sample the same blocks.
         sampler::restart(thread::current());
     }

@@ -31,8 +31,10 @@ impl Recorder {
         let series = &mut self.series[id.0 as usize];
         let histogram = Histogram::of(&mut self.ledger, series.births(), series.growth.copies_pages());
         let follows = matches!(series.source, Source::Leader { .. });
-        let mut usage =
-            self.meter.read(may_ask_malloc && (series.writing || series.within.is_none()), follows && self.forked);
+        let mut usage = self.meter.read(
+            may_ask_malloc && (series.writing || series.within.is_none()),
+            follows && self.forked && self.searches.running.is_empty(),
+        );
         usage.arenas = super::arena_bytes();
         self.ledger.stamp += 1;
         series.took_snapshot(self.ledger.stamp);

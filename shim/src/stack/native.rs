@@ -30,7 +30,8 @@ impl Cursor {
 
     /// The return address and the stack's depth, which together nearly always identify the whole stack.
     pub fn fingerprint(&self) -> (u64, u64) {
-        (self.address.address(), self.registers.sp())
+        // A thread's storage lies at the top of its stack, so threads that do the same work get the same depth.
+        (self.address.address(), self.registers.sp().wrapping_sub(thread::current().id() as u64))
     }
 }
 

@@ -77,6 +77,22 @@ pub fn library_base(address: Address) -> usize {
     }
 }
 
+/// Hides one of our exports from the libraries that are loaded from now on. Only for the library's constructor.
+pub fn withdraw(export: *const ()) {
+    const SYMBOL_ENTRY: c_int = 1;
+    const LOCAL_FUNCTION: u8 = 2;
+    // SAFETY: the loader returns our own symbol table's entry, and no other thread is looking symbols up yet.
+    unsafe {
+        let (mut info, mut entry): (libc::Dl_info, *mut c_void) = std::mem::zeroed();
+        let ours = Address::new(export as usize).is_some_and(is_ours);
+        if ours && libc::dladdr1(export.cast(), &mut info, &mut entry, SYMBOL_ENTRY) != 0 && !entry.is_null() {
+            let binding = entry as usize + std::mem::offset_of!(libc::Elf64_Sym, st_info);
+            // Some linkers put the table in the same pages as code.
+            super::pages::overwrite(binding, &[LOCAL_FUNCTION], libc::PROT_READ | libc::PROT_EXEC);
+        }
+    }
+}
+
 pub fn is_ours(address: Address) -> bool {
     unsafe extern "C" {
         static __ehdr_start: u8;

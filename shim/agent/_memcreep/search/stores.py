@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     import ast
 
     from _memcreep.search.census import Holder, Place
+
+    # A file, a function and a name.
+    Variable = tuple[str, str, str]
 else:
     import _ast as ast
 
@@ -19,6 +22,7 @@ _ADDERS = {"append", "appendleft", "add", "extend", "extendleft", "insert", "put
 _ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right"}
 # What these return keeps no tensor alive.
 _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
+_CAPTURED = (" -> closure ", " -> default ")
 _MOST_FILES = 2000
 
 # The ways in which a statement can feed a name, the most telling first.
@@ -59,55 +63,57 @@ class Stores:
             self._read("hook")
             return _best([store for store in self._hooks if store.scope.repeats], holder)
         if holder.closed_by:
-            parent, step = holder.closed_by
-            return self._into(parent, step, parent, rebinding=True) if step.startswith(".") else self.of_path(parent)
-        return self.of_path(holder)
+            return self._closing(*holder.closed_by)
+        return self._along_path(holder)
 
-    def of_path(self, holder: Holder) -> list[Place]:
+    def _closing(self, owner: Holder, step: str) -> list[Place]:
+        """The statements that complete a cycle. Each runs once for each cycle, so `__init__` counts too."""
+        link: Holder | None = owner
+        while link and not step.startswith("."):
+            step, link = link.step, link.parent
+        stores = self._named(step[1:], None, link, []) if link else []
+        return _best([store for store in stores if store.how != _CALLS], owner)
+
+    def _along_path(self, holder: Holder) -> list[Place]:
         """Looks for stores into the last name on the path, and then for calls on the library objects before it."""
-        link: Holder | None = holder
         keys: list[str] = []
         direct = True
+        link: Holder | None = holder
         while link:
-            if link.step.startswith(".") or link.scope:
-                owner = link.parent and link.parent.kind
-                if not (owner and kinds.package_of(owner) and link.step.startswith("._")):
-                    found = self._into(holder, link.step, link.parent, direct and not keys, link, keys, direct)
-                    if found or not owner or kinds.is_users_class(owner):
-                        return found
-                direct = False
-            elif link.step.startswith("["):
+            owner = link.parent and link.parent.kind
+            if link.step.startswith("["):
                 keys.insert(0, link.step)
+            elif link.step.startswith(".") or link.scope or link.step.startswith(_CAPTURED):
+                private = owner and kinds.package_of(owner) and link.step.startswith("._")
+                found = [] if private else _best(self._feeding(link, keys, direct, holder.root != "user"), holder)
+                if found or not owner or kinds.is_users_class(owner):
+                    return found
+                keys, direct = [], False
             link = link.parent
         return []
 
-    def _into(
-        self,
-        holder: Holder,
-        step: str,
-        owner: Holder | None,
-        rebinding: bool,
-        link: Holder | None = None,
-        keys: list[str] | None = None,
-        direct: bool = True,
-    ) -> list[Place]:
-        scope = link and link.scope
-        name = scope[2] if scope else step[1:]
+    def _feeding(self, link: Holder, keys: list[str], direct: bool, anywhere: bool) -> list[Store]:
+        variable = link.scope
+        if link.step.startswith(_CAPTURED):
+            variable = ("", "<module>", link.step.rpartition(" ")[2])
+        stores = self._named(variable[2] if variable else link.step[1:], variable, link.parent, keys)
+        repeated = [store for store in stores if store.scope.repeats]
+        if not direct:
+            return [store for store in repeated if store.how != _REBINDS]
+        # A container that is added to is not kept alive by the statement that made it.
+        adds = [store for store in repeated if store.how == _ADDS]
+        rebinds = [store for store in (stores if anywhere else repeated) if store.how == _REBINDS and not keys]
+        is_library_object = link.kind and kinds.package_of(link.kind) and link.role != "tensor"
+        return adds or rebinds or [store for store in repeated if store.how == _CALLS and is_library_object]
+
+    def _named(self, name: str, variable: Variable | None, owner: Holder | None, keys: list[str]) -> list[Store]:
         self._read(name)
         classes = {kinds.short_name(base) for base in kinds.bases(owner.kind)} if owner and owner.kind else set()
+        # A class's own attributes are reached through the variable that names it.
         classes.add(owner.step if owner else "")
-        stores = [store for store in self._stores.get(name, ()) if _reaches(store, scope, classes)]
-        stores = [store for store in stores if _keys_agree(store.keys, keys or [])]
-        stores += self._through_aliases(name)
-        if not direct:
-            return _best([store for store in stores if store.how != _REBINDS and store.scope.repeats], holder)
-        adds = [store for store in stores if store.how == _ADDS]
-        repeated = [store for store in adds if store.scope.repeats]
-        # A container that is only ever added to is not kept alive by the statement that made it.
-        rebinds = [store for store in stores if store.how == _REBINDS and (store.scope.repeats or holder.root != "user")]
-        calls = [store for store in stores if store.how == _CALLS and store.scope.repeats]
-        is_library_object = holder.kind is not None and kinds.package_of(holder.kind) and holder.role != "tensor"
-        return _best(repeated or (rebinds if rebinding else []) or (calls if is_library_object else []), holder)
+        stores = self._stores.get(name, ())
+        own = [store for store in stores if _reaches(store, variable, classes) and _keys_agree(store.keys, keys)]
+        return own + self._through_aliases(name)
 
     def _through_aliases(self, name: str) -> list[Store]:
         aliases = list(self._aliases.get(name, ()))
@@ -204,7 +210,7 @@ def _keys_agree(written: list[str], found: list[str]) -> bool:
     return all(ITEM in pair or pair[0] == pair[1] for pair in zip(written, found))
 
 
-def _reaches(store: Store, variable: tuple[str, str, str] | None, classes: set[str]) -> bool:
+def _reaches(store: Store, variable: Variable | None, classes: set[str]) -> bool:
     """Whether a store's name can be the variable, or an attribute of one of the classes."""
     if isinstance(store.named, ast.Name):
         return variable is not None and (variable[1] == "<module>" or store.scope.file == variable[0])

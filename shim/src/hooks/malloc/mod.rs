@@ -1,5 +1,8 @@
 //! malloc and its family. The fast paths are a subtraction or a load, then a jump.
 
+#[allow(non_snake_case)]
+mod operators;
+
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
@@ -75,10 +78,12 @@ pub fn identify_allocator() {
     resolve();
     _ = agent::search::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
     let (Some(ours), Some(libc)) = (symbols::next(c"malloc"), symbols::next(c"gnu_get_libc_version")) else { return };
-    match symbols::library_base(ours) {
-        base if base == symbols::library_base(libc) => usage::trust_glibc_counters(),
-        base => OTHER_ALLOCATOR.store(base, Relaxed),
+    let other = Some(symbols::library_base(ours)).filter(|base| *base != symbols::library_base(libc));
+    match other {
+        Some(base) => OTHER_ALLOCATOR.store(base, Relaxed),
+        None => usage::trust_glibc_counters(),
     }
+    operators::start(other);
 }
 
 /// In a searching process, the allocator's locks may belong to threads that were not copied.
