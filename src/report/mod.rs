@@ -9,6 +9,7 @@ pub mod quoting;
 pub mod secrets;
 pub mod text;
 pub mod tracks;
+pub mod watch;
 mod wording;
 
 use std::borrow::Cow;
@@ -56,7 +57,10 @@ impl Page {
 
     /// Prose after `lead`, wrapped to stay under it.
     pub fn wrapped(&mut self, lead: &str, text: &str) {
-        let width = width();
+        self.wrapped_at(width(), lead, text);
+    }
+
+    fn wrapped_at(&mut self, width: usize, lead: &str, text: &str) {
         let indent = lead.chars().count();
         let mut line = lead.to_owned();
         for word in text.split(' ') {

@@ -162,12 +162,20 @@ fn shown_charts(report: &Report) -> Vec<String> {
     report.memories.iter().filter(matters).take(MOST_CHARTS).map(with_scope).collect()
 }
 
-/// The warm-up is left out, and changes under a fiftieth of the size look flat.
+/// The warm-up is left out.
 pub fn chart(course: &Course) -> String {
     let skipped = usize::from(course.bytes.len() > 2);
     let (axis, sizes) = (&course.iterations[skipped..], &course.bytes[skipped..]);
     let (Some(&first), Some(&last)) = (sizes.first(), sizes.last()) else { return String::new() };
-    let (low, high) = sizes.iter().fold((u64::MAX, 0), |(low, high), size| (low.min(*size), high.max(*size)));
+    let (low, high) = range(sizes);
+    let (from, to) = (Bytes::of(first), Bytes::of(last));
+    let change = if high - low <= high / 200 { format!("steady at {to}") } else { format!("{from} -> {to}") };
+    format!("{}  {}  {change}", course.memory, sparkline(axis, sizes))
+}
+
+/// Changes under a fiftieth of the size look flat.
+pub(super) fn sparkline(axis: &[f64], sizes: &[u64]) -> String {
+    let (low, high) = range(sizes);
     let columns = sizes.len().min(SPARKLINE_WIDTH);
     let bar = |column: usize| {
         let position = axis[0] + (axis[axis.len() - 1] - axis[0]) * column as f64 / (columns - 1).max(1) as f64;
@@ -175,10 +183,11 @@ pub fn chart(course: &Course) -> String {
         ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
             [((size - low) as f64 / (high - low).max(high / 50).max(1) as f64 * 7.0).round() as usize]
     };
-    let bars: String = (0..columns).map(bar).collect();
-    let (from, to) = (Bytes::of(first), Bytes::of(last));
-    let change = if high - low <= high / 200 { format!("steady at {to}") } else { format!("{from} -> {to}") };
-    format!("{}  {bars}  {change}", course.memory)
+    (0..columns).map(bar).collect()
+}
+
+fn range(sizes: &[u64]) -> (u64, u64) {
+    sizes.iter().fold((u64::MAX, 0), |(low, high), size| (low.min(*size), high.max(*size)))
 }
 
 pub fn ending(ending: Ending) -> Option<String> {

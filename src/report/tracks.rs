@@ -41,6 +41,10 @@ pub fn load(run: &Run, report: &Report) -> Vec<Track> {
         is_rank(track) || track.failure.is_some() || track.is_worker() && track.timeline.points.len() > 1
     };
     let mut tracks: Vec<_> = run.folders.par_iter().filter_map(|folder| Track::load(folder).filter(wanted)).collect();
+    // Every worker copies some of its parent's pages. They would only distract from another leak.
+    if report.findings.iter().all(|finding| finding.cause != Some("copy-on-write")) {
+        tracks.iter_mut().for_each(|track| track.timeline.sites.retain(|_, site| site.kind != Kind::Copied));
+    }
     tracks.sort_by_key(|track| (track.process.rank, track.process.host.clone(), track.is_worker(), track.process.pid));
     tracks
 }
@@ -116,6 +120,11 @@ impl Track {
             _ => timelines.swap_remove(timelines.iter().position(|timeline| Some(timeline.id) == chosen.unzip().0)?),
         };
         Some(Self { process, timeline, failure, has_exited })
+    }
+
+    /// Its host's name and its process id.
+    pub fn id(&self) -> (String, u32) {
+        (self.process.host.clone(), self.process.pid)
     }
 
     pub fn is_worker(&self) -> bool {

@@ -4,6 +4,7 @@ mod diff;
 mod output;
 mod report;
 mod show;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Report(report::Arguments),
+    Watch(watch::Arguments),
     Show(show::Arguments),
     Diff(diff::Arguments),
 }
@@ -19,6 +21,7 @@ pub enum Command {
 pub fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Report(arguments) => report::execute(arguments),
+        Command::Watch(arguments) => watch::execute(arguments),
         Command::Show(arguments) => show::execute(arguments),
         Command::Diff(arguments) => diff::execute(arguments),
     }

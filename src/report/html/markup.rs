@@ -28,16 +28,21 @@ pub fn leaf(opening: &'static str, content: impl Display) -> Html {
     element(opening, [text(content)])
 }
 
-/// A sentence, in which `backticks` mark code.
+/// A sentence, in which `backticks` mark code. So do the shapes `call()` and `name=value`.
 pub fn prose(sentence: &str) -> Html {
+    let word = |word: &str| {
+        let code = word.trim_end_matches([' ', '.', ',', ';']);
+        let is_code = code.ends_with("()") || code.trim_matches('=').contains('=');
+        if is_code { [leaf("code", code), text(&word[code.len()..])].into_iter().collect() } else { text(word) }
+    };
     if sentence.matches('`').count() % 2 == 1 {
         return text(sentence);
     }
-    sentence
-        .split('`')
-        .enumerate()
-        .map(|(index, part)| if index % 2 == 1 { leaf("code", part) } else { text(part) })
-        .collect()
+    let part = |(index, part): (usize, &str)| match index % 2 {
+        0 => part.split_inclusive(' ').map(word).collect(),
+        _ => leaf("code", part),
+    };
+    sentence.split('`').enumerate().map(part).collect()
 }
 
 /// A bar that takes `share` of its parent's width.

@@ -2,6 +2,7 @@
 "use strict";
 
 const BANDS = 6;
+const MOST_FOOTPRINT = 5;
 const CHART_HEIGHT = 300;
 
 class Chart {
@@ -58,6 +59,12 @@ class Chart {
       ...style,
     });
     const footprint = memory.footprint ? [memory.footprint] : [];
+    // A worker's resident size is mostly its parent's pages, and would flatten its own bands.
+    const highest = (sizes) => sizes.reduce((a, b) => Math.max(a, b), 0);
+    const dashed = ([name, sizes]) => {
+      const auto = withLimit || !tops.length || highest(sizes) < MOST_FOOTPRINT * highest(tops[0]);
+      return series(auto ? name : `${name} (off the chart)`, sizes, { stroke: colour("text"), dash: [6, 4], auto });
+    };
     const grid = { stroke: colour("rule"), width: 1 };
     const scale = { stroke: colour("quiet"), grid, ticks: grid, font: "12px system-ui, sans-serif" };
     const wholeSteps = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].flatMap((power) => [power, 2 * power, 5 * power]);
@@ -80,7 +87,7 @@ class Chart {
       series: [
         { label: unit, value: (_plot, _value, _series, index) => grouped(axis[at(index)]) },
         ...bands.map((band) => series(band.key, band.sizes, { stroke: band.colour, fill: band.colour })),
-        ...footprint.map(([name, sizes]) => series(name, sizes, { stroke: colour("text"), width: 1.5, dash: [6, 4] })),
+        ...footprint.map(dashed),
       ],
       cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => null } },
       hooks: {
