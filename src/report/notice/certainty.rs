@@ -20,7 +20,7 @@ const NEARLY_FULL: f64 = 3.0;
 pub struct Progress {
     pub iterations: f64,
     pub seconds: f64,
-    /// The iterations are the steps inside the first two passes of an outer loop.
+    /// The iterations are the steps inside the first three passes of an outer loop.
     pub in_first_passes: bool,
     pub iterations_left: Option<f64>,
 }

@@ -110,15 +110,16 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
     ])
 }
 
-/// Whether the job is judged by an inner loop whose outer loop has not come round twice.
+/// Whether the job is judged by an inner loop whose outer loop has not come round three times.
 fn is_in_first_passes(run: &Run, report: &Report) -> bool {
-    let is_a_ranks = |folder: &&PathBuf| {
-        report.ranks.iter().any(|rank| folder.to_string_lossy().contains(&format!("-{}", rank.pid)))
+    let is_of_rank = |folder: &&PathBuf| {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        report.ranks.iter().any(|rank| name.split(['-', '.']).any(|part| part.parse() == Ok(rank.pid)))
     };
-    run.folders.iter().find(is_a_ranks).is_some_and(|folder| {
+    run.folders.iter().find(is_of_rank).is_some_and(|folder| {
         let timelines = Recording::load(folder).timelines;
         let outer = markers::choose(&timelines).and_then(|timeline| timeline.within);
-        timelines.iter().any(|timeline| Some(timeline.id) == outer && timeline.last().iteration < 2)
+        timelines.iter().any(|timeline| Some(timeline.id) == outer && timeline.last().iteration < 3)
     })
 }
 
