@@ -73,7 +73,7 @@ impl Screen<'_> {
         let report = &self.snapshot.report;
         let fix = report.oom.as_ref().map(|oom| &oom.fix).or(report.findings.first().and_then(|one| one.fix.as_ref()));
         let fix = fix.map(|fix| wrapped("Fix: ", fix, area.width, self.style(Color::Green))).unwrap_or_default();
-        let title = if process.growing.is_empty() { "No line is growing steadily." } else { "Growing" };
+        let title = if process.growing.is_empty() { "No single line has grown much." } else { "Growing" };
         let mut lines = vec![line(title, Style::new().bold())];
         let room = usize::from(area.height * 2 / 5).saturating_sub(fix.len());
         let mut told = None;

@@ -1,8 +1,12 @@
-"""Headless Chromium, for the page's tests and its picture. Needs Selenium, and chromedriver on the path."""
+"""usage: browser.py PAGE [PICTURE]
+
+Headless Chromium, for the tests of the page. As a program, it prints how many milliseconds PAGE took to open.
+"""
 
 import contextlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from selenium import webdriver
@@ -50,3 +54,12 @@ def painted(driver):
 def errors(driver):
     """What scripts threw, and what the page's policy refused to load."""
     return [entry["message"] for entry in driver.get_log("browser") if entry["level"] == "SEVERE"]
+
+
+if __name__ == "__main__":
+    with chromium() as browser:
+        load(browser, sys.argv[1])
+        print(browser.execute_script("return performance.now()"))
+        assert not errors(browser)
+        for picture in sys.argv[2:]:
+            browser.save_screenshot(picture)

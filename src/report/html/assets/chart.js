@@ -99,7 +99,8 @@ class Chart {
     this.plot?.destroy();
     this.axis = axis;
     this.plot = new uPlot(options, [axis, ...tops, ...footprint.map(([, sizes]) => sizes)], byId("chart"));
-    byId("chart").ariaLabel = `${memory.name} by ${unit}. The table below has the numbers.`;
+    const ending = memory.failure ? `, until ${memory.failure}` : "";
+    byId("chart").ariaLabel = `${memory.name} by ${unit}${ending}. The table below has the numbers.`;
   }
 
   static annotate(plot, memory, withLimit) {

@@ -1,0 +1,122 @@
+"""usage: page_checks.py CHECK PAGE
+
+Uses a page as a reader would. Each check is a function here, and tests/html.rs makes its page.
+"""
+
+import sys
+
+from browser import chromium, errors, load, painted
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+
+
+def find(driver, selector):
+    return driver.find_element(By.CSS_SELECTOR, selector)
+
+
+def texts(driver, selector):
+    return [found.text for found in driver.find_elements(By.CSS_SELECTOR, selector)]
+
+
+def press(driver, *keys):
+    ActionChains(driver).send_keys(*keys).perform()
+    painted(driver)
+
+
+def tab_to(driver, selector):
+    for _ in range(30):
+        press(driver, Keys.TAB)
+        if driver.execute_script("return document.activeElement.matches(arguments[0])", selector):
+            return
+    raise AssertionError(f"Tab never reaches {selector}")
+
+
+def background(driver):
+    return find(driver, "body").value_of_css_property("background-color")
+
+
+def leak(driver, page):
+    assert "leaks 1.0 MiB per epoch" in find(driver, "h1").text
+    assert texts(driver, "mark")[0].endswith("outputs.append(predict())")
+    assert texts(driver, "mark")[1].endswith("return bytearray(1 << 20)")
+    assert "outputs[*]" in find(driver, ".holder").text
+    for selector in [".fix", ".holder", "figure + figure mark"]:
+        assert find(driver, selector).rect["y"] < 600, f"{selector} is not on the first screen"
+    assert "train.py:12" in find(driver, ".u-legend").text
+    assert "live heap" in find(driver, "#accounting").text and "2.0 MiB" in find(driver, "#sizes").text
+
+    def first_change():
+        return texts(driver, "#lines tbody tr:first-child td")[2]
+
+    assert first_change() == "+6.0 MiB"
+    plot = find(driver, ".u-over")
+    driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", plot)
+    epoch = plot.rect["width"] / 7
+    drag = ActionChains(driver).move_to_element_with_offset(plot, int(-1.5 * epoch), 0).click_and_hold()
+    drag.move_by_offset(int(epoch), 0).move_by_offset(int(2 * epoch), 0).release().perform()
+    assert "from epoch 2 to 5" in find(driver, "#lines-title").text
+    assert first_change() == "+3.0 MiB"
+
+    load(driver, page)
+    tab_to(driver, "#from")
+    press(driver, Keys.DOWN, Keys.DOWN)
+    assert first_change() == "+4.0 MiB"
+    assert abs(find(driver, ".u-select").rect["width"] - 4 * epoch) < 2
+    tab_to(driver, "#flame button")
+    press(driver, Keys.DOWN, Keys.DOWN, Keys.DOWN, Keys.ENTER)
+    assert driver.switch_to.active_element.text.startswith("4.0 MiB predict")
+    press(driver, Keys.ESCAPE)
+    assert driver.switch_to.active_element.text.endswith("all")
+
+    light = background(driver)
+    load(driver, page, "dark")
+    assert background(driver) != light
+    tab_to(driver, "#theme")
+    press(driver, Keys.ENTER)
+    assert background(driver) == light
+
+    load(driver, page, width=420)
+    assert driver.execute_script("return document.documentElement.scrollWidth") <= 420
+
+
+def hostile(driver, _page):
+    assert "</script><img src=x onerror=document.title='ran'>" in find(driver, "#flame").text
+    assert "</script><img src=x" in find(driver, "#lines").text
+    assert not driver.find_elements(By.TAG_NAME, "img")
+    assert driver.title.startswith("memcreep")
+
+
+def fixed(driver, _page):
+    assert "less" in find(driver, "h1").text and "train.py:12" in find(driver, ".summary").text
+    assert texts(driver, "#lines tbody tr:first-child td")[2] == "-7.0 MiB"
+    assert any(text.startswith("7.0 MiB predict") for text in texts(driver, "#flame .user"))
+
+
+def ranks(driver, _page):
+    assert [row.split()[0] for row in texts(driver, "#ranks tbody tr")] == ["0", "1", "2"]
+    assert texts(driver, "#ranks .leaks") == ["+1.0 MiB", "+2.0 MiB"]
+    assert "+12 MiB" in find(driver, "#lines-title").text
+    assert len(texts(driver, "#flame .library")) == 2
+    find(driver, "#fold").click()
+    assert len(texts(driver, "#flame .library")) == 13
+    find(driver, "#process").send_keys(Keys.UP)
+    assert "+6.0 MiB" in find(driver, "#lines-title").text
+
+
+def crowded(driver, _page):
+    assert "+125 MiB" in find(driver, "#lines-title").text
+    assert "(smaller sites)" in find(driver, "#lines").text
+
+
+def failure(driver, _page):
+    assert "ran out of memory" in find(driver, "h1").text
+    assert find(driver, ".fix").rect["y"] < 600
+    assert find(driver, "#limit").is_selected()
+    assert "out of memory" in find(driver, "#chart").get_attribute("aria-label")
+
+
+with chromium() as browser:
+    load(browser, sys.argv[2])
+    globals()[sys.argv[1]](browser, sys.argv[2])
+    problems = errors(browser)
+    assert not problems, problems
