@@ -48,7 +48,7 @@ fn called(history: &History) -> Option<&str> {
 
 pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Search>) -> Vec<Group<'a>> {
     let piles = search.map_or(&[][..], |search| &search.piles);
-    let keys: Vec<_> = piles.iter().enumerate().map(|(index, pile)| key(index, pile, timeline)).collect();
+    let keys = keys(piles, timeline);
     let mut owners: HashMap<SiteId, BTreeMap<Key, f64>> = HashMap::new();
     let mut twins: HashMap<Twin, BTreeMap<Key, f64>> = HashMap::new();
     let mut lines: HashMap<Place, BTreeMap<Key, f64>> = HashMap::new();
@@ -90,6 +90,19 @@ fn twin(history: &History) -> Twin<'_> {
 
 fn is_small(history: &History) -> bool {
     history.mean_block < SMALL_BLOCK && history.kind != Kind::Tensor
+}
+
+/// A library's own tables grow with each compiled function or model that the user keeps, and are then part of that leak.
+fn keys<'a>(piles: &'a [Pile], timeline: &'a Timeline) -> Vec<Key<'a>> {
+    let own: Vec<_> = piles.iter().enumerate().map(|(index, pile)| key(index, pile, timeline)).collect();
+    let keeper = |name: &str| {
+        let keeps = |pile: &Pile| {
+            [Role::Traces, Role::Operations].iter().any(|role| pile.roles.contains_key(role))
+                && pile.packages.iter().any(|package| family(package) == name)
+        };
+        piles.iter().zip(&own).find(|(pile, key)| matches!(key, Key::Line(_)) && keeps(pile)).map(|(_, key)| *key)
+    };
+    own.iter().map(|key| if let Key::Library(name) = key { keeper(name).unwrap_or(*key) } else { *key }).collect()
 }
 
 fn key<'a>(index: usize, pile: &'a Pile, timeline: &'a Timeline) -> Key<'a> {

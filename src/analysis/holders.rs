@@ -7,6 +7,10 @@ use memcreep_format::{Census, Holder, Place, Role, Root, Sample, SeriesId, SiteI
 /// Less growth in a holder's own bytes is batches of different sizes, or sampling.
 const LEAST_BYTES: u64 = 256 << 10;
 const LONGEST_PATH: usize = 160;
+const MOST_COMPARED: usize = 3;
+
+/// How many items a holder has, and gains in an iteration. Nothing when only its size grows.
+type Items = Option<(u64, f64)>;
 
 /// The outermost place on a path at which things pile up.
 #[derive(Clone, Debug)]
@@ -16,8 +20,7 @@ pub struct Pile {
     pub path: Vec<Holder>,
     /// From the holder down to the objects that own most of its memory.
     pub below: Vec<Holder>,
-    /// How many items it has, and gains in an iteration. Nothing when only its size grows.
-    pub items: Option<(u64, f64)>,
+    pub items: Items,
     /// The recorded bytes under it.
     pub blocks: BTreeMap<SiteId, u64>,
     /// The roles under it, each with the recorded bytes under that role.
@@ -27,15 +30,13 @@ pub struct Pile {
     pub packages: BTreeSet<String>,
 }
 
-/// What the last two searches of a series show.
+/// What the searches of a series show.
 #[derive(Clone, Debug, Default)]
 pub struct Search {
     pub piles: Vec<Pile>,
-    /// Whether both searches covered libraries and unreachable objects too.
+    /// Whether the searches covered libraries and unreachable objects too.
     pub thorough: bool,
     pub collector_enabled: bool,
-    /// The sites that any object owns blocks of.
-    pub owned: BTreeSet<SiteId>,
 }
 
 struct Tree<'a> {
@@ -45,44 +46,25 @@ struct Tree<'a> {
     bytes: Vec<u64>,
 }
 
+/// What grew up to the last search. Something that is added to only now and then shows against an older one.
 pub fn compare(censuses: &[Census], series: SeriesId) -> Option<Search> {
     let mut own: Vec<_> = censuses.iter().filter(|census| census.series == series).collect();
     own.sort_by_key(|census| census.iteration);
-    let [.., before, after] = own[..] else { return None };
-    let iterations = (after.iteration - before.iteration).max(1) as f64;
-    let (old, new) = (Tree::new(&before.holders), Tree::new(&after.holders));
-    let old_roots: HashMap<_, _> =
-        old.roots().map(|index| ((old.holders[index].root, &old.holders[index].step), index)).collect();
-    let mut piles = Vec::new();
-    let mut queue: Vec<_> =
-        new.roots().map(|at| (at, old_roots.get(&(new.holders[at].root, &new.holders[at].step)).copied())).collect();
-    while let Some((index, earlier)) = queue.pop() {
-        // Without an earlier count, nothing says that it grew.
-        let Some(earlier) = earlier else { continue };
-        let (now, then) = (&new.holders[index], &old.holders[earlier]);
-        let own = |holder: &Holder| holder.blocks.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
-        let counts = [(now.objects, then.objects), (now.items, then.items)];
-        let items = counts
-            .into_iter()
-            .find(|(now, then)| now > then)
-            .map(|(now, then)| (now, (now - then) as f64 / iterations));
-        if items.is_some() || own(now) >= own(then).saturating_add(LEAST_BYTES) {
-            piles.push(new.pile(index, items));
-        } else {
-            let known: HashMap<_, _> =
-                old.children[earlier].iter().map(|child| (&old.holders[*child].step, *child)).collect();
-            queue.extend(
-                new.children[index].iter().map(|child| (*child, known.get(&new.holders[*child].step).copied())),
-            );
-        }
+    let (after, earlier) = own.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
+    let new = Tree::new(&after.holders);
+    let mut grown: Vec<(usize, Items)> = Vec::new();
+    for before in earlier.iter().rev().take(MOST_COMPARED) {
+        let taken: BTreeSet<_> = grown.iter().map(|(index, _)| *index).collect();
+        let above: BTreeSet<_> = taken.iter().flat_map(|index| new.ancestry(*index)).collect();
+        let is_new = |(index, _): &(usize, Items)| {
+            !above.contains(index) && new.ancestry(*index).all(|step| !taken.contains(&step))
+        };
+        let iterations = (after.iteration - before.iteration).max(1) as f64;
+        grown.extend(new.grown_since(&Tree::new(&before.holders), iterations).into_iter().filter(is_new));
     }
-    let owned = after.holders.iter().flat_map(|holder| &holder.blocks).map(|(site, _)| *site).collect();
-    Some(Search {
-        piles,
-        thorough: before.thorough && after.thorough,
-        collector_enabled: after.collector_enabled,
-        owned,
-    })
+    let piles = grown.into_iter().map(|(index, items)| new.pile(index, items)).collect();
+    let thorough = after.thorough && earlier.iter().any(|before| before.thorough);
+    Some(Search { piles, thorough, collector_enabled: after.collector_enabled })
 }
 
 /// The container with the most recorded bytes of the given sites among its items, whether or not it grows.
@@ -115,6 +97,33 @@ impl<'a> Tree<'a> {
         Self { holders, children, bytes }
     }
 
+    /// The outermost holders that have more objects, items or bytes than they had in `old`.
+    fn grown_since(&self, old: &Tree, iterations: f64) -> Vec<(usize, Items)> {
+        let pair = |now: &[usize], then: &[usize]| -> Vec<(usize, usize)> {
+            let known: HashMap<_, _> =
+                then.iter().map(|at| ((old.holders[*at].root, &old.holders[*at].step), *at)).collect();
+            // Without an earlier count, nothing says that a holder grew.
+            now.iter()
+                .filter_map(|at| Some((*at, *known.get(&(self.holders[*at].root, &self.holders[*at].step))?)))
+                .collect()
+        };
+        let own = |holder: &Holder| holder.blocks.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
+        let mut grown = Vec::new();
+        let mut queue = pair(&Vec::from_iter(self.roots()), &Vec::from_iter(old.roots()));
+        while let Some((index, earlier)) = queue.pop() {
+            let (now, then) = (&self.holders[index], &old.holders[earlier]);
+            let counts =
+                [(now.objects, then.objects), (now.items, then.items)].into_iter().find(|(now, then)| now > then);
+            let items = counts.map(|(now, then)| (now, (now - then) as f64 / iterations));
+            if items.is_some() || own(now) >= own(then).saturating_add(LEAST_BYTES) {
+                grown.push((index, items));
+            } else {
+                queue.extend(pair(&self.children[index], &old.children[earlier]));
+            }
+        }
+        grown
+    }
+
     fn roots(&self) -> impl Iterator<Item = usize> {
         (0..self.holders.len()).filter(|index| self.holders[*index].parent.is_none())
     }
@@ -123,7 +132,7 @@ impl<'a> Tree<'a> {
         std::iter::successors(Some(index), |index| self.holders[*index].parent.map(|parent| parent as usize))
     }
 
-    fn pile(&self, index: usize, items: Option<(u64, f64)>) -> Pile {
+    fn pile(&self, index: usize, items: Items) -> Pile {
         let mut path: Vec<_> = self.ancestry(index).map(|index| self.holders[index].clone()).collect();
         path.reverse();
         let root = path[0].root.unwrap_or(Root::Library);
@@ -136,11 +145,11 @@ impl<'a> Tree<'a> {
             for (site, bytes) in &holder.blocks {
                 pile.blocks.entry(*site).and_modify(|sum| *sum = sum.saturating_add(*bytes)).or_insert(*bytes);
             }
+            let outermost =
+                |role: &Role| self.ancestry(index).skip(1).all(|above| self.holders[above].role != Some(*role));
             if let Some(role) = holder.role {
-                pile.roles
-                    .entry(role)
-                    .and_modify(|most| *most = self.bytes[index].max(*most))
-                    .or_insert(self.bytes[index]);
+                let sum = pile.roles.entry(role).or_default();
+                *sum = sum.saturating_add(if outermost(&role) { self.bytes[index] } else { 0 });
             }
             if holder.role == Some(Role::Graph) {
                 pile.graph_nodes = pile.graph_nodes.saturating_add(holder.items);
@@ -177,8 +186,10 @@ impl Pile {
         self.path.iter().chain(&self.below)
     }
 
+    /// Whether most of the memory is behind objects with this role, on one path or on many.
     pub fn passes(&self, role: Role) -> bool {
         self.steps().any(|step| step.role == Some(role))
+            || self.roles.get(&role).is_some_and(|bytes| *bytes > self.bytes() / 2)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -199,15 +210,13 @@ impl Pile {
         std::iter::once(self.holder()).chain(&self.below).find_map(|step| step.sample.as_ref())
     }
 
-    /// The last variable or attribute on the way to the holder, to use in advice.
-    pub fn name(&self) -> &str {
-        let named = self
-            .path
-            .iter()
-            .rev()
-            .map(|step| step.step.as_str())
-            .find(|step| step.starts_with(|first| first != '[' && first != ' '));
-        named.and_then(|step| step.rsplit(['.', ' ']).next()).unwrap_or_default()
+    /// The last variable or attribute on the way to the holder, with its keys, to use in advice.
+    pub fn name(&self) -> String {
+        let named =
+            self.path.iter().rposition(|step| !step.step.is_empty() && !step.step.starts_with('[')).unwrap_or(0);
+        let name = self.path[named].step.rsplit(['.', ' ']).next().unwrap_or_default();
+        let keys = self.path[named + 1..].iter().map(|step| step.step.as_str()).take_while(|step| *step != "[*]");
+        std::iter::once(name).chain(keys).collect()
     }
 
     /// The path as a person would write it.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use memcreep_format::{Kind, Memory, Role, SiteId, Usage};
+use memcreep_format::{Kind, Memory, Role, Root, SiteId, Usage};
 
 use super::accounting;
 use super::attribution::{self, Group};
@@ -258,7 +258,9 @@ fn chief<'a>(group: &Group<'a>) -> Option<&'a Pile> {
     let merit = |pile: &&Pile| {
         let is = |role| pile.holder().role == Some(role);
         (
-            is(Role::Traces) && !pile.stored_at().is_empty(),
+            pile.root == Root::User
+                && !pile.stored_at().is_empty()
+                && (is(Role::Traces) || pile.roles.contains_key(&Role::Traces)),
             is(Role::Operations) && pile.bytes() >= most / 4,
             pile.bytes(),
         )

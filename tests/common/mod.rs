@@ -37,11 +37,20 @@ pub fn environment(name: &str) -> Option<PathBuf> {
 pub fn pythons() -> &'static [PathBuf] {
     static FOUND: OnceLock<Vec<PathBuf>> = OnceLock::new();
     FOUND.get_or_init(|| {
-        let pyenv = std::env::var_os("PYENV_ROOT").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".pyenv")));
+        let pyenv =
+            std::env::var_os("PYENV_ROOT").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".pyenv")));
         let versions = pyenv.and_then(|root| root.join("versions").read_dir().ok()).into_iter().flatten().flatten();
-        let folders: Vec<_> = versions.map(|version| version.path().join("bin")).chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())).collect();
+        let folders: Vec<_> = versions
+            .map(|version| version.path().join("bin"))
+            .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()))
+            .collect();
         let find = |minor| {
-            let ask = |folder: &PathBuf| Command::new(folder.join(format!("python3.{minor}"))).args(["-c", "import sys; print(sys.executable)"]).output().ok();
+            let ask = |folder: &PathBuf| {
+                Command::new(folder.join(format!("python3.{minor}")))
+                    .args(["-c", "import sys; print(sys.executable)"])
+                    .output()
+                    .ok()
+            };
             let found = folders.iter().filter_map(ask).find(|output| output.status.success());
             if found.is_none() {
                 skip(&format!("this machine has no Python 3.{minor}"));
@@ -123,14 +132,26 @@ impl Scratch {
     pub fn compile(&self, source: &str, flags: &[&str]) -> String {
         let name = Path::new(source).file_stem().unwrap().to_str().unwrap();
         let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
-        succeeded(self.command(compiler).arg(project(source)).args(["-g", "-O1", "-pthread", "-o", name]).args(flags).output().unwrap());
+        succeeded(
+            self.command(compiler)
+                .arg(project(source))
+                .args(["-g", "-O1", "-pthread", "-o", name])
+                .args(flags)
+                .output()
+                .unwrap(),
+        );
         format!("./{name}")
     }
 
     /// The dumps of the process that has the most, in order.
     pub fn dumps(&self, run: &str) -> Vec<String> {
         let of_process = |folder: std::fs::DirEntry| {
-            let files = folder.path().read_dir().into_iter().flatten().map(|file| file.unwrap().path().to_str().unwrap().to_owned());
+            let files = folder
+                .path()
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .map(|file| file.unwrap().path().to_str().unwrap().to_owned());
             let mut dumps: Vec<_> = files.filter(|file| file.contains("/dump-") && file.ends_with(".json")).collect();
             dumps.sort();
             dumps

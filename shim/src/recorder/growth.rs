@@ -6,8 +6,8 @@ use super::loops::ENOUGH_MARKERS;
 use crate::ledger::histogram::Histogram;
 use crate::sys::{KIB, MIB, Map};
 
-/// A search starts when a gauge has set this many records, and again at the next. Two results show what grew.
-const FIRST_SEARCH: u32 = 2;
+/// A search starts when a gauge has set this many records, and again at its next. Two results show what grew.
+const RECORDS_BEFORE_SEARCH: u32 = 2;
 const LEAST_GROWTH: u64 = MIB;
 /// Growth slower than this an iteration is searched only once it is large.
 const LEAST_RATE: u64 = 512;
@@ -26,6 +26,8 @@ struct Track {
     first: (u64, u64),
     highest: u64,
     records: u32,
+    /// How many it had set at the last search.
+    searched: u32,
 }
 
 #[derive(Default)]
@@ -35,13 +37,13 @@ pub struct Growth {
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
     searches: u32,
-    /// How many records the next search waits for.
-    next_search: u32,
+    /// The number of the snapshot before which no new pair of searches starts.
+    rest_until: u32,
 }
 
 impl Growth {
     /// Takes one snapshot into account, and says whether to search now.
-    pub fn observe(&mut self, iteration: u64, histogram: &Histogram, usage: &Usage) -> bool {
+    pub fn observe(&mut self, iteration: u64, histogram: &Histogram, usage: &Usage, may_search: bool) -> bool {
         self.snapshots += 1;
         // The first iteration is warm-up.
         if self.snapshots == 1 {
@@ -51,11 +53,15 @@ impl Growth {
         let mut records = 0;
         for (gauge, (value, margin)) in readings(histogram, usage) {
             let start = if self.snapshots == 2 || gauge == Gauge::Private { value } else { 0 };
-            let track =
-                self.tracks.entry(gauge).or_insert(Track { first: (iteration, start), highest: start, records: 0 });
+            let track = self.tracks.entry(gauge).or_insert(Track {
+                first: (iteration, start),
+                highest: start,
+                records: 0,
+                searched: 0,
+            });
             // What the warm-up allocated settles one snapshot later.
             if matches!(gauge, Gauge::Settled(_)) && self.snapshots == 3 {
-                *track = Track { first: (iteration, value), highest: value, records: 0 };
+                *track = Track { first: (iteration, value), highest: value, records: 0, searched: 0 };
             }
             if value < track.highest + margin {
                 continue;
@@ -66,13 +72,18 @@ impl Growth {
                 self.quiet = Some(0);
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || u64::from(self.snapshots) >= ENOUGH_MARKERS;
-                records = records.max(if added >= LEAST_GROWTH && ready { track.records } else { 0 });
+                records = records.max(if added >= LEAST_GROWTH && ready { track.records - track.searched } else { 0 });
             }
         }
-        let due = records >= self.next_search.max(FIRST_SEARCH);
+        let completes_pair = self.searches % 2 == 1;
+        let needed = if completes_pair { 1 } else { RECORDS_BEFORE_SEARCH };
+        let due = may_search && records >= needed && self.snapshots >= self.rest_until;
         if due {
             self.searches += 1;
-            self.next_search = if self.searches % 2 == 1 { 0 } else { records * 4 };
+            self.tracks.values_mut().for_each(|track| track.searched = track.records);
+            if completes_pair {
+                self.rest_until = self.snapshots * self.searches.min(4);
+            }
         }
         due
     }

@@ -47,6 +47,19 @@ pub struct Searches {
     pub running: Vec<libc::pid_t>,
 }
 
+impl Searches {
+    pub const MOST_AT_ONCE: usize = 2;
+    const MOST_FOR_DOUBTFUL_LOOPS: u32 = 6;
+
+    fn has_room(&self, doubtful: bool) -> bool {
+        if doubtful {
+            self.running.len() < Self::MOST_AT_ONCE && self.started < Self::MOST_FOR_DOUBTFUL_LOOPS
+        } else {
+            self.running.len() < Self::MOST_AT_ONCE
+        }
+    }
+}
+
 pub struct Recorder {
     pub ledger: Ledger,
     pub stacks: Stacks,

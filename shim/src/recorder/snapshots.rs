@@ -38,14 +38,19 @@ impl Recorder {
         usage.arenas = super::arena_bytes();
         self.ledger.stamp += 1;
         series.took_snapshot(self.ledger.stamp);
-        let search = series.growth.observe(series.iteration, &histogram, &usage);
+        // A loop that does not read like training may only be loading the data, and leaves room for the one that follows.
+        let doubtful = matches!(&series.source, Source::Loop(watched) if !watched.trains && !watched.requested);
+        let may_search = self.settings.search
+            && (series.writing || series.within.is_none() && !follows)
+            && self.searches.has_room(doubtful);
+        let search = series.growth.observe(series.iteration, &histogram, &usage, may_search);
         let (source, within, iteration) = (series.source.clone(), series.within, series.iteration);
         let seconds = (series.latest - self.started).as_secs_f64();
         let marker = Marker { series: id, source, iteration, seconds, within, label, stack: None };
         let snapshot = Snapshot { marker, marked_at: series.marked_at, usage, histogram, failure: None };
         // An inner loop's growth is usually undone when its outer loop comes round.
         let counts = series.writing || within.is_none();
-        let searchable = series.writing || series.source == Source::Timer;
+
         let pace = if counts && series.growth.is_growing() { Pace::Growing } else { Pace::Steady };
         if series.writing {
             self.lead(id);
@@ -57,7 +62,7 @@ impl Recorder {
             self.set_pace(pace);
         }
         self.dumping.charge(sys::thread_time() - start);
-        (search && searchable && self.settings.search).then_some(Wish::Search(id))
+        search.then_some(Wish::Search(id))
     }
 
     /// Posts a marker for this process's workers, and takes the calling thread as the one that drives the others.

@@ -102,7 +102,11 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
                 loop.unit = unit
             return known
     trainers = {loop.function for loop in loops if loop.unit == "epoch"}
-    return [loop for loop in loops if loop.unit in ("epoch", "step") and (loop.function in trainers or "epoch" in loop.function)]
+    return [
+        loop
+        for loop in loops
+        if loop.unit in ("epoch", "step") and (loop.function in trainers or "epoch" in loop.function)
+    ]
 
 
 def _loops(tree: ast.Module, file: str, skipped: set[str] | None) -> list[Loop]:

@@ -35,7 +35,9 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
     for outer in codes:
         codes.extend(inner for inner in outer.co_consts if isinstance(inner, type(code)))
     for loop in loops:
-        owners = [inner for inner in codes if inner.co_name == loop.function and inner.co_firstlineno <= loop.node.lineno]
+        owners = [
+            inner for inner in codes if inner.co_name == loop.function and inner.co_firstlineno <= loop.node.lineno
+        ]
         for owner in owners:
             offset = _body_offset(owner, loop)
             if offset is not None:

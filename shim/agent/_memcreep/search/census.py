@@ -91,7 +91,11 @@ class Census:
             number, site, size = map(int, line.split())
             blocks.setdefault(number, []).append((site, size))
         weighty = self._with_ancestors(
-            [holder for holder in self.holders if holder.id in blocks or holder.role not in (None, "container") and holder.items]
+            [
+                holder
+                for holder in self.holders
+                if holder.id in blocks or holder.role not in (None, "container") and holder.items
+            ]
         )
         counted = [
             holder
@@ -117,7 +121,9 @@ class Census:
         return found
 
 
-def _row(holder: Holder, position: dict[int, int], blocks: list[tuple[int, int]], places: list[Place]) -> dict[str, object]:
+def _row(
+    holder: Holder, position: dict[int, int], blocks: list[tuple[int, int]], places: list[Place]
+) -> dict[str, object]:
     row: dict[str, object] = {
         "step": holder.step,
         "root": None if holder.parent else holder.root,
@@ -130,4 +136,7 @@ def _row(holder: Holder, position: dict[int, int], blocks: list[tuple[int, int]]
         "sample": holder.sample,
         "stored_at": [{"file": file, "line": line} for file, line in places],
     }
-    return {"parent": holder.parent and position[holder.parent.id], **{key: value for key, value in row.items() if value}}
+    return {
+        "parent": holder.parent and position[holder.parent.id],
+        **{key: value for key, value in row.items() if value},
+    }

@@ -88,7 +88,9 @@ def _recognisability(value: object) -> int:
 
 def _modules() -> list[tuple[str, object]]:
     named = [(name, module) for name, module in list(sys.modules.items()) if type(name) is str]
-    return sorted((entry for entry in named if not entry[0].startswith("_memcreep")), key=lambda entry: entry[0] != "__main__")
+    return sorted(
+        (entry for entry in named if not entry[0].startswith("_memcreep")), key=lambda entry: entry[0] != "__main__"
+    )
 
 
 def _offer_module(walk: Walk, root: str, prefix: str, module: object) -> None:

@@ -156,7 +156,9 @@ class Stores:
             elif isinstance(node, ast.AugAssign):
                 self._add(Store(_ADDS, node.target, [node.value], node.lineno, scope))
             elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
-                self._index_assignment(node.targets if isinstance(node, ast.Assign) else [node.target], node.value, scope)
+                self._index_assignment(
+                    node.targets if isinstance(node, ast.Assign) else [node.target], node.value, scope
+                )
             self._index(node, inner)
 
     def _index_assignment(self, targets: list[ast.expr], value: ast.expr, scope: Scope) -> None:
@@ -199,7 +201,11 @@ def _split(node: ast.AST) -> tuple[ast.AST, list[str]]:
             if type(key).__name__ in ("Constant", "Str"):
                 key = getattr(key, "s" if type(key).__name__ == "Str" else "value")
             keys.insert(0, f'["{key}"]' if isinstance(key, str) else ITEM)
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ("setdefault", "get"):
+        elif (
+            isinstance(node, ast.Call)
+            and isinstance(node.func, ast.Attribute)
+            and node.func.attr in ("setdefault", "get")
+        ):
             keys.insert(0, ITEM)
             node = node.func.value
         else:
@@ -220,7 +226,9 @@ def _reaches(store: Store, variable: Variable | None, classes: set[str]) -> bool
 
 
 def _best(stores: list[Store], holder: Holder) -> list[Place]:
-    keeps_graph = any(child.role == "graph" for item in (holder, *holder.children.values()) for child in item.children.values())
+    keeps_graph = any(
+        child.role == "graph" for item in (holder, *holder.children.values()) for child in item.children.values()
+    )
     root = holder
     while root.parent and not root.step.startswith("."):
         root = root.parent

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     Probe = Callable[[Walk, Any, Holder], object]
 
 _PROBES = {
-    key: probe for module in (arrays, jax, matplotlib, python, tensorflow, torch) for key, probe in module.PROBES.items()
+    key: probe
+    for module in (arrays, jax, matplotlib, python, tensorflow, torch)
+    for key, probe in module.PROBES.items()
 }
 
 

@@ -40,9 +40,14 @@ def _deque(walk: Walk, value: Any, holder: Holder) -> bool:
     return bool(_sequence(sys.modules["_collections"].deque)(walk, value, holder))
 
 
+def _is_field(key: object) -> bool:
+    """A key with a digit in it is usually one of a series."""
+    return type(key) is str and len(key) <= _MOST_KEY_LENGTH and not any(map(str.isdigit, key))
+
+
 def _dictionary(walk: Walk, value: Any, holder: Holder) -> bool:
     pairs = list(dict.items(value))
-    if len(pairs) <= _MOST_NAMED_KEYS and all(type(key) is str and len(key) <= _MOST_KEY_LENGTH for key, _ in pairs):
+    if len(pairs) <= _MOST_NAMED_KEYS and all(_is_field(key) for key, _ in pairs):
         holder.role = holder.role or "container"
         holder.items += len(pairs)
         for key, item in pairs:

@@ -20,7 +20,9 @@ def _graph(walk: Walk, value: Any, holder: Holder) -> None:
 
 
 def _function(walk: Walk, value: Any, holder: Holder) -> None:
-    count = value._get_tracing_count() if hasattr(value, "_get_tracing_count") else value.experimental_get_tracing_count()
+    count = (
+        value._get_tracing_count() if hasattr(value, "_get_tracing_count") else value.experimental_get_tracing_count()
+    )
     holder.role = "traces"
     holder.items += count
     holder.defined_at = defined_at(value._python_function)
