@@ -167,3 +167,38 @@ fn an_idle_pool_is_blamed_or_warned_of_and_a_full_one_is_a_peak() {
     native(&["pool:800", "direct:200"], &[("FAKE_GPU_CONTEXT_MB", "100")]).says(Some("peak"), &[]);
     native(&["pool:800", "pool:300"], &[]).says(Some("peak"), &["800 MiB was live"]);
 }
+
+#[test]
+fn an_idle_pool_in_another_process_of_the_job_is_blamed() {
+    let scratch = Scratch::new();
+    let script = "mkfifo in out; ./takes $0 mark wait mark <in >out & exec 3>in; read _ <out
+                  FAKE_GPU_OTHERS=$!:922 ./takes direct:200; status=$?; exec 3>&-; wait; exit $status";
+    let command = takes(&scratch);
+    let outcome = |first: &str| {
+        let outcome =
+            Outcome::of(&scratch, command(MEMCREEP).args(["run", "-o", "run", "--", "sh", "-c", script, first]));
+        ["in", "out"].iter().for_each(|pipe| std::fs::remove_file(scratch.path(pipe)).unwrap());
+        std::fs::remove_dir_all(scratch.path("run")).unwrap();
+        outcome
+    };
+    outcome("pool:10").says(Some("preallocation"), &["of this job, and left this one too little"]);
+    outcome("direct:922").says(Some("other-process"), &["of this job takes direct:922", "a card of its own"]);
+}
+
+#[test]
+fn a_failure_that_a_shell_hides_is_still_explained() {
+    let scratch = Scratch::new();
+    let mut run = takes(&scratch)(MEMCREEP);
+    let outcome = Outcome::of(&scratch, run.args(["run", "-o", "run", "--", "sh", "-c", "./takes direct:2000 | cat"]));
+    outcome.says(None, &["succeeded despite 1 failed allocation", "larger than the whole card"]);
+}
+
+#[test]
+fn a_framework_seen_only_by_its_segments_is_said_to_be() {
+    let scratch = Scratch::new();
+    let mut run = takes(&scratch)(MEMCREEP);
+    std::fs::create_dir(scratch.path("cupy_backends")).unwrap();
+    std::fs::rename(scratch.path("takes"), scratch.path("cupy_backends/runtime")).unwrap();
+    let outcome = Outcome::of(&scratch, run.args(["run", "-o", "run", "--", "cupy_backends/runtime", "direct:100"]));
+    outcome.says(None, &["only the segments that CuPy took"]);
+}

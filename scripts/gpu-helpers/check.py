@@ -105,7 +105,9 @@ def perform(check: Check, machine: Machine) -> str:
     with tempfile.TemporaryDirectory() as name:
         run = Path(name, "run")
         program = machine.watching(run) + command(check, machine, Path(name))
-        printed = machine.run(program, check.settings, must_succeed=not check.cause)
+        # On the fake, a holder search that calls CUDA from its forked child then finds nothing.
+        settings = {"FAKE_GPU_STRICT_FORK": "1", **check.settings}
+        printed = machine.run(program, settings, must_succeed=not check.cause)
         report = json.loads(machine.run([machine.memcreep, "report", str(run), "--json"], {}))
         expect("out-of-memory cause", (report["oom"] or {}).get("cause"), check.cause)
         if check.cause:

@@ -20,16 +20,16 @@ pub fn of(job: &Job, oom: Option<&Oom>) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
+/// A command can succeed without having survived, as when a shell pipes the job into `tee`.
 fn caught(job: &Job, state: &DeviceState) -> Option<String> {
     let (failure, oom) = (state.failure.as_ref()?, job.explain(state)?);
     let place = job.place(state, failure.site).map(|place| format!(" at {place}")).unwrap_or_default();
-    Some(format!(
-        "The job carried on after {} on {}. The last asked for {}{place} (cause: {}).",
-        counted(failure.count.into(), "failed allocation"),
-        oom.memory,
-        Bytes::of(oom.requested),
-        oom.cause
-    ))
+    let (count, requested) = (counted(failure.count.into(), "failed allocation"), Bytes::of(oom.requested));
+    let facts = format!("{count} on {}. The last asked for {requested}{place}", oom.memory);
+    Some(match failure.survived {
+        true => format!("The job carried on after {facts} (cause: {}).", oom.cause),
+        false => format!("The command succeeded despite {facts}. {} {}", oom.explanation, oom.fix),
+    })
 }
 
 fn idle_pool(state: &DeviceState) -> Option<String> {

@@ -64,23 +64,14 @@ fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// The driver is left alone while the job is `running`, and afterwards adds the cards that NVML does not list.
+/// Without NVML the driver still names the cards, but it is slow to start, and so is left until the job has ended.
 pub fn survey(running: bool) -> Vec<Card> {
     let during = running.then(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
     let (sender, receiver) = mpsc::channel();
-    _ = std::thread::Builder::new().spawn(move || {
-        _ = sender.send(from_nvml().unwrap_or_default());
-        if !running {
-            _ = sender.send(from_driver().unwrap_or_default());
-        }
-    });
-    let mut cards: Vec<Card> = Vec::new();
-    for card in std::iter::from_fn(|| receiver.recv_timeout(PATIENCE).ok()).flatten() {
-        if cards.iter().all(|known| known.uuid != card.uuid) {
-            cards.push(Card { during, ..card });
-        }
-    }
-    cards
+    let ask = move || from_nvml().filter(|cards| !cards.is_empty()).or_else(|| (!running).then(from_driver)?);
+    _ = std::thread::Builder::new().spawn(move || sender.send(ask()));
+    let cards = receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or_default();
+    cards.into_iter().map(|card| Card { during, ..card }).collect()
 }
 
 fn from_nvml() -> Option<Vec<Card>> {

@@ -41,7 +41,9 @@ macro_rules! hooks {
                 reserved: u64,
                 device: Device,
             ) {
-                device.cuda().into_iter().for_each(|memory| record(address as usize, size, allocated, memory));
+                if let Some(memory) = device.cuda() {
+                    record(address as usize, size, allocated, memory);
+                }
                 if let Some(forward) = original!(Report, symbols::anywhere(c"libc10.so", $c_report)) {
                     // SAFETY: torch's own call.
                     unsafe { forward(address, size, allocated, reserved, device) }
@@ -78,6 +80,7 @@ hooks!(
 );
 
 /// `size` is negative for a release. `allocated` is torch's own total afterwards.
+#[inline(always)]
 fn record(address: usize, size: i64, allocated: u64, memory: Memory) {
     if size <= 0 {
         recorder::in_place(|recorder| recorder.ledger.remove_tensor(address));

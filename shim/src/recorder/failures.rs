@@ -51,6 +51,10 @@ impl Recorder {
         self.write_failure_if_due();
     }
 
+    pub fn restart_failure_count(&mut self) {
+        self.markers.failures.count = 0;
+    }
+
     /// Hears of every device allocation that succeeds.
     #[inline]
     pub fn record_success(&mut self, memory: Memory, size: u64) {

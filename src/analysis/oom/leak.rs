@@ -22,7 +22,7 @@ pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
             first.unit
         ),
         evidence: Vec::new(),
-        fix: "Fix the leak below. A smaller batch or empty_cache() would only put the failure off.".into(),
+        fix: "Fix the leak. A smaller batch or empty_cache() would only put the failure off.".into(),
     })
 }
 

@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../api/attributes.h"
 #include "internal.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool initialized;
+// The only process that may call the driver, or 0 for any.
+static pid_t owner;
 static int device_count;
 static int card_of[MAX_CARDS];
 // By card. Atomic, so that NVML can read them from any place without the lock.
@@ -55,11 +58,15 @@ CUresult cuInit(unsigned flags) {
     if (initialized) return CUDA_SUCCESS;
     TRY(select_devices(getenv("CUDA_VISIBLE_DEVICES")));
     if (device_count == 0) return CUDA_ERROR_NO_DEVICE;
+    if (getenv("FAKE_GPU_STRICT_FORK")) owner = getpid();
     initialized = true;
     return CUDA_SUCCESS;
 }
 
-CUresult check_initialized(void) { return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult check_initialized(void) {
+    if (owner && owner != getpid()) abort();
+    return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
 
 CUresult check_device(CUdevice device) {
     TRY(check_initialized());

@@ -1,6 +1,9 @@
 // usage: takes STEP...
 //
-// Each step is `pool:MIB`, `direct:MIB`, or `wait` for the input to end. Fails at the first request that is refused.
+// Each step is `pool:MIB`, `direct:MIB`, `mark`, or `wait` for the input to end. Fails at the first request that is
+// refused.
+#include <string.h>
+
 #include "check.h"
 #include "pool.h"
 
@@ -13,6 +16,8 @@ int main(int count, char **steps) {
             if (!pool.AllocateRaw(256, size * MIB, {})) return 1;
         } else if (sscanf(steps[i], "direct:%zu", &size) == 1) {
             if (cudaMalloc(&block, size * MIB) != cudaSuccess) return 1;
+        } else if (!strcmp(steps[i], "mark")) {
+            if (memcreep_mark) memcreep_mark("step");
         } else {
             puts("waiting");
             fflush(stdout);

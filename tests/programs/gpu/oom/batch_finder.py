@@ -5,7 +5,6 @@ import torch
 mebibytes = 1500
 while True:
     try:
-        torch.empty(1, device="cuda")
         batch = torch.empty(mebibytes << 20, dtype=torch.uint8, device="cuda")
         break
     except torch.cuda.OutOfMemoryError:

@@ -21,8 +21,15 @@ def _compiled(walk: Walk, value: Any, holder: Holder) -> None:
 
 
 def _array(walk: Walk, value: Any, holder: Holder) -> None:
-    holder.describe(value.shape, value.dtype, "")
-    native.claim_behind(holder.id, value, value.nbytes)
+    """On a GPU a buffer's address is known without waiting for its contents or calling the driver."""
+    devices = list(value.sharding.addressable_devices)
+    if not devices or devices[0].platform != "gpu":
+        holder.describe(value.shape, value.dtype, "")
+        native.claim_behind(holder.id, value, value.nbytes)
+    elif not value.is_deleted():
+        holder.describe(value.shape, value.dtype, f"cuda:{devices[0].local_hardware_id}" if len(devices) == 1 else "")
+        for shard in value._arrays:
+            native.claim_buffer(holder.id, shard.unsafe_buffer_pointer())
 
 
 PROBES: dict[tuple[str, str], Probe] = {("jaxlib", "PjitFunction"): _compiled, ("jaxlib", "ArrayImpl"): _array}
