@@ -172,7 +172,7 @@ fn an_idle_pool_is_blamed_or_warned_of_and_a_full_one_is_a_peak() {
 fn an_idle_pool_in_another_process_of_the_job_is_blamed() {
     let scratch = Scratch::new();
     let script = "mkfifo in out; ./takes $0 mark wait mark <in >out & exec 3>in; read _ <out
-                  FAKE_GPU_OTHERS=$!:922 ./takes direct:200; status=$?; exec 3>&-; wait; exit $status";
+                  FAKE_GPU_OTHERS=$!:922 ./takes direct:200; status=$?; sleep 0.3; exec 3>&-; wait; exit $status";
     let command = takes(&scratch);
     let outcome = |first: &str| {
         let outcome =

@@ -12,6 +12,8 @@ use crate::units::Bytes;
 
 /// A survey this many seconds from a moment still speaks of it.
 const RECENT_SECONDS: f64 = 30.0;
+/// How far the times of two processes may disagree.
+const CLOCK_SECONDS: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Books {
@@ -109,7 +111,8 @@ fn total(others: &[Other]) -> u64 {
 /// The job's other processes that had the same card while this one ran.
 pub fn neighbours<'a>(state: &'a DeviceState, job: &'a [DeviceState]) -> impl Iterator<Item = &'a DeviceState> {
     job.iter().filter(move |other| {
-        let overlaps = other.process.started <= state.time && other.time >= state.process.started;
+        let overlaps =
+            other.process.started <= state.time + CLOCK_SECONDS && other.time + CLOCK_SECONDS >= state.process.started;
         state.device.uuid.is_some()
             && other.device.uuid == state.device.uuid
             && !other.is_of(&state.process)
@@ -136,10 +139,13 @@ fn others(state: &DeviceState, job: &[DeviceState], card: Option<&Card>) -> Vec<
     let listed = card.and_then(|card| card.tenants.as_ref()).into_iter().flatten();
     let listed = listed.filter(|tenant| tenant.pid != state.process.pid);
     let mut others: Vec<_> = listed.map(|tenant| Other { tenant: tenant.clone(), in_job: false }).collect();
+    let outside = state.device.outside.unwrap_or(u64::MAX);
     for neighbour in neighbours(state, job) {
         let (pid, words) = (neighbour.process.pid, neighbour.process.command.iter().take(3));
-        match others.iter_mut().find(|other| other.tenant.pid == pid) {
-            Some(other) => other.in_job = true,
+        match others.iter().position(|other| other.tenant.pid == pid) {
+            Some(index) => others[index].in_job = true,
+            // It has ended or shrunk since its last dump.
+            None if neighbour.taken() > outside.saturating_sub(total(&others)) => {}
             None => {
                 let command = words.map(|word| crate::symbols::file_name(word)).collect::<Vec<_>>().join(" ");
                 others.push(Other {
@@ -149,7 +155,7 @@ fn others(state: &DeviceState, job: &[DeviceState], card: Option<&Card>) -> Vec<
             }
         }
     }
-    let mut left = state.device.outside.unwrap_or(u64::MAX);
+    let mut left = outside;
     for other in &mut others {
         other.tenant.bytes = other.tenant.bytes.min(left);
         left -= other.tenant.bytes;

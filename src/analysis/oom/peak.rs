@@ -92,6 +92,10 @@ fn explain(case: &Case, parts: &[(Purpose, u64)]) -> (String, &'static str) {
     let of_model = |purpose: &Purpose| !matches!(purpose, Purpose::Activations | Purpose::Other);
     let model: u64 = parts.iter().filter(|(purpose, _)| of_model(purpose)).map(|(_, bytes)| bytes).sum();
     let fix = match parts.first() {
+        _ if case.books.overhead.is_some_and(|overhead| overhead > case.capacity() / 2) => {
+            "Most of the card went to CUDA's context or to a process that has since gone. Check nvidia-smi while the \
+             job runs, or use a larger card."
+        }
         _ if model > live / 3 * 2 => {
             "The model's own state takes most of it, so a smaller batch helps little. Use 16-bit weights, an optimizer \
              with less state, or shard the model over several cards."
