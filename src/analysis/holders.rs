@@ -248,6 +248,8 @@ impl Pile {
             Some(Role::Cache) => " -> its cache",
             Some(Role::Traces) => " -> its traces",
             Some(Role::Operations) => " -> the graph's operations",
+            // Strings and numbers have no step of their own.
+            Some(Role::Container) if self.below.is_empty() => "[*]",
             _ => "",
         };
         format!("{prefix}{}{suffix}", steps.concat())

@@ -9,17 +9,19 @@ from _memcreep import native
 from _memcreep.encode import encode
 from _memcreep.origins import STDLIB, is_installed
 
-_module_count = 0
+_modules: tuple[int, int] = (0, 0)
 _versions: dict[str, str | None] = {}
 _installed: dict[str, dict[str, str]] = {}
 
 
 def describe() -> None:
     """Runs before each snapshot, so it reads only dictionaries: a lazy module must not wake up."""
-    global _module_count
-    if len(sys.modules) == _module_count:
+    global _modules
+    # The agent's own `sitecustomize` leaves, so the count alone can repeat.
+    modules = (len(sys.modules), id(sys.modules.get("sitecustomize")))
+    if modules == _modules:
         return
-    _module_count = len(sys.modules)
+    _modules = modules
     for name in [name for name in list(sys.modules) if type(name) is str and "." not in name]:
         if not _versions.get(name) and not name.startswith("_"):
             _versions[name] = _version(name, native.attributes(sys.modules.get(name)) or {})

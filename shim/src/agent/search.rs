@@ -21,7 +21,6 @@ use crate::sys::fs::{self, File};
 use crate::sys::{self, MIB, arch, pages, usage};
 
 const MOST_SEARCHES: u32 = 12;
-const MOST_AT_ONCE: usize = 2;
 const SECONDS_ALLOWED: u32 = 60;
 
 /// Points the malloc hooks at `scratch`.
@@ -34,7 +33,7 @@ static SUSPECTS: Mutex<Option<Suspects>> = Mutex::new(None);
 /// The GIL is held, and `search` is the agent's function.
 pub unsafe fn start(series: SeriesId, search: Object) {
     let prepared = recorder::with(|recorder, _| {
-        (recorder.searches.started < MOST_SEARCHES && recorder.searches.running.len() < MOST_AT_ONCE).then_some(())?;
+        (recorder.searches.started < MOST_SEARCHES).then_some(())?;
         if let Some(reason) = obstacle(recorder) {
             recorder.note(&format!("A search for what holds the memory was skipped, because {reason}."));
             return None;

@@ -1,46 +1,54 @@
-//! Lets `free` reject an unrecorded pointer without taking a lock: a count of recorded blocks for each slot.
+//! Lets `free` reject an unrecorded pointer without taking a lock: one bit for each slot that has a recorded block.
 //!
-//! Counts change only under the recorder's lock. Whoever frees a block has synchronised with the thread that
-//! allocated it, so a relaxed read sees that block's count.
+//! It changes only under the recorder's lock. Whoever frees a block has synchronised with the thread that allocated it,
+//! so a relaxed read sees that block's bit.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 const BITS: u32 = 20;
 
-#[repr(align(4096))]
-pub struct Filter([AtomicU8; 1 << BITS]);
+#[repr(C, align(4096))]
+pub struct Filter {
+    /// All that `free` reads.
+    occupied: [AtomicU64; 1 << (BITS - 6)],
+    counts: [AtomicU8; 1 << BITS],
+}
 
-pub static FILTER: Filter = Filter([const { AtomicU8::new(0) }; 1 << BITS]);
+pub static FILTER: Filter =
+    Filter { occupied: [const { AtomicU64::new(0) }; _], counts: [const { AtomicU8::new(0) }; _] };
+
+/// Neighbouring blocks get neighbouring slots, so the filter is as hot as the heap that it shadows.
+#[inline(always)]
+fn slot(address: usize) -> usize {
+    ((address >> 4) ^ (address >> (4 + BITS))) & ((1 << BITS) - 1)
+}
 
 impl Filter {
-    /// Neighbouring blocks share a cache line here, so the filter is as hot as the heap that it shadows.
-    #[inline(always)]
-    fn slot(&self, address: usize) -> &AtomicU8 {
-        &self.0[((address >> 4) ^ (address >> (4 + BITS))) & ((1 << BITS) - 1)]
-    }
-
     #[inline(always)]
     pub fn may_hold(&self, address: usize) -> bool {
-        self.slot(address).load(Relaxed) != 0
+        let slot = slot(address);
+        self.occupied[slot / 64].load(Relaxed) >> (slot % 64) & 1 != 0
     }
 
     pub fn add(&self, address: usize) {
-        let slot = self.slot(address);
-        slot.store(slot.load(Relaxed).saturating_add(1), Relaxed);
+        self.update(slot(address), |count| count.saturating_add(1));
     }
 
     /// A count that reached its maximum is no longer exact, and stays there.
     pub fn remove(&self, address: usize) {
-        let slot = self.slot(address);
-        let count = slot.load(Relaxed);
-        if count != 0 && count != u8::MAX {
-            slot.store(count - 1, Relaxed);
-        }
+        self.update(slot(address), |count| if count == u8::MAX { count } else { count.saturating_sub(1) });
+    }
+
+    fn update(&self, slot: usize, change: impl FnOnce(u8) -> u8) {
+        let count = change(self.counts[slot].load(Relaxed));
+        self.counts[slot].store(count, Relaxed);
+        let (word, bit) = (&self.occupied[slot / 64], slot % 64);
+        word.store(word.load(Relaxed) & !(1 << bit) | u64::from(count != 0) << bit, Relaxed);
     }
 
     /// Empties the filter without copying its pages, which a forked child shares with its parent.
     pub fn clear(&'static self) {
         // SAFETY: whole pages of zero-initialised static memory, which the kernel replaces with zeroes.
-        unsafe { libc::madvise(self.0.as_ptr().cast_mut().cast(), self.0.len(), libc::MADV_DONTNEED) };
+        unsafe { libc::madvise(std::ptr::from_ref(self).cast_mut().cast(), size_of::<Self>(), libc::MADV_DONTNEED) };
     }
 }

@@ -20,8 +20,12 @@ const COMFORTABLE_BLOCKS: u64 = 50_000;
 pub enum Pace {
     /// Before the first marker: imports allocate much, from many sites, and none of it is a leak.
     Starting,
+    /// A forked child before its first marker. Most are workers that never see one.
+    Forked,
     Steady,
     Growing,
+    /// The process grows and its live blocks do not, as when small ones pin free space.
+    Fragmenting,
     Exact,
     Off,
 }
@@ -36,18 +40,19 @@ const OFF: u64 = u64::MAX;
 pub fn set_pace(pace: Pace, live_blocks: usize) {
     let crowding = 1 + live_blocks as u64 / COMFORTABLE_BLOCKS;
     let (finest, period) = match pace {
-        Pace::Starting => (512 * KIB, 200_000),
-        Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 200_000),
-        Pace::Growing => ((4 * KIB * crowding * crowding).min(COARSEST), 50_000),
+        Pace::Starting => (512 * KIB, 1_000_000),
+        Pace::Forked => (16 * KIB, 2_000_000),
+        Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 400_000),
+        Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 80_000),
         Pace::Exact => (EXACT, 0),
         Pace::Off => (OFF, 0),
     };
     FINEST.store(finest, Relaxed);
     PERIOD_NANOS.store(period, Relaxed);
-    EVERY_ALIGNED.store(pace == Pace::Growing && crowding == 1, Relaxed);
+    EVERY_ALIGNED.store(pace == Pace::Fragmenting && crowding == 1, Relaxed);
 }
 
-/// Aligned blocks are mostly tensors' data. While memory grows all are recorded, for a kept scalar tensor is too small
+/// Aligned blocks are mostly tensors' data. While the heap fragments all are recorded, for a kept scalar tensor is too small
 /// to be sampled, yet can pin much more.
 #[inline(always)]
 pub fn wants_every_aligned() -> bool {

@@ -39,6 +39,8 @@ pub struct Sites {
     index: Map<(Site, (u64, u64)), SiteId>,
     unwinding: Budget,
     peeking: Budget,
+    /// Before the first marker only the largest blocks are worth the time, and the pages of unwind tables.
+    starting: bool,
     pub merged: bool,
 }
 
@@ -49,6 +51,7 @@ impl Sites {
             index: Map::default(),
             unwinding: Budget::new(Duration::from_millis(10), 0.0),
             peeking: Budget::new(Duration::from_millis(5), 0.0),
+            starting: true,
             merged: false,
         }
     }
@@ -56,10 +59,11 @@ impl Sites {
     pub fn set_pace(&mut self, pace: Pace) {
         let share = match pace {
             Pace::Exact => 1.0,
-            Pace::Growing => 0.02,
-            _ => 0.003,
+            Pace::Growing | Pace::Fragmenting => 0.01,
+            _ => 0.002,
         };
         (self.unwinding.share, self.peeking.share) = (share, share);
+        self.starting = pace <= Pace::Forked;
     }
 
     pub fn len(&self) -> usize {
@@ -95,7 +99,9 @@ impl Sites {
             // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
             let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
             let segment = matches!(kind, Kind::Direct);
-            entry.unwound = segment || entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve;
+            let worthwhile = !self.starting || size >= sys::MIB;
+            entry.unwound =
+                segment || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve);
             if entry.unwound {
                 entry.site.native =
                     self.unwinding.spend(|| stacks.native.capture(caller, usize::MAX, &mut stacks.tree));

@@ -4,11 +4,16 @@ use memcreep_format::{Memory, Usage};
 
 use super::loops::ENOUGH_MARKERS;
 use crate::ledger::histogram::Histogram;
+use crate::ledger::sampler::Pace;
 use crate::sys::{KIB, MIB, Map};
 
 /// A search starts when a gauge has set this many records, and again at its next. Two results show what grew.
 const RECORDS_BEFORE_SEARCH: u32 = 2;
 const LEAST_GROWTH: u64 = MIB;
+/// The resident size of healthy jobs drifts.
+const LEAST_RESIDENT_GROWTH: u64 = 8 * MIB;
+/// What an inner loop collects is usually dropped when its outer loop comes round.
+const LEAST_INNER_GROWTH: u64 = 32 * MIB;
 /// Growth slower than this an iteration is searched only once it is large.
 const LEAST_RATE: u64 = 512;
 
@@ -33,6 +38,8 @@ struct Track {
 #[derive(Default)]
 pub struct Growth {
     tracks: Map<Gauge, Track>,
+    /// How much a gauge must have grown to be worth a search.
+    least: u64,
     snapshots: u32,
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
@@ -42,6 +49,10 @@ pub struct Growth {
 }
 
 impl Growth {
+    pub fn new(is_inner: bool) -> Self {
+        Self { least: if is_inner { LEAST_INNER_GROWTH } else { LEAST_GROWTH }, ..Self::default() }
+    }
+
     /// Takes one snapshot into account, and says whether to search now.
     pub fn observe(&mut self, iteration: u64, histogram: &Histogram, usage: &Usage, may_search: bool) -> bool {
         self.snapshots += 1;
@@ -70,9 +81,10 @@ impl Growth {
             let added = value - track.first.1;
             if added >= LEAST_RATE * (iteration - track.first.0) || added >= usage.limit / 40 {
                 self.quiet = Some(0);
+                let least = if gauge == Gauge::Resident { self.least.max(LEAST_RESIDENT_GROWTH) } else { self.least };
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || u64::from(self.snapshots) >= ENOUGH_MARKERS;
-                records = records.max(if added >= LEAST_GROWTH && ready { track.records - track.searched } else { 0 });
+                records = records.max(if added >= least && ready { track.records - track.searched } else { 0 });
             }
         }
         let completes_pair = self.searches % 2 == 1;
@@ -88,8 +100,14 @@ impl Growth {
         due
     }
 
-    pub fn is_growing(&self) -> bool {
-        self.quiet.is_some_and(|quiet| quiet < 3)
+    /// How finely to sample until the next snapshot.
+    pub fn pace(&self) -> Pace {
+        let added = |gauge| self.tracks.get(&gauge).map_or(0, |track| track.highest - track.first.1);
+        match self.quiet {
+            None | Some(3..) => Pace::Steady,
+            _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
+            _ => Pace::Growing,
+        }
     }
 
     /// Whether a forked process keeps gaining pages of its own.

@@ -13,7 +13,7 @@ use crate::sys::{self, Map, thread};
 /// With this many markers a loop can be judged, and the loops inside it are not needed.
 pub const ENOUGH_MARKERS: u64 = 5;
 /// An outer loop with longer iterations may never get that far, so its inner loop is written too.
-const LONG_ITERATION: Duration = Duration::from_secs(2);
+const LONG_ITERATION: Duration = Duration::from_secs(10);
 /// A loop that does not read like training is written once it has lasted this long.
 const PROBATION: Duration = Duration::from_millis(200);
 const MOST_DEPTH: usize = 3;

@@ -26,8 +26,8 @@ pub use snapshots::Wish;
 use crate::ledger::budget::Budget;
 use crate::ledger::sampler::{self, Pace};
 use crate::ledger::{Block, Ledger};
-use crate::stack::Stacks;
 use crate::stack::native::Cursor;
+use crate::stack::{Export, Stacks};
 use crate::sys::board::Board;
 use crate::sys::usage::{self, Meter};
 use crate::sys::{self, fs, thread};
@@ -48,12 +48,12 @@ pub struct Searches {
 }
 
 impl Searches {
-    pub const MOST_AT_ONCE: usize = 2;
+    const MOST_AT_ONCE: usize = 4;
     const MOST_FOR_DOUBTFUL_LOOPS: u32 = 6;
 
     fn has_room(&self, doubtful: bool) -> bool {
         if doubtful {
-            self.running.len() < Self::MOST_AT_ONCE && self.started < Self::MOST_FOR_DOUBTFUL_LOOPS
+            self.running.len() < Self::MOST_AT_ONCE / 2 && self.started < Self::MOST_FOR_DOUBTFUL_LOOPS
         } else {
             self.running.len() < Self::MOST_AT_ONCE
         }
@@ -69,6 +69,7 @@ pub struct Recorder {
     pub output: Output,
     pub wish: Option<Wish>,
     pub searches: Searches,
+    export: Export,
     markers: Markers,
     series: Vec<Series>,
     notes: Vec<String>,
@@ -111,6 +112,7 @@ impl Recorder {
             settings,
             wish: None,
             searches: Searches::default(),
+            export: Export::default(),
             markers,
             series: Vec::new(),
             notes: Vec::new(),
@@ -134,6 +136,7 @@ impl Recorder {
         ancestors.truncate(MOST_ANCESTORS);
         std::mem::forget(std::mem::take(&mut self.markers));
         std::mem::forget(std::mem::take(&mut self.series));
+        std::mem::forget(std::mem::take(&mut self.export));
         self.markers.ancestors = ancestors;
         self.ledger.after_fork();
         self.loops.after_fork();
@@ -143,7 +146,7 @@ impl Recorder {
         self.output = Output::new(&self.settings.out, &self.process.host, self.process.pid);
         (self.started, self.wish, self.searches) = (sys::now(), None, Searches::default());
         (self.is_first, self.forked, self.leads) = (false, true, false);
-        self.set_pace(self.pace.min(Pace::Steady));
+        self.set_pace(self.pace.min(Pace::Forked));
         // Or every child would sample the same blocks.
         sampler::restart(thread::current());
     }

@@ -3,8 +3,7 @@
 use std::io::{ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
-use memcreep_format::{Dump, SeriesId, files};
-use serde::Serialize;
+use memcreep_format::{SeriesId, files};
 
 use super::access;
 use crate::sys::{MIB, fs};
@@ -13,6 +12,13 @@ const MOST_DUMPS: usize = 256;
 const MOST_BYTES: u64 = 64 * MIB;
 /// Thinning spares the start of a series, which shows the warm-up, and its end, which shows the present.
 const KEPT_AT_EACH_END: usize = 16;
+
+/// A dump, ready to be written.
+pub struct Rendered {
+    pub series: SeriesId,
+    pub iteration: u64,
+    pub json: Vec<u8>,
+}
 
 struct Written {
     number: u32,
@@ -40,20 +46,23 @@ impl Output {
         self.folder.is_some()
     }
 
-    pub fn write_dump(&mut self, dump: &Dump) {
+    pub fn write_dump(&mut self, dump: &Rendered) {
         let number = self.next_number;
-        if let Some(bytes) = self.write_json(&files::dump(number), dump) {
+        if let Some(bytes) = self.write(&files::dump(number), &dump.json) {
             self.next_number += 1;
-            self.written.push(Written { number, series: dump.marker.series, iteration: dump.marker.iteration, bytes });
+            self.written.push(Written { number, series: dump.series, iteration: dump.iteration, bytes });
             self.thin();
         }
     }
 
+    pub fn write_json(&mut self, name: &str, content: &impl serde::Serialize) -> Option<u64> {
+        self.write(name, &serde_json::to_vec(content).ok()?)
+    }
+
     /// Returns the file's size. A lasting failure stops the recording.
-    pub fn write_json(&mut self, name: &str, content: &impl Serialize) -> Option<u64> {
-        let content = serde_json::to_vec(content).ok()?;
+    fn write(&mut self, name: &str, content: &[u8]) -> Option<u64> {
         let path = self.path(name)?;
-        check(fs::write_atomically(&path, &content), &path).map(|()| content.len() as u64)
+        check(fs::write_atomically(&path, content), &path).map(|()| content.len() as u64)
     }
 
     pub fn path(&mut self, name: &str) -> Option<PathBuf> {

@@ -43,7 +43,8 @@ pub struct Series {
 
 impl Series {
     pub fn new(source: Source, within: Option<SeriesId>, writing: bool, now: Duration) -> Self {
-        let (iteration, markers, marked_at, held, growth, next_snapshot, stamps) = Default::default();
+        let (iteration, markers, marked_at, held, next_snapshot, stamps) = Default::default();
+        let growth = Growth::new(within.is_some());
         Self {
             source,
             within,

@@ -5,10 +5,10 @@ use std::time::Duration;
 use memcreep_format::{Dump, FORMAT, Marker, SeriesId, Source};
 
 use super::Recorder;
+use super::output::Rendered;
 use super::series::{Series, Snapshot};
 use crate::ledger::histogram::Histogram;
 use crate::ledger::sampler::{self, Pace};
-use crate::stack::Export;
 use crate::sys::{self, thread};
 
 /// Work that needs the interpreter, and so cannot be done under the recorder's lock.
@@ -51,14 +51,14 @@ impl Recorder {
         // An inner loop's growth is usually undone when its outer loop comes round.
         let counts = series.writing || within.is_none();
 
-        let pace = if counts && series.growth.is_growing() { Pace::Growing } else { Pace::Steady };
+        let pace = if counts { series.growth.pace() } else { Pace::Steady };
         if series.writing {
             self.lead(id);
             self.write(snapshot);
         } else {
             series.hold(snapshot);
         }
-        if counts || self.pace == Pace::Starting {
+        if counts || self.pace <= Pace::Forked {
             self.set_pace(pace);
         }
         self.dumping.charge(sys::thread_time() - start);
@@ -80,7 +80,7 @@ impl Recorder {
         let before = std::mem::replace(&mut self.pace, pace);
         sampler::set_pace(pace, self.ledger.host_blocks());
         self.ledger.sites.set_pace(pace);
-        if before == Pace::Starting {
+        if before <= Pace::Forked {
             sampler::restart(thread::current());
         }
     }
@@ -114,11 +114,16 @@ impl Recorder {
     }
 
     pub(super) fn write(&mut self, snapshot: Snapshot) {
-        let dump = self.render(snapshot);
+        let dump = self.serialise(snapshot);
         self.output.write_dump(&dump);
     }
 
-    pub(super) fn render(&self, snapshot: Snapshot) -> Dump {
+    /// For a dump that is still to be changed.
+    pub(super) fn render(&mut self, snapshot: Snapshot) -> Dump {
+        serde_json::from_slice(&self.serialise(snapshot).json).expect("a dump reads back")
+    }
+
+    fn serialise(&mut self, snapshot: Snapshot) -> Rendered {
         let Snapshot { mut marker, marked_at, usage, histogram: Histogram { mut sites, sizes, devices }, failure } =
             snapshot;
         if let Some(failure) = failure.as_ref().filter(|failure| sites.iter().all(|site| site.id != failure.site)) {
@@ -128,11 +133,12 @@ impl Recorder {
                 self.ledger.sites.get(failure.site).kind,
             ));
         }
-        let mut export = Export::new(&self.stacks);
-        marker.stack = export.stack(marked_at);
+        let export = self.export.prepare();
+        marker.stack = export.stack(&self.stacks, marked_at);
         for site in &mut sites {
             let known = self.ledger.sites.get(site.id);
-            (site.python, site.native) = (export.stack(known.python), export.stack(known.native));
+            (site.python, site.native) =
+                (export.stack(&self.stacks, known.python), export.stack(&self.stacks, known.native));
         }
         let mut notes = self.notes.clone();
         if self.ledger.sites.merged || self.stacks.tree.is_full() {
@@ -142,10 +148,11 @@ impl Recorder {
                 self.ledger.sites.len()
             ));
         }
-        let Export { stacks, frames, modules, .. } = export;
-        Dump {
+        let (series, iteration, process) = (marker.series, marker.iteration, self.process.clone());
+        let (stacks, frames, modules) = Default::default();
+        let dump = Dump {
             format: FORMAT,
-            process: self.process.clone(),
+            process,
             marker,
             usage,
             devices,
@@ -156,6 +163,7 @@ impl Recorder {
             stacks,
             frames,
             modules,
-        }
+        };
+        Rendered { series, iteration, json: self.export.complete(&dump) }
     }
 }
