@@ -57,6 +57,9 @@ impl FromStr for Bytes {
             },
         };
         let number = number.trim().replace('_', "").parse::<f64>().ok().filter(|number| *number >= 0.0);
+        if scale == Some(1.0) && number.is_some_and(|number| number.fract() != 0.0 || trimmed.contains(".000")) {
+            return Err(format!("{text:?} is ambiguous as a number of bytes: give it a unit, such as 1.5MiB"));
+        }
         let size = number.zip(scale).map(|(number, scale)| Self(number * scale));
         size.ok_or_else(|| format!("{text:?} is not a size: write a number and a unit, such as 512KiB or 1.5MB"))
     }
@@ -111,7 +114,7 @@ mod tests {
         for (text, bytes) in cases {
             assert_eq!(text.parse(), Ok(Bytes(bytes)), "{text}");
         }
-        for text in ["", "MB", "-1k", "1,5m", "1 parsec", "nan", "1e3", "1mbb"] {
+        for text in ["", "MB", "-1k", "1,5m", "1 parsec", "nan", "1e3", "1.5", "1.000", "1mbb"] {
             assert!(text.parse::<Bytes>().unwrap_err().contains(&format!("{text:?}")), "{text}");
         }
     }

@@ -36,7 +36,11 @@ pub fn standing(source: &Source) -> Standing {
 
 /// The outermost loop that repeats and spans the run's time, or else the best substitute.
 pub fn choose(timelines: &[Timeline]) -> Option<&Timeline> {
-    let outermost = || timelines.iter().filter(|timeline| timeline.within.is_none());
+    let cells = timelines.iter().find(|timeline| is_cells(&timeline.source));
+    if let Some(cells) = cells.filter(|cells| !has_just_trained(cells, timelines)) {
+        return Some(cells);
+    }
+    let outermost = || timelines.iter().filter(|timeline| timeline.within.is_none() && !is_cells(&timeline.source));
     let longest = outermost().map(|timeline| span(timeline, timelines)).fold(0.0, f64::max);
     let merit = |timeline: &&Timeline| {
         let (standing, span) = (best_standing(timeline, timelines), span(timeline, timelines));
@@ -48,6 +52,22 @@ pub fn choose(timelines: &[Timeline]) -> Option<&Timeline> {
     let outer = outermost().max_by_key(merit)?;
     let inward = std::iter::successors(Some(outer), |outer| inner(outer, timelines).max_by_key(merit));
     inward.take(timelines.len()).find(|timeline| timeline.points.len() >= LEAST_MARKERS).or(Some(outer))
+}
+
+/// The cells of a notebook are recorded as a loop that has no line.
+pub fn is_cells(source: &Source) -> bool {
+    matches!(source, Source::Loop(watched) if watched.line == 0 && watched.unit == "cell")
+}
+
+/// Whether a training loop that can be judged ran in the notebook's current cell or in the one before.
+fn has_just_trained(cells: &Timeline, all: &[Timeline]) -> bool {
+    let since = cells.points[cells.points.len().saturating_sub(2)].seconds;
+    all.iter().any(|timeline| {
+        timeline.id != cells.id
+            && standing(&timeline.source) >= Standing::Training
+            && timeline.points.len() >= LEAST_MARKERS
+            && timeline.last().seconds > since
+    })
 }
 
 /// Series are numbered as they begin, so an inner one has the higher id.

@@ -34,7 +34,7 @@ pub struct Study {
 /// The series of markers that a process is judged by.
 #[derive(Clone, Debug, Serialize)]
 pub struct Markers {
-    /// `loop`, `explicit`, `timer`, `signal`, `worker` or `exit`.
+    /// `loop`, `explicit`, `notebook`, `timer`, `signal`, `worker` or `exit`.
     pub source: &'static str,
     pub unit: String,
     pub at: Option<Line>,
@@ -118,6 +118,7 @@ impl Markers {
     fn of(timeline: &Timeline, process: &Process, names: &Names) -> Self {
         let line = |file: String, line| Line::at(file, line, names, process.started);
         let (source, at) = match &timeline.source {
+            source if markers::is_cells(source) => ("notebook", None),
             Source::Loop(watched) => ("loop", Some(line(watched.file.clone(), Some(watched.line)))),
             Source::Explicit => {
                 let frame = timeline.marked_at.as_ref().and_then(|stack| names.origin(stack));

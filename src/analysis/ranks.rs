@@ -1,5 +1,7 @@
 //! Groups a job's processes into ranks, each a main process with the workers that follow its markers.
 
+use std::collections::HashSet;
+
 use memcreep_format::Source;
 
 use super::accounting::Accounting;
@@ -20,7 +22,13 @@ pub struct Rank {
 }
 
 /// The ranks, the one with the surest and longest loop first. Launchers and helpers are left out.
-pub fn group(studies: Vec<Study>, rule: Rule) -> Vec<Rank> {
+pub fn group(mut studies: Vec<Study>, rule: Rule) -> Vec<Rank> {
+    // A shared folder that was copied from two machines has each process twice. The longer copy counts.
+    studies.sort_by_key(|study| std::cmp::Reverse(study.markers.as_ref().map(|markers| markers.dumps)));
+    let mut seen = HashSet::new();
+    studies.retain(|Study { process, .. }| {
+        seen.insert((process.host.clone(), process.pid, process.rank, process.started.to_bits()))
+    });
     let (workers, mains): (Vec<_>, Vec<_>) = studies
         .into_iter()
         .filter_map(|study| Some((study.markers.clone()?, study)))
@@ -48,6 +56,14 @@ pub fn group(studies: Vec<Study>, rule: Rule) -> Vec<Rank> {
     ranks.sort_by_key(|rank| (std::cmp::Reverse((rank.standing(), rank.markers.dumps)), rank.main.process.rank));
     let Some((best, seconds)) = ranks.first().map(|rank| (rank.standing(), rank.markers.seconds)) else { return ranks };
     ranks.retain(|rank| rank.standing() == best || rank.markers.seconds >= LASTING_SECONDS.max(seconds / 2.0));
+    // torchrun itself lasts as long as its ranks, and under Slurm it has a rank number too.
+    let numbered = |rank: &Rank| rank.standing() == best && rank.main.process.rank.is_some();
+    let numbers: HashSet<_> = ranks.iter().filter(|rank| numbered(rank)).map(|rank| rank.main.process.rank).collect();
+    let is_launcher = |rank: &Rank| {
+        let number = rank.main.process.rank;
+        !numbered(rank) && rank.standing() < Standing::Training && (number.is_none() || numbers.contains(&number))
+    };
+    ranks.retain(|rank| numbers.is_empty() || !is_launcher(rank) || !rank.findings.is_empty());
     ranks
 }
 

@@ -37,6 +37,12 @@ impl Judging {
     }
 }
 
+impl From<Rule> for Judging {
+    fn from(rule: Rule) -> Self {
+        Self { min_growth: Some(rule.min_growth), min_rate: Some(rule.min_rate) }
+    }
+}
+
 /// Shows progress on a terminal once it has taken a while.
 pub fn analyse(folder: &Path, judging: &Judging) -> Result<Report> {
     let run = Run::open(folder)?;

@@ -1,16 +1,23 @@
 //! The command line: one file for each command.
 
+mod check;
+mod completions;
+mod defaults;
 mod demo;
+mod gating;
+mod header;
 mod judging;
+mod kernel;
 mod lib_path;
 mod run;
 mod views;
 
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::launch::NotStarted;
@@ -24,25 +31,43 @@ const BAD_INPUT: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// The settings file [default: the nearest memcreep.toml or pyproject.toml]
+    #[arg(long, global = true, value_name = "FILE", env = "MEMCREEP_CONFIG", display_order = 100)]
+    config: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
+    Check(Box<check::Arguments>),
     #[command(flatten)]
     View(views::Command),
     LibPath(lib_path::Arguments),
     Demo(demo::Arguments),
+    InstallKernel(kernel::Arguments),
+    Header(header::Arguments),
+    Completions(completions::Arguments),
 }
 
-pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(arguments) => run::execute(arguments),
+fn execute() -> Result<ExitCode> {
+    let matches = defaults::parse(Cli::command())?;
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Run(arguments) => {
+            run::refuse_idle_gate_flags(&Cli::command(), &matches)?;
+            run::execute(*arguments)
+        }
+        Command::Check(arguments) => check::execute(*arguments),
         Command::View(command) => views::execute(command),
         Command::LibPath(arguments) => lib_path::execute(arguments),
         Command::Demo(arguments) => demo::execute(arguments),
-    };
-    result.unwrap_or_else(|error| {
+        Command::InstallKernel(arguments) => kernel::execute(arguments),
+        Command::Header(arguments) => header::execute(arguments),
+        Command::Completions(arguments) => completions::execute(arguments, Cli::command()),
+    }
+}
+
+pub fn main() -> ExitCode {
+    execute().unwrap_or_else(|error| {
         complain(&error);
         error.downcast_ref().map_or(BAD_INPUT, NotStarted::status).into()
     })

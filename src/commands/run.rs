@@ -2,17 +2,25 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
 use memcreep_format::variables;
 
+use super::gating::{self, Gating};
 use super::judging::{Judging, analyse};
+use crate::gate::{Policy, peak};
 use crate::launch::{self, Plan};
 use crate::report::notice::Notice;
 use crate::report::text;
+use crate::store::Run;
+
+/// The nodes of one job end at about the same time.
+const NODE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Run a command, then say whether it leaks, where, and what to change
 #[derive(clap::Args)]
@@ -44,9 +52,16 @@ pub struct Arguments {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    /// If the command succeeds, exit as `memcreep check` would
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    gating: Gating,
 }
 
 pub fn execute(arguments: Arguments) -> Result<ExitCode> {
+    // A bad budget or baseline should show before the job has run.
+    let policy = arguments.check.then(|| arguments.gating.policy()).transpose()?;
     let flag = |on: bool| on.then(|| "1".to_owned());
     let settings = [
         (variables::LOOP, arguments.place),
@@ -59,11 +74,40 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     let plan = Plan { command: arguments.command, out: arguments.out, job: arguments.job, variables };
     let mut notice = Notice::new(arguments.judging.rule());
     let (folder, ending) = launch::run(plan, |folder| notice.look(folder))?;
+    // Without it, the peak is read from the dumps.
+    _ = peak::record(&folder);
+    if let Some(policy) = policy {
+        let patience = if ending.is_success() { NODE_PATIENCE } else { Duration::ZERO };
+        Run::wait_for_launches(&folder, patience);
+        match check(policy, &folder, &arguments.gating, &arguments.judging) {
+            status if ending.is_success() => return status,
+            status => status.err().iter().for_each(super::complain),
+        }
+        return Ok(launch::end_like(ending));
+    }
     match analyse(&folder, &arguments.judging) {
         Ok(report) => _ = std::io::stderr().write_all(text::render(&report, &folder).as_bytes()),
         Err(error) => super::complain(&error),
     }
     Ok(launch::end_like(ending))
+}
+
+fn check(policy: Policy, folder: &Path, gating: &Gating, judging: &Judging) -> Result<ExitCode> {
+    let outcome = gating.judge(policy, folder, judging)?;
+    _ = std::io::stderr().write_all(gating.text(&outcome, folder).as_bytes());
+    gating.write_files(&outcome)?;
+    Ok(outcome.status.exit_code().into())
+}
+
+/// A budget without `--check` would look like a gate, and never fail.
+pub fn refuse_idle_gate_flags(cli: &clap::Command, matches: &clap::ArgMatches) -> Result<()> {
+    let Some((name, given)) = matches.subcommand().filter(|(_, given)| !given.get_flag("check")) else { return Ok(()) };
+    let flags = cli.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+    let mut of_gate = flags.filter(|flag| flag.get_help_heading() == Some(gating::HEADING));
+    match of_gate.find(|flag| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)) {
+        Some(flag) => bail!("--{} has no effect without --check", flag.get_long().unwrap_or_default()),
+        None => Ok(()),
+    }
 }
 
 fn loop_place(text: &str) -> Result<String, String> {

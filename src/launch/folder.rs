@@ -31,16 +31,11 @@ impl Folder {
         // Launchers on one machine take turns. Where the file system has no locks, they go ahead.
         let turn = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
         _ = turn.lock();
-        if let Ok(earlier) = Run::open(&path) {
-            let joins = launch.job.is_some()
-                && !earlier.launches.is_empty()
-                && earlier.launches.iter().all(|other| other.job == launch.job);
-            if !joins {
-                bail!(
-                    "{} already holds a run. Choose another folder, or give every launch of one job the same --job ID",
-                    path.display()
-                );
-            }
+        if Run::open(&path).is_ok_and(|earlier| !super::job::joins(launch, &earlier.launches)) {
+            bail!(
+                "{} already holds a run. Choose another folder, or give every launch of one job the same --job ID",
+                path.display()
+            );
         }
         let name = format!(
             "{}{}-{}-{:.0}.json",

@@ -18,6 +18,9 @@ use read::{Cause, ReadError};
 use serde::Serialize;
 use timeline::Timeline;
 
+/// The folder in a run where each `assert_no_leak` leaves a run of its own.
+const TRIALS: &str = "leak-tests";
+
 #[derive(Debug)]
 pub struct Run {
     pub path: PathBuf,
@@ -44,7 +47,7 @@ pub struct Recording {
 impl Run {
     /// Also opens a single process's folder, and a folder of runs, such as those copied from a job's machines.
     pub fn open(path: &Path) -> Result<Self> {
-        const MOST_DEPTH: usize = 2;
+        const MOST_DEPTH: usize = 3;
         if path.is_file() {
             bail!("{} is a file. Give the folder of a run, or read one dump with `memcreep show`", path.display());
         }
@@ -68,12 +71,21 @@ impl Run {
             self.folders.push(folder.to_owned());
             return Ok(());
         }
-        for inner in entries.iter().filter(|inner| depth > 0 && inner.is_dir()) {
+        for inner in entries.iter().filter(|inner| depth > 0 && inner.is_dir() && !inner.ends_with(TRIALS)) {
             if let Err(error) = self.add(inner, depth - 1) {
                 self.problems.push(ReadError { path: inner.clone(), cause: error.into() });
             }
         }
         Ok(())
+    }
+
+    /// Waits until every launch that shares the folder has ended.
+    pub fn wait_for_launches(path: &Path, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        let is_running = |record: &PathBuf| read::json(record, "launch record").is_ok_and(|launch: Launch| launch.ending.is_none());
+        while Instant::now() < deadline && named(&list(path).unwrap_or_default(), launch::PREFIX, ".json").any(is_running) {
+            std::thread::sleep(Duration::from_millis(200));
+        }
     }
 
     /// Waits for the holder searches that are still running. Each holds a lock on its file until it ends.

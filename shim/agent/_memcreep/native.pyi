@@ -29,6 +29,17 @@ def add_loop(description: bytes, code: CodeType | None, offset: int, /) -> int:
 def tick(loop: int, /) -> None: ...
 def on_instruction(code: CodeType, offset: int, /) -> object: ...
 def mark(label: bytes, /) -> None: ...
+def mark_cell(label: bytes, /) -> None:
+    """Marks the start of a notebook's cell."""
+
+def run_folder() -> bytes | None:
+    """The folder that this process records in, or nothing once recording has stopped."""
+
+def begin_trial(run: bytes, /) -> int:
+    """Starts a series that is recorded as a run of its own, in that folder. Returns 0 inside another trial."""
+
+def mark_trial(is_last: bool, /) -> None: ...
+def end_trial(completed: bool, /) -> None: ...
 
 # The rest is for a searching process.
 

@@ -3,7 +3,8 @@
 //! The interpreter calls each with the GIL held and with the arguments that its flags declare.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -43,6 +44,11 @@ pub fn table() -> *const Method {
         method(c"tick", tick as _, ONE),
         method(c"on_instruction", on_instruction as _, FAST),
         method(c"mark", mark as _, VARIABLE),
+        method(c"mark_cell", mark_cell as _, VARIABLE),
+        method(c"run_folder", run_folder as _, VARIABLE),
+        method(c"begin_trial", begin_trial as _, VARIABLE),
+        method(c"mark_trial", mark_trial as _, VARIABLE),
+        method(c"end_trial", end_trial as _, VARIABLE),
         method(c"attributes", search::attributes as _, ONE),
         method(c"claim", search::claim as _, VARIABLE),
         method(c"claim_buffer", search::claim_buffer as _, VARIABLE),
@@ -182,6 +188,36 @@ function!(fn mark(api, c"y", label: *const c_char) {
         Some(series) => snapshot(api, series, Some(CStr::from_ptr(label).to_string_lossy().into_owned()).filter(|label| !label.is_empty())),
         None => api.share(api.none),
     }
+});
+
+function!(fn mark_cell(api, c"y", label: *const c_char) {
+    match recorder::with(|recorder, _| recorder.mark_cell()) {
+        Some(series) => snapshot(api, series, Some(CStr::from_ptr(label).to_string_lossy().into_owned())),
+        None => api.share(api.none),
+    }
+});
+
+function!(fn run_folder(api, c"") {
+    let folder = recorder::with(|recorder, _| CString::new(recorder.settings.out.as_os_str().as_bytes()).ok()).flatten();
+    (api.Py_BuildValue)(c"y".as_ptr(), folder.as_deref().map_or(null(), CStr::as_ptr))
+});
+
+function!(fn begin_trial(api, c"y", run: *const c_char) {
+    let run = OsStr::from_bytes(CStr::from_ptr(run).to_bytes());
+    let began = recorder::with(|recorder, _| recorder.begin_trial(run.into())) == Some(true);
+    (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(began))
+});
+
+function!(fn mark_trial(api, c"p", is_last: c_int) {
+    match recorder::with(|recorder, _| recorder.mark_trial(is_last != 0)).flatten() {
+        Some(series) => snapshot(api, series, None),
+        None => api.share(api.none),
+    }
+});
+
+function!(fn end_trial(api, c"p", completed: c_int) {
+    recorder::with(|recorder, _| recorder.end_trial(completed != 0));
+    api.share(api.none)
 });
 
 unsafe fn answer(api: &Api, tick: Option<Tick>, retire: impl FnOnce() -> Object) -> Object {

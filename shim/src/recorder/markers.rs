@@ -1,9 +1,12 @@
 //! The markers that no loop gives: the program's own, the timer's, a signal's, an ancestor's and the exit's.
 
+mod exit_status;
+mod trial;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use memcreep_format::{SeriesId, Source};
+use memcreep_format::{Loop, SeriesId, Source};
 
 use super::Recorder;
 use super::failures::Failures;
@@ -26,6 +29,8 @@ pub static DUMP_REQUESTED: AtomicBool = AtomicBool::new(false);
 #[derive(Default)]
 pub struct Markers {
     explicit: Option<SeriesId>,
+    trial: Option<trial::Trial>,
+    cells: Option<SeriesId>,
     signal: Option<SeriesId>,
     pub timer: Option<SeriesId>,
     next_timer: Duration,
@@ -40,11 +45,15 @@ pub struct Markers {
 
 impl Recorder {
     pub fn is_marked_explicitly(&self) -> bool {
-        self.markers.explicit.is_some()
+        self.markers.explicit.is_some() || self.markers.trial.is_some()
     }
 
     /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
     pub fn mark(&mut self, native_stack: &[u64]) -> Option<SeriesId> {
+        // The step that a trial repeats may mark too.
+        if self.markers.trial.is_some() {
+            return None;
+        }
         let now = sys::now();
         let id = self.markers.explicit.unwrap_or_else(|| {
             self.loops.retire_unrequested();
@@ -57,6 +66,19 @@ impl Recorder {
         });
         self.series_mut(id).count(now);
         self.is_due(id, now).then_some(id)
+    }
+
+    /// Counts the start of a notebook's cell. Cells are a loop with no line, and leave the program's loops watched.
+    pub fn mark_cell(&mut self) -> SeriesId {
+        let now = sys::now();
+        let id = self.markers.cells.unwrap_or_else(|| {
+            let cells = Loop { unit: "cell".into(), trains: true, ..Loop::default() };
+            let id = self.add_series(Series::new(Source::Loop(cells), None, false, now));
+            self.start_writing(id);
+            *self.markers.cells.insert(id)
+        });
+        self.series_mut(id).count(now);
+        id
     }
 
     fn python_stack(&mut self) -> Option<Stack> {
@@ -91,7 +113,7 @@ impl Recorder {
             self.markers.ancestors.iter().find_map(|&pid| board.latest(pid).map(|(series, at)| (pid, series, at)))?;
         let before = self.markers.seen.replace(latest)?;
         let (pid, series, iteration) = latest;
-        if before == latest || self.leads {
+        if before == latest || self.leads || self.markers.trial.is_some() {
             return None;
         }
         let source = Source::Leader { pid, series };
@@ -135,6 +157,7 @@ impl Recorder {
         let starting = importing && sys::now() - self.started < TIMER_PROBATION * 6;
         !(starting
             || self.is_marked_explicitly()
+            || self.markers.cells.is_some()
             || self.markers.seen.is_some()
             || self.loops.is_running(&self.stacks, driver))
     }

@@ -25,7 +25,7 @@ const ALLOCATOR_SETTINGS: &[&str] = &[
     "XLA_PYTHON_CLIENT_",
 ];
 /// In order of preference: torchrun under Slurm inherits Slurm's rank, which is the node's.
-const RANKS: &[&str] = &["RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+const RANKS: &[&str] = &["RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 pub struct Settings {
     pub out: PathBuf,

@@ -14,6 +14,7 @@ mod library_leak;
 mod missing_no_grad;
 mod models_in_loop;
 mod native_leak;
+mod notebook_history;
 mod reference_cycle;
 mod retracing;
 mod unbounded_cache;
@@ -31,6 +32,7 @@ const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     fragmentation::diagnose,
     copy_on_write::diagnose,
     library_leak::known,
+    notebook_history::diagnose,
     models_in_loop::diagnose,
     retracing::diagnose,
     graph_growth::diagnose,

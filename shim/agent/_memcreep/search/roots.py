@@ -13,6 +13,7 @@ from _memcreep.search import kinds
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
     from _memcreep.search.walk import Walk
 
@@ -32,6 +33,8 @@ def running_frames() -> list[FrameType]:
 
 def user_files(frames: list[FrameType]) -> list[str]:
     files = [frame.f_code.co_filename for frame in frames] + [kinds.file_of(module) for _, module in _modules()]
+    if _is_notebook(_main_variables()):
+        files += reversed([file for file in _variables("linecache").get("cache", ()) if "/ipykernel_" in file])
     return [file for file in dict.fromkeys(files) if file.endswith(".py") and is_users(file)]
 
 
@@ -48,6 +51,36 @@ def offer_users(walk: Walk, frames: list[FrameType]) -> None:
     for frame in frames:
         if is_users(frame.f_code.co_filename):
             _offer_locals(walk, "user", frame)
+    if _is_notebook(_main_variables()):
+        _offer_notebook(walk)
+
+
+def _offer_notebook(walk: Walk) -> None:
+    """What IPython keeps comes after the user's variables: clearing it frees only what they do not hold."""
+    variables, system = _main_variables(), _variables("sys")
+    kept = [("Out", variables["_oh"]), *((name, variables.get(name)) for name in ("_", "__", "___"))]
+    kept += [(f"sys.{name}", system.get(name)) for name in ("last_traceback", "last_value")]
+    for name, value in kept:
+        walk.run()
+        walk.offer_root(value, "user", name)
+
+
+def _variables(module: str) -> dict[Any, Any]:
+    return native.attributes(sys.modules.get(module)) or {}
+
+
+def _main_variables() -> dict[Any, Any]:
+    return _variables("__main__")
+
+
+def _is_notebook(variables: dict[Any, Any]) -> bool:
+    return "_oh" in variables and "get_ipython" in variables
+
+
+def _is_ipythons(name: str) -> bool:
+    """The shell's own names lead to every result and to the whole kernel."""
+    histories = ("In", "Out", "_ih", "_oh", "_dh", "_", "__", "___", "get_ipython", "exit", "quit", "open")
+    return name in histories or name.startswith("_") and name[1:].isdigit()
 
 
 def offer_libraries(walk: Walk, frames: list[FrameType]) -> None:
@@ -94,7 +127,11 @@ def _modules() -> list[tuple[str, object]]:
 
 
 def _offer_module(walk: Walk, root: str, prefix: str, module: object) -> None:
-    for name, value in list((native.attributes(module) or {}).items()):
+    variables = native.attributes(module) or {}
+    in_notebook = root == "user" and _is_notebook(variables)
+    for name, value in list(variables.items()):
+        if in_notebook and type(name) is str and _is_ipythons(name):
+            continue
         if type(name) is str and not (name.startswith("__") and name.endswith("__")):
             holder = walk.offer_root(value, root, prefix + name)
             if holder:

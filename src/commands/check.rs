@@ -1,0 +1,36 @@
+//! `memcreep check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::gating::Gating;
+use super::judging::Judging;
+use super::{print, print_json};
+
+/// Fail if a run leaks or is over budget: the gate for CI
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 passed, 1 a leak or over budget, 2 bad input, 3 too little evidence.\n\n\
+    Example:\n  memcreep check memcreep-run --max-growth 1MiB --junit memcreep.xml")]
+pub struct Arguments {
+    /// The folder of the run
+    run: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    gating: Gating,
+}
+
+pub fn execute(Arguments { run, json, judging, gating }: Arguments) -> Result<ExitCode> {
+    let outcome = gating.judge(gating.policy()?, &run, &judging)?;
+    match json {
+        true => print_json(&outcome)?,
+        false => print(&gating.text(&outcome, &run))?,
+    };
+    gating.write_files(&outcome)?;
+    Ok(outcome.status.exit_code().into())
+}

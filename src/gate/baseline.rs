@@ -1,0 +1,85 @@
+//! A stored run to compare with: its leaks, named without line numbers, and its peaks.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memcreep_format::Memory;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::finding::Finding;
+use crate::settings;
+use crate::symbols::file_name;
+
+/// Every release reads the formats of all earlier ones.
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Baseline {
+    memcreep_baseline: u32,
+    pub peaks: BTreeMap<Memory, u64>,
+    pub leaks: Vec<Leak>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leak {
+    memory: Memory,
+    pub bytes_per_iteration: u64,
+    unit: String,
+    held_by: Option<String>,
+    /// The name of the file that allocates most, without its folder, which differs between checkouts.
+    file: Option<String>,
+    function: Option<String>,
+    source: Option<String>,
+}
+
+impl Baseline {
+    pub fn new<'a>(findings: impl Iterator<Item = &'a Finding>, peaks: BTreeMap<Memory, u64>) -> Self {
+        Self { memcreep_baseline: FORMAT, peaks, leaks: findings.map(Leak::of).collect() }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            memcreep_baseline: u32,
+        }
+        let (name, advice) = (path.display(), "Make one with `memcreep check RUN --save-baseline FILE`");
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read the baseline {name}. {advice}"))?;
+        let text = settings::decode(&bytes);
+        let Header { memcreep_baseline: format } =
+            serde_json::from_str(&text).with_context(|| format!("{name} is not a memcreep baseline. {advice}"))?;
+        ensure!(format <= FORMAT, "{name} has format {format}, and this memcreep reads up to {FORMAT}. Upgrade memcreep");
+        serde_json::from_str(&text).with_context(|| format!("the baseline {name} is damaged"))
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+}
+
+impl Leak {
+    fn of(finding: &Finding) -> Self {
+        let line = finding.allocated_at.first();
+        Self {
+            memory: finding.memory,
+            bytes_per_iteration: finding.bytes_per_iteration,
+            unit: finding.unit.clone(),
+            held_by: finding.held_by.clone(),
+            file: line.map(|line| file_name(&line.file).to_owned()),
+            function: line.and_then(|line| line.function.clone()),
+            source: line.and_then(|line| line.source.clone()),
+        }
+    }
+
+    /// By holder where both have one, and otherwise by the text of the allocating line.
+    pub fn is(&self, finding: &Finding) -> bool {
+        let other = Self::of(finding);
+        let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
+        let same_source = self.source.is_none() || other.source.is_none() || self.source == other.source;
+        let same_place = match (&self.held_by, &other.held_by) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.file == other.file && self.function == other.function && same_source,
+        };
+        same_place && self.unit == other.unit && (self.memory == other.memory || on_device(self) && on_device(&other))
+    }
+}

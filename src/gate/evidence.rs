@@ -1,0 +1,65 @@
+//! Whether a run is whole enough to pass: it ended well, every file reads, and there were enough markers.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::analysis::Report;
+use crate::analysis::trend::LEAST_MARKERS;
+use crate::report::text;
+use crate::store::launch::Ending;
+use crate::store::{Run, read};
+use crate::units::counted;
+
+/// What the preload library writes as a process exits.
+#[derive(Deserialize)]
+struct Exit {
+    status: i32,
+}
+
+/// Why the run cannot pass, whatever its memory did.
+pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
+    let unreadable = report.problems.first().map(|problem| {
+        format!("{} of the run could not be read. The first: {problem}.", counted(report.problems.len() as u64, "file"))
+    });
+    let markers = report.reason.clone().or_else(|| unjudged_rank(report));
+    [ending(run, report), markers, unreadable].into_iter().flatten().collect()
+}
+
+fn ending(run: &Run, report: &Report) -> Option<String> {
+    if run.launches.is_empty() {
+        return report.ranks.iter().find_map(|rank| own_ending(run, &rank.host, rank.pid));
+    }
+    let crash = run.launches.iter().find_map(|launch| text::ending(launch.ending?));
+    let unfinished = run.launches.iter().find(|launch| launch.ending.is_none());
+    crash.or_else(|| {
+        let host = &unfinished?.host;
+        Some(format!("The job has not ended on {host}, or memcreep was killed with it."))
+    })
+}
+
+/// Under plain `LD_PRELOAD`, each process has to speak for itself.
+fn own_ending(run: &Run, host: &str, pid: u32) -> Option<String> {
+    let name = format!("{}-{pid}", host.replace('/', "_"));
+    let is_own = |folder: &Path| {
+        let found = std::fs::canonicalize(folder).ok().and_then(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
+        found.is_some_and(|found| found == name || found.starts_with(&format!("{name}-")))
+    };
+    let folders = run.folders.iter().filter(|folder| run.folders.len() == 1 || is_own(folder));
+    let exits = folders.filter_map(|folder| read::json::<Exit>(&folder.join("exit.json"), "exit record").ok());
+    match exits.map(|exit| exit.status).max() {
+        Some(status) => text::ending(Ending::Exit(status)),
+        None => Some(format!("Process {pid} on {host} left no exit status: it is still running, or it was killed.")),
+    }
+}
+
+/// A rank that is missing or stopped early may be the one that leaks.
+fn unjudged_rank(report: &Report) -> Option<String> {
+    let judged = |rank: &&crate::analysis::RankSummary| {
+        rank.memories.first().is_some_and(|course| course.bytes.len() >= LEAST_MARKERS)
+    };
+    let judged: BTreeSet<_> = report.ranks.iter().filter(judged).filter_map(|rank| rank.rank).collect();
+    let short = report.ranks.iter().filter_map(|rank| rank.rank).find(|rank| !judged.contains(rank))?;
+    Some(format!("Rank {short} gave fewer than {LEAST_MARKERS} markers, too few to judge it."))
+}
