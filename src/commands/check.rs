@@ -19,13 +19,17 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Judge one step of a leak test, to which the whole job's peaks, baseline and output files do not apply
+    #[arg(long, hide = true)]
+    step: bool,
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
     gating: Gating,
 }
 
-pub fn execute(Arguments { run, json, judging, gating }: Arguments) -> Result<ExitCode> {
+pub fn execute(Arguments { run, json, step, judging, gating }: Arguments) -> Result<ExitCode> {
+    let gating = if step { gating.for_step() } else { gating };
     let outcome = gating.judge(gating.policy()?, &run, &judging)?;
     match json {
         true => print_json(&outcome)?,

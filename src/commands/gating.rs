@@ -51,6 +51,10 @@ pub struct Gating {
 }
 
 impl Gating {
+    pub fn for_step(self) -> Self {
+        Self { max_peak: Vec::new(), baseline: None, junit: None, markdown: None, annotations: Some(false), ..self }
+    }
+
     pub fn policy(&self) -> Result<Policy> {
         let stored = self.baseline.as_deref().filter(|_| self.save_baseline.is_none());
         Ok(Policy {

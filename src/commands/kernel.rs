@@ -25,7 +25,12 @@ pub fn execute(Arguments { python, name, prefix }: Arguments) -> Result<ExitCode
     let beside = std::env::current_exe()?.with_file_name("python3");
     let python = python.unwrap_or(if beside.is_file() { beside } else { "python3".into() });
     let status = Command::new(&python).args(["-m", "memcreep.kernel", "install", &name]).args(prefix).status();
-    let status = status.with_context(|| format!("cannot run {}. Name an interpreter with --python", python.display()))?;
-    anyhow::ensure!(status.success(), "no kernel was installed. {} needs memcreep and ipykernel from pip", python.display());
+    let status =
+        status.with_context(|| format!("cannot run {}. Name an interpreter with --python", python.display()))?;
+    anyhow::ensure!(
+        status.success(),
+        "no kernel was installed. {} needs memcreep and ipykernel from pip",
+        python.display()
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -89,7 +89,8 @@ impl FromStr for Accept {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut accept = Self::default();
         if text.trim_start().starts_with('{') {
-            let value: toml::Value = text.trim().parse().map_err(|error: toml::de::Error| error.message().to_owned())?;
+            let value: toml::Value =
+                text.trim().parse().map_err(|error: toml::de::Error| error.message().to_owned())?;
             for (key, value) in value.as_table().into_iter().flatten() {
                 match value {
                     toml::Value::String(text) => accept.set(key, text.clone())?,

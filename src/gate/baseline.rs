@@ -48,7 +48,10 @@ impl Baseline {
         let text = settings::decode(&bytes);
         let Header { memcreep_baseline: format } =
             serde_json::from_str(&text).with_context(|| format!("{name} is not a memcreep baseline. {advice}"))?;
-        ensure!(format <= FORMAT, "{name} has format {format}, and this memcreep reads up to {FORMAT}. Upgrade memcreep");
+        ensure!(
+            format <= FORMAT,
+            "{name} has format {format}, and this memcreep reads up to {FORMAT}. Upgrade memcreep"
+        );
         serde_json::from_str(&text).with_context(|| format!("the baseline {name} is damaged"))
     }
 

@@ -43,7 +43,8 @@ fn ending(run: &Run, report: &Report) -> Option<String> {
 fn own_ending(run: &Run, host: &str, pid: u32) -> Option<String> {
     let name = format!("{}-{pid}", host.replace('/', "_"));
     let is_own = |folder: &Path| {
-        let found = std::fs::canonicalize(folder).ok().and_then(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
+        let found =
+            std::fs::canonicalize(folder).ok().and_then(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
         found.is_some_and(|found| found == name || found.starts_with(&format!("{name}-")))
     };
     let folders = run.folders.iter().filter(|folder| run.folders.len() == 1 || is_own(folder));

@@ -91,7 +91,9 @@ impl Policy {
     pub fn add_finer(&self, report: &mut Report, finer: Report) {
         let leaking: Vec<_> = report.findings.iter().map(|finding| finding.memory).collect();
         let counts = |finding: &Finding| {
-            finding.unit != "second" && self.max_growth.of(finding.memory).is_some() && !leaking.contains(&finding.memory)
+            finding.unit != "second"
+                && self.max_growth.of(finding.memory).is_some()
+                && !leaking.contains(&finding.memory)
         };
         let smaller: Vec<_> = finer.findings.iter().filter(|finding| counts(finding)).cloned().collect();
         if report.findings.is_empty() && !smaller.is_empty() {
@@ -128,12 +130,17 @@ impl Policy {
             self.accepted(finding).or_else(|| Some(self.against_baseline(finding, stored?.bytes_per_iteration)))
         };
         let excused: Vec<_> = report.findings.iter().map(|finding| (finding, excuse(finding))).collect();
-        let charged: Vec<_> = excused.iter().filter(|(_, excuse)| excuse.is_none()).map(|(finding, _)| *finding).collect();
+        let charged: Vec<_> =
+            excused.iter().filter(|(_, excuse)| excuse.is_none()).map(|(finding, _)| *finding).collect();
         let check = |(finding, excuse): (&Finding, Option<(bool, String)>)| {
             let (passes, why) = excuse.unwrap_or_else(|| self.against_budget(finding, &charged));
             let place = finding.allocated_at.first().map(|line| crate::symbols::file_name(&line.file));
             Check {
-                name: format!("{} growth: {}", finding.memory, finding.held_by.as_deref().or(place).unwrap_or("unknown")),
+                name: format!(
+                    "{} growth: {}",
+                    finding.memory,
+                    finding.held_by.as_deref().or(place).unwrap_or("unknown")
+                ),
                 status: Status::of(passes),
                 message: format!("{} {why}", text::headline(finding, report.ranks.len())).trim_end().to_owned(),
                 finding: Some(finding.clone()),

@@ -48,7 +48,8 @@ fn at_markers(folder: &Path) -> Vec<(Memory, u64)> {
         for point in &timeline.points {
             readings.push((Memory::Host, point.usage.resident));
             let devices = point.devices.iter().filter(|device| matches!(device.memory, Memory::Cuda(_)));
-            readings.extend(devices.map(|device| (device.memory, device.reserved.max(device.allocated) + device.direct)));
+            readings
+                .extend(devices.map(|device| (device.memory, device.reserved.max(device.allocated) + device.direct)));
         }
         for memory in [Memory::Shared, Memory::Pinned] {
             readings.extend(timeline.live(memory).into_iter().map(|live| (memory, live as u64)));

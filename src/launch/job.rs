@@ -35,7 +35,8 @@ fn is_missing_node(launch: &Launch, earlier: &[Launch]) -> bool {
     // An elastic job gives a range.
     let most = option(&launch.command, &["nnodes", "num-machines", "num-nodes"])
         .and_then(|range| range.rsplit(':').next()?.parse::<usize>().ok());
-    let is_peer = |other: &Launch| place(other) == place(launch) && (node(launch).is_none() || node(other) != node(launch));
+    let is_peer =
+        |other: &Launch| place(other) == place(launch) && (node(launch).is_none() || node(other) != node(launch));
     let running: Vec<_> = earlier.iter().filter(|other| other.ending.is_none()).collect();
     most.is_some_and(|most| (1..most).contains(&running.len())) && earlier.iter().all(is_peer)
 }
@@ -60,7 +61,8 @@ mod tests {
 
     #[test]
     fn only_a_missing_node_of_a_running_job_joins() {
-        let node = |rank, port| launch(&format!("torchrun --nnodes=2 --node_rank {rank} --master-port={port} train.py"));
+        let node =
+            |rank, port| launch(&format!("torchrun --nnodes=2 --node_rank {rank} --master-port={port} train.py"));
         assert!(joins(&node(1, 80), &[node(0, 80)]));
         assert!(!joins(&node(0, 80), &[node(0, 80)]), "the same node again");
         assert!(!joins(&node(1, 81), &[node(0, 80)]), "another job");

@@ -91,7 +91,8 @@ fn words(value: Value, form: Form, folder: &Path) -> Result<Vec<String>> {
         (Form::Path, Value::String(path)) => Ok(vec![folder.join(path).to_string_lossy().into_owned()]),
         (Form::Path, other) => bail!("expected a path in quotes, not {other}"),
         (Form::Budgets, Value::Table(sizes)) => {
-            let budget = |(memory, size): (String, Value)| Ok(format!("{memory}={}", scalar(size).context(memory.clone())?));
+            let budget =
+                |(memory, size): (String, Value)| Ok(format!("{memory}={}", scalar(size).context(memory.clone())?));
             sizes.into_iter().map(budget).collect()
         }
         (Form::Budgets, Value::Array(items)) => items.into_iter().map(scalar).collect(),

@@ -82,8 +82,11 @@ impl Run {
     /// Waits until every launch that shares the folder has ended.
     pub fn wait_for_launches(path: &Path, patience: Duration) {
         let deadline = Instant::now() + patience;
-        let is_running = |record: &PathBuf| read::json(record, "launch record").is_ok_and(|launch: Launch| launch.ending.is_none());
-        while Instant::now() < deadline && named(&list(path).unwrap_or_default(), launch::PREFIX, ".json").any(is_running) {
+        let is_running =
+            |record: &PathBuf| read::json(record, "launch record").is_ok_and(|launch: Launch| launch.ending.is_none());
+        while Instant::now() < deadline
+            && named(&list(path).unwrap_or_default(), launch::PREFIX, ".json").any(is_running)
+        {
             std::thread::sleep(Duration::from_millis(200));
         }
     }

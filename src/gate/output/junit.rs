@@ -17,7 +17,8 @@ pub fn render(outcome: &Outcome) -> String {
 
 fn case(check: &Check) -> String {
     let line = check.finding.as_ref().and_then(culprit);
-    let place = line.and_then(|line| Some(format!(r#" file="{}" line="{}""#, escape(in_checkout(&line.file)), line.line?)));
+    let place =
+        line.and_then(|line| Some(format!(r#" file="{}" line="{}""#, escape(in_checkout(&line.file)), line.line?)));
     let message = escape(&check.message);
     let facts = check.finding.as_ref().map(details).unwrap_or_default();
     let body = facts.lines().fold(message.clone(), |body, row| body + "\n" + &escape(row));

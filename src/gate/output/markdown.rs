@@ -5,7 +5,8 @@ use crate::gate::Outcome;
 use crate::report::printable;
 
 pub fn render(outcome: &Outcome) -> String {
-    let mut text = format!("## memcreep: the check {}\n\n| Result | Check | Measured |\n|---|---|---|\n", title(outcome.status));
+    let mut text =
+        format!("## memcreep: the check {}\n\n| Result | Check | Measured |\n|---|---|---|\n", title(outcome.status));
     for check in &outcome.checks {
         text += &format!("| {} | {} | {} |\n", word(check.status), escape(&check.name), escape(&check.message));
     }

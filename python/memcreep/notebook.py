@@ -1,0 +1,61 @@
+"""The IPython extension: a marker for each cell, and the `%memcreep` magic."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from memcreep import _cli, _shell_holders
+from memcreep._watcher import native, run_folder
+
+
+class _Notebook:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        # The name of each cell's file, with the number of its last run.
+        self._cells: dict[str, int] = {}
+
+    def before_cell(self, cell: Any) -> None:
+        number = self._shell.execution_count
+        native.mark_cell(f"In[{number}]".encode())
+        try:
+            self._save(cell.raw_cell, number)
+        except (OSError, ValueError):
+            pass  # The report then has line numbers without their text.
+
+    def _save(self, source: str, number: int) -> None:
+        """Puts the cell where the kernel says that its code comes from, as the kernel's debugger does."""
+        file = self._shell.compile.get_code_name(source, source, number)
+        if not os.path.basename(os.path.dirname(file)).startswith("ipykernel_"):
+            return
+        self._cells[file] = number
+        folder = os.path.dirname(file)
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        if os.lstat(folder).st_uid == os.getuid() and not os.path.exists(file):
+            with open(file, "x", encoding="utf-8") as stream:
+                stream.write(source)
+            # The report distrusts a file that is newer than the process. This one is named by its content.
+            os.utime(file, (0, 0))
+
+    def report(self, line: str) -> None:
+        """Shows whether this notebook leaks, and what IPython itself keeps. Takes the flags of `memcreep report`."""
+        run = run_folder()
+        if run is None:
+            print("memcreep is not watching this kernel. Run `memcreep install-kernel`, and choose that kernel.")
+            return
+        try:
+            text = _cli.run("report", run, *shlex.split(line)).stdout
+        except (ValueError, RuntimeError) as error:
+            print(error)
+            return
+        for file, number in self._cells.items():
+            text = text.replace(file, f"In[{number}]")
+        print(text if "--json" in line else text + _shell_holders.describe(self._shell), end="")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    notebook = _Notebook(shell)
+    shell.register_magic_function(notebook.report, magic_name="memcreep")
+    if native:
+        shell.events.register("pre_run_cell", notebook.before_cell)

@@ -1,0 +1,69 @@
+//! Jobs of many processes, under real launchers on loopback.
+
+mod common;
+
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use common::{MEMCREEP, MIB, Scratch, environment, project, stderr, succeeded};
+use serde_json::json;
+
+#[test]
+fn two_torchrun_nodes_share_a_folder_and_a_report() {
+    let Some(torch) = environment("torch") else { return };
+    let here = Scratch::new();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let nodes = [0, 1].map(|node| {
+        let flags =
+            format!("--nnodes=2 --nproc-per-node=2 --node-rank={node} --master-addr=127.0.0.1 --master-port={port}");
+        let mut command = here.command(MEMCREEP);
+        command.args(["run", "-o", "run", "--check", "--"]).arg(torch.join("bin/torchrun")).args(flags.split(' '));
+        command.arg(project("tests/programs/distributed/ranks.py")).env("GLOO_SOCKET_IFNAME", "lo");
+        command.stderr(Stdio::piped()).spawn().unwrap()
+    });
+    for output in nodes.map(|node| node.wait_with_output().unwrap()) {
+        let text = stderr(&output);
+        assert!(output.status.code() == Some(1) && !text.contains("UNSURE"), "{text}");
+        assert!(text.contains("on rank 3 alone") && text.contains("on 4 of 4 ranks"), "{text}");
+    }
+    assert_eq!(here.json(&["report", "run"])["findings"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn copied_folders_read_as_one_job_whatever_the_launcher() {
+    let here = Scratch::new();
+    let script = project("tests/programs/gate/train.py");
+    for (rank, variable) in ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "HOROVOD_RANK"].into_iter().enumerate() {
+        let mut command = here.command(MEMCREEP);
+        command.args(["run", "-o", &format!("all/node{rank}/run"), "--", "python3"]).arg(&script).arg("leak");
+        succeeded(command.env(variable, rank.to_string()).output().unwrap());
+    }
+    succeeded(here.command("cp").args(["-r", "all/node0", "all/again"]).output().unwrap());
+    let report = here.json(&["report", "all"]);
+    assert_eq!(report["findings"].as_array().unwrap().len(), 1);
+    assert_eq!(report["findings"][0]["ranks"], json!([0, 1, 2, 3]));
+    assert_eq!(report["ranks"].as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn ray_actors_follow_the_drivers_loop() {
+    let Some(ray) = environment("ray") else { return };
+    let here = Scratch::new();
+    // Without this file Ray asks cloud metadata servers where it is, even with its statistics off.
+    here.write("ray_bootstrap_config.yaml", "provider: {type: local}\n");
+    // A network of its own, with only loopback, keeps the cluster private whatever else Ray tries.
+    let private = ["-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+    if !here.command("unshare").args(private).arg("true").status().is_ok_and(|status| status.success()) {
+        return common::skip("Ray needs a network namespace, from unshare and ip");
+    }
+    let mut command = here.command("unshare");
+    command.args(private).arg(MEMCREEP).env("HOME", here.path(""));
+    command.args(["run", "-o", "run", "--"]).arg(ray.join("bin/python"));
+    command.arg(project("tests/programs/distributed/actors.py")).env("RAY_TMPDIR", here.path(""));
+    // Without clusters, Ray takes loopback as its address and does not look for another.
+    command.env("RAY_USAGE_STATS_ENABLED", "0").env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0");
+    let text = stderr(&succeeded(command.output().unwrap()));
+    let finding = &here.json(&["report", "run"])["findings"][0];
+    assert!(finding["workers"] == 2 && finding["allocated_at"][0]["line"] == 12, "{text}");
+    assert!(finding["bytes_per_iteration"].as_u64().unwrap().abs_diff(4 * MIB) < MIB / 2, "{text}");
+}

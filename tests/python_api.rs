@@ -1,0 +1,83 @@
+//! The Python package from the checkout: its API, its pytest plugin and its Jupyter kernel.
+
+mod common;
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use common::{MEMCREEP, Scratch, environment, project, pythons, stderr, stdout, succeeded};
+
+/// A command that finds the package and the CLI, as it would once they are installed.
+fn installed(here: &Scratch, program: impl AsRef<OsStr>) -> Command {
+    let path = format!("{}:{}", Path::new(MEMCREEP).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let mut command = here.command(program);
+    command.env("PATH", path).env("PYTHONPATH", project("python")).env("TMPDIR", here.path(""));
+    command.env("PYTEST_PLUGINS", "memcreep.pytest_plugin").env("IPYTHONDIR", here.path("ipython"));
+    command
+}
+
+fn pytest(name: &str, line: &str) -> Option<(Scratch, String)> {
+    let (here, python) = (Scratch::new(), environment(name)?.join("bin/python"));
+    here.write("test_it.py", std::fs::read(project("tests/programs/python/leak_tests.py")).unwrap());
+    let output = installed(&here, python).args(line.split(' ')).output().unwrap();
+    Some((here, stdout(&output) + &stderr(&output)))
+}
+
+#[test]
+fn the_api_works_on_the_oldest_and_newest_python() {
+    let script = "import memcreep\nmemcreep.mark('x')\nkept = []\nmemcreep.assert_no_leak(lambda: bytes(1 << 20))\n\
+        memcreep.assert_no_leak(lambda: kept.append(b'x' * (len(kept) + 2**20)))\n";
+    for python in [pythons().first(), pythons().last()].into_iter().flatten() {
+        let here = Scratch::new();
+        here.write("it.py", script);
+        let alone = stderr(&installed(&here, python).arg("it.py").output().unwrap());
+        assert!(alone.contains("line 4") && alone.contains("NotWatchedError"), "{alone}");
+        let watched = installed(&here, python).args(["-m", "memcreep", "run", "--"]).arg(python).arg("it.py").output();
+        let watched = stderr(&watched.unwrap());
+        assert!(watched.contains("LeakError: memcreep: host memory leaks 1.0 MiB"), "{watched}");
+        assert!(watched.contains("it.py:5") && watched.contains("kept[*]"), "{watched}");
+    }
+}
+
+#[test]
+fn leak_tests_run_alone_under_xdist_and_under_coverage() {
+    for (name, line) in [
+        ("tools", "-m pytest --memcreep -n 2 --cov=."),
+        ("tools", "-m coverage run -m pytest --memcreep"),
+        ("pytest37", "-m pytest --memcreep"),
+    ] {
+        let Some((here, text)) = pytest(name, line) else { continue };
+        assert!(text.contains("2 failed, 7 passed"), "{line}\n{text}");
+        assert!(text.contains("::test_marker_leaks") && text.contains("::test_method_leaks"), "{line}\n{text}");
+        assert_eq!(here.path(".coverage").exists(), line.contains("cov"));
+    }
+}
+
+#[test]
+fn unwatched_leak_tests_say_so() {
+    let Some((_here, text)) = pytest("tools", "-m pytest") else { return };
+    assert!(text.contains("1 passed, 8 skipped") && text.contains("8 leak tests were skipped"), "{text}");
+}
+
+#[test]
+fn a_real_kernel_names_the_holders_of_a_notebook() {
+    let Some(tools) = environment("tools") else { return };
+    let (here, python) = (Scratch::new(), tools.join("bin/python"));
+    let install = installed(&here, MEMCREEP).args(["install-kernel", "--prefix=.", "--python"]).arg(&python).output();
+    succeeded(install.unwrap());
+    let run = |cells: &[&str]| {
+        let mut driver = installed(&here, &python);
+        driver.arg(project("tests/programs/python/drive_kernel.py")).args(cells);
+        driver.env("JUPYTER_PATH", here.path("share/jupyter")).env("JUPYTER_RUNTIME_DIR", here.path("runtime"));
+        stdout(&succeeded(driver.output().unwrap()))
+    };
+    let setup = "class Batch:\n def __init__(self): self.data = bytearray(b'x') * (4 << 20)\nkept = []\n\
+        def keep():\n kept.append(Batch())\ndef fail():\n batch = Batch()\n raise ValueError";
+    let text = run(&[&[setup, "fail()"][..], &["Batch()"; 8], &["%memcreep"]].concat());
+    for words in ["4.0 MiB per cell", "Out[*]", "%reset -f out", "Out[10] and _ ", "the last traceback", "In[1]:2"] {
+        assert!(text.contains(words), "{words}\n{text}");
+    }
+    let text = run(&[&[setup][..], &["keep()"; 8], &["%memcreep"]].concat());
+    assert!(text.contains("In[1]:5   kept.append(Batch())") && !text.contains("IPython"), "{text}");
+}
