@@ -62,6 +62,7 @@ fn ray_actors_follow_the_drivers_loop() {
     command.arg(project("tests/programs/distributed/actors.py")).env("RAY_TMPDIR", here.path(""));
     // Without clusters, Ray takes loopback as its address and does not look for another.
     command.env("RAY_USAGE_STATS_ENABLED", "0").env("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0");
+    command.env("RAY_raylet_start_wait_time_s", "180");
     let text = stderr(&succeeded(command.output().unwrap()));
     let finding = &here.json(&["report", "run"])["findings"][0];
     assert!(finding["workers"] == 2 && finding["allocated_at"][0]["line"] == 12, "{text}");

@@ -11,8 +11,12 @@ use common::{MEMCREEP, Scratch, environment, project, pythons, stderr, stdout, s
 /// A command that finds the package and the CLI, as it would once they are installed.
 fn installed(here: &Scratch, program: impl AsRef<OsStr>) -> Command {
     let path = format!("{}:{}", Path::new(MEMCREEP).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    // memcreep tells a library from the user's code by this folder's name.
+    let site = here.path(".venv/site-packages");
+    std::fs::create_dir_all(site.parent().unwrap()).unwrap();
+    succeeded(here.command("cp").arg("-rT").arg(project("python")).arg(&site).output().unwrap());
     let mut command = here.command(program);
-    command.env("PATH", path).env("PYTHONPATH", project("python")).env("TMPDIR", here.path(""));
+    command.env("PATH", path).env("PYTHONPATH", site).env("TMPDIR", here.path(""));
     command.env("PYTEST_PLUGINS", "memcreep.pytest_plugin").env("IPYTHONDIR", here.path("ipython"));
     command
 }
@@ -36,7 +40,7 @@ fn the_api_works_on_the_oldest_and_newest_python() {
         let watched = installed(&here, python).args(["-m", "memcreep", "run", "--"]).arg(python).arg("it.py").output();
         let watched = stderr(&watched.unwrap());
         assert!(watched.contains("LeakError: memcreep: host memory leaks 1.0 MiB"), "{watched}");
-        assert!(watched.contains("it.py:5") && watched.contains("kept[*]"), "{watched}");
+        assert!(watched.contains("it.py:5") && watched.contains("held by       kept"), "{watched}");
     }
 }
 
@@ -74,8 +78,8 @@ fn a_real_kernel_names_the_holders_of_a_notebook() {
     };
     let setup = "class Batch:\n def __init__(self): self.data = bytearray(b'x') * (4 << 20)\nkept = []\n\
         def keep():\n kept.append(Batch())\ndef fail():\n batch = Batch()\n raise ValueError";
-    let text = run(&[&[setup, "fail()"][..], &["Batch()"; 8], &["%memcreep"]].concat());
-    for words in ["4.0 MiB per cell", "Out[*]", "%reset -f out", "Out[10] and _ ", "the last traceback", "In[1]:2"] {
+    let text = run(&[&[setup, "fail()"][..], &["Batch()"; 7], &["%memcreep"]].concat());
+    for words in ["4.0 MiB per cell", "Out[*]", "%reset -f out", "Out[9] and _ ", "the last traceback", "In[1]:2"] {
         assert!(text.contains(words), "{words}\n{text}");
     }
     let text = run(&[&[setup][..], &["keep()"; 8], &["%memcreep"]].concat());

@@ -37,6 +37,9 @@ def describe(shell: Any) -> str:
         return "  The notebook has too many objects to weigh what IPython keeps.\n"
     large = sorted((row for row in rows if row[0] >= _LEAST_BYTES), reverse=True)
     lines = [f"    {name:<22}about {size / 2**20:,.0f} MiB   ({fix})\n" for size, name, fix in large[:_MOST_ROWS]]
+    rest = [size for size, _, _ in large[_MOST_ROWS:]]
+    if rest:
+        lines.append(f"    {f'{len(rest)} more':<22}about {sum(rest) / 2**20:,.0f} MiB\n")
     return "  Kept only by IPython:\n" + "".join(lines) if lines else ""
 
 

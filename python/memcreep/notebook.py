@@ -50,7 +50,7 @@ class _Notebook:
             print(error)
             return
         for file, number in self._cells.items():
-            text = text.replace(file, f"In[{number}]")
+            text = text.replace(file, f"In[{number}]").replace(os.path.relpath(file), f"In[{number}]")
         print(text if "--json" in line else text + _shell_holders.describe(self._shell), end="")
 
 
