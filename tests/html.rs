@@ -47,7 +47,7 @@ fn ranks_are_side_by_side_and_library_frames_fold() {
 #[test]
 fn sites_that_do_not_fit_still_count() {
     let scratch = Scratch::new();
-    make_up(&scratch, "run", 6, 32_000, 1);
+    make_up(&scratch, "run", 6, 16_384, 1);
     check(&scratch, "crowded", "report run");
 }
 

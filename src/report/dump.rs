@@ -140,7 +140,8 @@ fn table(page: &mut Page, title: &str, rows: Vec<Row>, top: usize, stacks: bool,
         let estimate = if row.error > row.bytes.abs() as f64 / 50.0 { "~" } else { "" };
         let bytes = if signed { format!("{estimate}{bytes:+}") } else { format!("{estimate}{bytes}") };
         let blocks = format!("{}{}", if row.blocks < 0 { "-" } else { "" }, grouped(row.blocks.unsigned_abs()));
-        page.line(format!("  {:<8}{bytes:>10} {blocks:>10} blocks   {}", row.memory, describe(row)));
+        let noun = if row.blocks.abs() == 1 { "block " } else { "blocks" };
+        page.line(format!("  {:<8}{bytes:>10} {blocks:>10} {noun}   {}", row.memory, describe(row)));
         for frame in row.stack.iter().filter(|_| stacks) {
             let file = frame.file.as_ref().or(frame.module.as_ref()).map_or("", |file| short_path(file));
             page.line(format!(

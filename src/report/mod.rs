@@ -29,11 +29,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// A path as short as it can be and still be found: from here, or from its package.
+/// A path as short as it can be and still be found: from here, from its package or from the standard library.
 pub fn short_path(file: &str) -> &str {
     let here = std::env::current_dir().unwrap_or_default();
     let in_package = file.rsplit_once("-packages/").map(|(_, inside)| inside);
-    in_package.or_else(|| Path::new(file).strip_prefix(here).ok()?.to_str()).unwrap_or(file)
+    let in_stdlib = || Some(file.rsplit_once("/lib/python3.")?.1.split_once('/')?.1);
+    in_package.or_else(in_stdlib).or_else(|| Path::new(file).strip_prefix(here).ok()?.to_str()).unwrap_or(file)
 }
 
 /// `train.py:44`, or `leak() in program` for native code without line numbers.

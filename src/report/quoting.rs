@@ -1,16 +1,15 @@
 //! Decides how much of the user's source an output shows. Whatever it shows has its secrets masked.
 
-use std::collections::BTreeSet;
 use std::time::UNIX_EPOCH;
 
 use super::secrets;
 use crate::analysis::Report;
 use crate::analysis::finding::Line;
 use crate::store::Run;
-use crate::store::stack::Tables;
 use crate::symbols::Names;
 use crate::symbols::frames::Frame;
 
+const GAP: &str = "   ";
 const LINES_AROUND: u32 = 2;
 const LONGEST_LINE: usize = 200;
 const LARGEST_FILE: u64 = 8 << 20;
@@ -58,35 +57,27 @@ impl<'a> Quoting<'a> {
     }
 
     /// Makes a report fit to pass on.
-    pub fn redact(&self, report: &mut Report, run: &Run) {
+    pub fn redact(&self, report: &mut Report) {
         report.command = secrets::in_command(&report.command);
         let findings = report.findings.iter_mut();
         let lines = findings.flat_map(|finding| finding.kept_at.iter_mut().chain(&mut finding.allocated_at));
         lines.chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(|line| {
             redact_line(line, self.with_source);
         });
-        if let Some(oom) = &mut report.oom {
-            // The post-mortem quotes lines inside its sentences.
-            for (_, quoted) in self.lines_at_failures(run).iter().rev() {
-                let shown = if self.with_source { secrets::in_source(quoted) } else { String::new() };
-                oom.evidence.iter_mut().for_each(|(_, text)| *text = text.replace(quoted, &shown));
+        for (_, evidence) in report.oom.iter_mut().flat_map(|oom| &mut oom.evidence) {
+            if let (words, Some(source)) = split_evidence(evidence) {
+                let source = self.with_source.then(|| format!("{GAP}{}", secrets::in_source(source)));
+                *evidence = words.to_owned() + &source.unwrap_or_default();
             }
         }
     }
+}
 
-    /// With their lengths, shortest first: one line may be a part of another.
-    fn lines_at_failures(&self, run: &Run) -> BTreeSet<(usize, String)> {
-        let read =
-            |folder: &std::path::PathBuf| crate::store::read::dump(&folder.join(memcreep_format::files::FAILURE));
-        let mut lines = BTreeSet::new();
-        for mut dump in run.folders.iter().flat_map(read) {
-            let tables = Tables::take(&mut dump);
-            let origins = dump.sites.iter().filter_map(|site| self.names.origin(&tables.of_site(site)));
-            let texts = origins.filter_map(|frame| self.names.source(&frame.file?, frame.line?, dump.process.started));
-            lines.extend(texts.filter(|text| !text.is_empty()).map(|text| (text.len(), text)));
-        }
-        lines
-    }
+/// The post-mortem's evidence may end in a line of source, after its place and a gap: `train.py:8   x = f()`.
+pub fn split_evidence(evidence: &str) -> (&str, Option<&str>) {
+    let ends_in_place = |words: &str| words.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+    let gap = evidence.match_indices(GAP).find(|(at, _)| ends_in_place(&evidence[..*at]));
+    gap.map_or((evidence, None), |(at, _)| (&evidence[..at], Some(&evidence[at + GAP.len()..])))
 }
 
 pub fn redact_line(line: &mut Line, with_source: bool) {

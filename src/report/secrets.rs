@@ -46,8 +46,9 @@ pub fn in_command(command: &[String]) -> Vec<String> {
     let before = [""].into_iter().chain(command.iter().map(String::as_str));
     let mask = |(before, word): (&str, &String)| match word.split_once('=') {
         _ if introduces_secret(before) && !word.starts_with("--") => MASK.to_owned(),
+        _ if ["-c", "-lc", "-ec"].contains(&before) => mask_within(word, true),
         Some((name, _)) if name.chars().all(is_in_name) && is_secret_name(name) => format!("{name}={MASK}"),
-        // The word may be a script for a shell, an address or JSON.
+        // The word may be an address, or JSON.
         _ => mask_within(word, true),
     };
     before.zip(command).map(mask).collect()

@@ -48,7 +48,7 @@ fn caveats(page: &mut Page, report: &Report) {
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
     let all: Vec<_> = skipped.chain(report.notes.iter().map(|note| format!("Note: {note}"))).collect();
     if report.verdict == Verdict::Clean && report.oom.is_none() {
-        let more = (all.len() > 1).then(|| format!(" ({} more in --json)", all.len() - 1)).unwrap_or_default();
+        let more = if all.len() > 1 { format!(" ({} more in --json)", all.len() - 1) } else { String::new() };
         all.iter().take(1).for_each(|first| page.line(format!("  {first}{more}")));
         return;
     }

@@ -9,8 +9,10 @@ use crate::units::{Bytes, counted, duration, grouped, roughly};
 /// The answer in one sentence.
 pub fn title(report: &Report) -> String {
     match (&report.oom, report.findings.first()) {
-        (Some(oom), _) if oom.requested == 0 => format!("{} ran out of memory.", oom.memory),
-        (Some(oom), _) => format!("{} ran out of memory asking for {}.", oom.memory, Bytes::of(oom.requested)),
+        (Some(oom), _) => {
+            let rank = oom.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+            format!("{} ran out of memory{rank}, asking for {}.", oom.memory, Bytes::of(oom.requested))
+        }
         (None, Some(finding)) => text::headline(finding, report.ranks.len()),
         (None, None) if report.verdict == Verdict::Clean => "No leak.".into(),
         (None, None) => "Inconclusive.".into(),

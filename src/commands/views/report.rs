@@ -67,7 +67,7 @@ pub fn execute(Arguments { run: folder, json, no_source, judging, files }: Argum
     let mut report = analyse(&folder, &judging)?;
     let (run, names) = (Run::open(&folder)?, Names::of_run(&folder));
     let quoting = Quoting::new(&run, &names, !no_source);
-    quoting.redact(&mut report, &run);
+    quoting.redact(&mut report);
     files.write(&report, &run, quoting)?;
     names.save();
     match (json, paths.is_empty()) {

@@ -2,6 +2,7 @@
 
 use crate::analysis::finding::{Finding, Line};
 use crate::analysis::{Report, Verdict};
+use crate::report::quoting::split_evidence;
 use crate::report::{Page, place, printable, secrets, text, wording};
 use crate::units::Bytes;
 
@@ -10,16 +11,19 @@ pub fn render(report: &Report) -> String {
     page.line(format!("## memcreep: {}", prose(&wording::title(report))));
     if let Some(oom) = &report.oom {
         page.line("");
-        page.line(format!("- **Cause:** {}", prose(&oom.explanation)));
+        page.line(format!("- **Cause:** {}", sentence(&oom.explanation)));
         for (name, evidence) in &oom.evidence {
-            page.line(format!("- **{}:** {}", prose(&wording::capitalised(name)), prose(evidence)));
+            let (words, source) = split_evidence(evidence);
+            let lead =
+                if name.is_empty() { "  -".into() } else { format!("- **{}:**", prose(&wording::capitalised(name))) };
+            page.line(format!("{lead} {} {}", prose(words), source.map(code).unwrap_or_default()));
         }
-        page.line(format!("- **Fix:** {}", prose(&oom.fix)));
+        page.line(format!("- **Fix:** {}", sentence(&oom.fix)));
     }
     let reason = report.reason.clone().filter(|_| report.verdict == Verdict::Inconclusive && report.oom.is_none());
-    for sentence in wording::forecast(report).into_iter().chain(reason) {
+    for remark in wording::forecast(report).into_iter().chain(reason) {
         page.line("");
-        page.line(prose(&sentence));
+        page.line(prose(&remark));
     }
     for (index, one) in report.findings.iter().enumerate() {
         if index > 0 || report.oom.is_some() {
@@ -46,12 +50,12 @@ fn finding(page: &mut Page, finding: &Finding) {
         let rate = line.bytes_per_iteration.map(|rate| format!(" ({} per {})", Bytes::of(rate), prose(&finding.unit)));
         page.line(format!("- **Allocated at:** {}{}", quoted(line), rate.unwrap_or_default()));
     }
-    page.line(format!("- **Cause:** {}", prose(&finding.explanation)));
-    finding.fix.iter().for_each(|fix| page.line(format!("- **Fix:** {}", prose(fix))));
+    page.line(format!("- **Cause:** {}", sentence(&finding.explanation)));
+    finding.fix.iter().for_each(|fix| page.line(format!("- **Fix:** {}", sentence(fix))));
 }
 
 fn memories(page: &mut Page, report: &Report) {
-    if !report.memories.is_empty() {
+    if report.memories.iter().any(|course| course.bytes.len() > 1) {
         heading(page, "Memory");
         page.line("```text");
         report.memories.iter().for_each(|course| page.line(text::chart(course)));
@@ -95,6 +99,18 @@ fn code(text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
     let padding = if text.contains('`') || text.is_empty() { " " } else { "" };
     format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// A sentence, in which `backticks` mark code.
+fn sentence(text: &str) -> String {
+    if text.matches('`').count() % 2 == 1 || text.contains("``") {
+        return prose(text);
+    }
+    let part = |(index, part): (usize, &str)| if index % 2 == 1 { code(part) } else { prose(part) };
+    let parts: Vec<_> = text.split('`').enumerate().map(part).collect();
+    // Two spans that touch would be read as one longer fence.
+    let touch = parts.windows(2).any(|pair| pair[0].ends_with('`') && pair[1].starts_with('`'));
+    parts.join(if touch { " " } else { "" })
 }
 
 /// Trackers find mentions, references and addresses even in escaped text, so those words become code.

@@ -5,7 +5,7 @@ use memcreep_format::{Failure, Segment};
 use super::markup::{Html, bar, element, fixed, leaf, prose, text};
 use crate::analysis::finding::{Finding, Line};
 use crate::analysis::{Report, Verdict};
-use crate::report::quoting::Quoting;
+use crate::report::quoting::{Quoting, split_evidence};
 use crate::report::tracks::Track;
 use crate::report::{place, text::headline, wording};
 use crate::units::Bytes;
@@ -74,7 +74,11 @@ fn source(title: &str, line: &Line, aside: &str, quoting: Quoting) -> Html {
 fn out_of_memory(report: &Report, tracks: &[Track]) -> Option<Html> {
     let oom = report.oom.as_ref()?;
     let words = vec![fact("What is wrong", prose(&oom.explanation)), fix(&oom.fix)];
-    let evidence = oom.evidence.iter().map(|(name, text)| fact(&wording::capitalised(name), prose(text)));
+    let evidence = oom.evidence.iter().map(|(name, evidence)| {
+        let (words, source) = split_evidence(evidence);
+        let source = source.map(|source| element("div", [leaf("code", source)]));
+        fact(&wording::capitalised(name), [prose(words)].into_iter().chain(source).collect())
+    });
     let mut failures = tracks.iter().filter_map(|track| track.failure.as_ref()?.failure.as_ref());
     let failure = failures.find(|failure| (failure.memory, failure.requested) == (oom.memory, oom.requested));
     let picture = failure.filter(|_| oom.cause == "fragmentation").and_then(segments);

@@ -16,7 +16,7 @@ use crate::store::timeline::History;
 use crate::symbols::frames::Frame;
 
 /// How many numbers the first process may take for whole stacks, and as many again for lines.
-const BUDGET: usize = 600_000;
+const BUDGET: usize = 300_000;
 /// Roughly what a stack costs, in numbers.
 const STACK_COST: usize = 40;
 const MOST_PROCESSES: usize = 64;

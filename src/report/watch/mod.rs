@@ -64,7 +64,7 @@ impl Snapshot {
     pub fn of(run: &Run, rule: Rule, names: &Names) -> Self {
         let mut report = analysis::analyse(run, rule, names, || {});
         let quoting = Quoting::new(run, names, true);
-        quoting.redact(&mut report, run);
+        quoting.redact(&mut report);
         let tracks = tracks::load(run, &report);
         let mut mains = tracks.iter().filter(|track| !track.is_worker()).peekable();
         let has_ended = match &run.launches[..] {

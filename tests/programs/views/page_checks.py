@@ -104,7 +104,7 @@ def ranks(driver, _page):
 
 
 def crowded(driver, _page):
-    assert "+125 MiB" in find(driver, "#lines-title").text
+    assert "+64 MiB" in find(driver, "#lines-title").text
     assert "(smaller sites)" in find(driver, "#lines").text
 
 

@@ -6,7 +6,8 @@ const frames = data.frames.map(([name, place, user, source]) => ({ name, place, 
 
 const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const grouped = (number) => number.toLocaleString("en-US", { maximumFractionDigits: 1 });
+// Intl takes longer to start than the rest of the page.
+const grouped = (number) => String(Math.round(number * 10) / 10).replace(/\B(?=(\d{3})+\b)/g, ",");
 
 function element(name, properties = {}, ...children) {
   const node = Object.assign(document.createElement(name), properties);
