@@ -64,11 +64,13 @@ impl Page {
     fn wrapped_at(&mut self, width: usize, lead: &str, text: &str) {
         let indent = lead.chars().count();
         let mut line = lead.to_owned();
-        for word in text.split(' ') {
+        let words: Vec<_> = text.split(' ').collect();
+        let is_unit = |word: &str| word.trim_end_matches(['.', ',', ')', ':']).ends_with("iB");
+        for word in words.chunk_by(|_, next| is_unit(next)).map(|number_and_unit| number_and_unit.join(" ")) {
             if line.chars().count() + word.chars().count() > width && line.chars().count() > indent {
                 self.line(std::mem::replace(&mut line, " ".repeat(indent)));
             }
-            line = line + word + " ";
+            line = line + &word + " ";
         }
         self.line(line);
     }

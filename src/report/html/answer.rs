@@ -67,7 +67,7 @@ fn source(title: &str, line: &Line, aside: &str, quoting: Quoting) -> Html {
         element(opening, [leaf("i", number), text(code)])
     };
     let rows: Vec<_> = quoting.excerpt(line).into_iter().map(row).collect();
-    let listing = (!rows.is_empty()).then(|| element("pre tabindex=0", rows));
+    let listing = (!rows.is_empty()).then(|| element("pre", rows));
     element("figure", [element("figcaption", caption)].into_iter().chain(listing))
 }
 

@@ -13,7 +13,9 @@ FILES = 100
 
 def write(folder, markers, sites, ranks):
     frames = [{"function": "main", "file": "train.py", "line": 1}]
-    frames += [{"function": f"call{n}", "file": "/env/site-packages/lib/nn.py", "line": n} for n in range(LIBRARY_DEPTH)]
+    frames += [
+        {"function": f"call{n}", "file": "/env/site-packages/lib/nn.py", "line": n} for n in range(LIBRARY_DEPTH)
+    ]
     stacks = [[n, n - 1 if n else None] for n in range(len(frames))]
     first = len(frames)
     frames += [{"function": f"layer{n}", "file": f"model{n % FILES}.py", "line": n + 1} for n in range(sites)]

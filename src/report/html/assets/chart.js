@@ -2,7 +2,7 @@
 "use strict";
 
 const BANDS = 6;
-const MOST_FOOTPRINT = 5;
+const MOST_FOOTPRINT = 2;
 const CHART_HEIGHT = 300;
 
 class Chart {
@@ -19,7 +19,7 @@ class Chart {
     return { width: byId("chart").clientWidth, height: CHART_HEIGHT };
   }
 
-  /** The lines that grew most get a band each, above one for all the rest. */
+  /** The lines that grew most get a band each, above one for all the rest. If none grew, the largest do. */
   static bands({ axis, baseline }, { sites }) {
     const lines = linesBetween(sites, baseline, axis.length - 1);
     const total = lines.reduce((sum, line) => sum + line.after, 0);
@@ -27,7 +27,7 @@ class Chart {
     const most = lines.reduce((most, line) => Math.max(most, growth(line)), 0);
     const grows = (line) => growth(line) > Math.max(most / 100, total / 2000);
     lines.sort((a, b) => grows(b) - grows(a) || (grows(a) ? growth(b) - growth(a) : b.after - a.after));
-    const named = lines.slice(0, BANDS).filter((line) => grows(line) || line.after > total / 50);
+    const named = lines.slice(0, BANDS).filter(lines.some(grows) ? grows : (line) => line.after > total / 50);
     const rest = lines.filter((line) => !named.includes(line)).flatMap((line) => line.sites);
     const history = (sites) => {
       const sizes = new Array(axis.length).fill(0);
@@ -59,10 +59,12 @@ class Chart {
       ...style,
     });
     const footprint = memory.footprint ? [memory.footprint] : [];
-    // A worker's resident size is mostly its parent's pages, and would flatten its own bands.
+    // Resident memory is often mostly libraries, and would flatten the bands. It stays in if it tells another story.
+    const gain = (sizes) => sizes.at(-1) - sizes[process.baseline];
     const highest = (sizes) => sizes.reduce((a, b) => Math.max(a, b), 0);
     const dashed = ([name, sizes]) => {
-      const auto = withLimit || !tops.length || highest(sizes) < MOST_FOOTPRINT * highest(tops[0]);
+      const dwarfs = () => highest(sizes) > MOST_FOOTPRINT * highest(tops[0]);
+      const auto = withLimit || !tops.length || !dwarfs() || gain(sizes) > MOST_FOOTPRINT * gain(tops[0]);
       return series(auto ? name : `${name} (off the chart)`, sizes, { stroke: colour("text"), dash: [6, 4], auto });
     };
     const grid = { stroke: colour("rule"), width: 1 };

@@ -18,6 +18,7 @@ function chooseProcess(index, memoryName) {
   }
   const button = (memory) => element("button", { onclick: () => chooseMemory(memory) }, memory.name);
   byId("memories").replaceChildren(...process.memories.map(button));
+  byId("memories").hidden = process.memories.length < 2;
   byId("history").hidden = !hasHistory();
   byId("shrank-picker").hidden = !hasHistory() && !isDiff();
   [view.from, view.to] = [process.baseline ?? -1, Math.max(process.axis.length - 1, 0)];
