@@ -104,16 +104,18 @@ pub fn headline(finding: &Finding, ranks: usize) -> String {
 fn details(page: &mut Page, finding: &Finding) {
     let first = finding.allocated_at.first();
     let width = finding.kept_at.iter().chain(first).map(|line| place(line).chars().count()).max().unwrap_or(0);
-    let quoted = |line: &Line| {
+    let quote = |page: &mut Page, name: &str, line: &Line, aside: Option<String>| {
         let function = line.function.as_ref().filter(|_| line.line.is_some()).map(|function| format!("in {function}"));
-        format!(
-            "{:width$}   {}",
-            place(line),
-            line.source.as_deref().map(secrets::in_source).or(function).unwrap_or_default()
-        )
+        let code = line.source.as_deref().map(secrets::in_source).or(function).unwrap_or_default();
+        let start = format!("{}{:width$}   ", label(name), place(line));
+        if start.chars().count() + code.chars().count() <= super::width() {
+            return with_aside(page, (start + &code).trim_end(), aside);
+        }
+        page.line(start);
+        with_aside(page, &(label("") + &code), aside);
     };
     if let Some(line) = &finding.kept_at {
-        page.line(label("kept at") + &quoted(line));
+        quote(page, "kept at", line, None);
     }
     if let Some(holder) = &finding.held_by {
         with_aside(page, &(label("held by") + holder), wording::holder_facts(finding));
@@ -125,7 +127,7 @@ fn details(page: &mut Page, finding: &Finding) {
             .filter(|_| others > 0)
             .map(|rate| format!("{} per {}, and {}", Bytes::of(rate), finding.unit, counted(others, "more line")));
         let facts = share.into_iter().chain(line.driven.then(|| "by other threads, while this line ran".to_owned()));
-        with_aside(page, &(label("allocated at") + quoted(line).trim_end()), facts.reduce(|a, b| format!("{a}; {b}")));
+        quote(page, "allocated at", line, facts.reduce(|a, b| format!("{a}; {b}")));
     }
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));
@@ -157,7 +159,7 @@ fn shown_charts(report: &Report) -> Vec<String> {
         |course: &&Course| findings(course.memory).next().is_some() || course.bytes.iter().any(|size| *size >= 1 << 20);
     let with_scope = |course: &Course| {
         let in_workers = findings(course.memory).any(|finding| finding.workers > 0);
-        chart(course) + if in_workers { " in the main process; the leak is in its workers" } else { "" }
+        chart(course) + if in_workers { ", not counting the workers" } else { "" }
     };
     report.memories.iter().filter(matters).take(MOST_CHARTS).map(with_scope).collect()
 }

@@ -26,7 +26,8 @@ class Flame {
       let node = this.root;
       node.size += size;
       for (const step of path) {
-        if (!node.children.has(step.key)) node.children.set(step.key, { ...step, size: 0, parent: node, children: new Map() });
+        if (!node.children.has(step.key))
+          node.children.set(step.key, { ...step, size: 0, parent: node, children: new Map() });
         node = node.children.get(step.key);
         node.size += size;
       }
@@ -37,7 +38,9 @@ class Flame {
   /** Folded, each run of library frames is known by its first: the function that the user's code called. */
   static path({ stack, line }, fold) {
     const indexes = stack.length ? stack : [line];
-    const shown = fold ? indexes.filter((index, i) => i === 0 || frames[index].user || frames[indexes[i - 1]].user) : indexes;
+    const shown = fold
+      ? indexes.filter((index, i) => i === 0 || frames[index].user || frames[indexes[i - 1]].user)
+      : indexes;
     return shown.map((index) => {
       const { name, place, user, source } = frames[index];
       const detail = [name, place, source].filter(Boolean).join("   ");
@@ -68,7 +71,11 @@ class Flame {
   }
 
   place(node, depth, left, width) {
-    const button = element("button", { className: node.user ? "user" : "library", tabIndex: -1, title: this.describe(node) });
+    const button = element("button", {
+      className: node.user ? "user" : "library",
+      tabIndex: -1,
+      title: this.describe(node),
+    });
     button.append(element("b", {}, bytes(node.size)), ` ${node.label}`);
     Object.assign(button.style, { top: `${depth * ROW_HEIGHT}px`, left: `${left * 100}%`, width: `${width * 100}%` });
     button.onclick = () => this.zoomAndFocus(node);

@@ -34,7 +34,13 @@ function showLines(lines, { count, span, unit, signed, colours }) {
       ...(span ? history() : []),
     ];
   };
-  const headings = ["Line", "Code", signed ? "Change#" : "Live#", "", ...(span ? [`Per ${unit}#`, "From#", "To#"] : [])];
+  const headings = [
+    "Line",
+    "Code",
+    signed ? "Change#" : "Live#",
+    "",
+    ...(span ? [`Per ${unit}#`, "From#", "To#"] : []),
+  ];
   const content = changed.length ? table(headings, changed.slice(0, count).map(row)) : "No line changed.";
   byId("lines").replaceChildren(content);
   byId("more-lines").hidden = changed.length <= count;
