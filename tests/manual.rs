@@ -81,7 +81,7 @@ fn every_command_has_an_example_and_every_flag_is_in_the_reference() {
         assert!(example.contains(&format!("memcreep {command}")), "{command} --help has no example");
         assert!(reference.contains(&format!("memcreep {command}")), "docs/cli.md lacks {command}");
         let options = text.lines().filter(|line| line.trim_start().starts_with('-'));
-        for flag in options.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--"))) {
+        for flag in options.filter_map(|line| line.split([' ', '[']).find(|word| word.starts_with("--"))) {
             assert!(flag == "--help" || reference.contains(flag), "docs/cli.md lacks {command} {flag}");
         }
     }
