@@ -17,19 +17,28 @@ class _Notebook:
         self._cells: dict[str, int] = {}
 
     def before_cell(self, cell: Any) -> None:
-        number = self._shell.execution_count
-        native.mark_cell(f"In[{number}]".encode())
+        native.mark_cell(b"cell")
         try:
-            self._save(cell.raw_cell, number)
+            self._save(cell.raw_cell)
         except (OSError, ValueError):
             pass  # The report then has line numbers without their text.
 
-    def _save(self, source: str, number: int) -> None:
+    def after_cell(self, result: Any) -> None:
+        """Releases of IPython disagree on the count before a cell, but not on its result's."""
+        if result is not None and result.execution_count is not None:
+            file = self._file(result.info.raw_cell)
+            if file:
+                self._cells[file] = result.execution_count
+
+    def _file(self, source: str) -> str | None:
+        file: str = self._shell.compile.get_code_name(source, source, 0)
+        return file if os.path.basename(os.path.dirname(file)).startswith("ipykernel_") else None
+
+    def _save(self, source: str) -> None:
         """Puts the cell where the kernel says that its code comes from, as the kernel's debugger does."""
-        file = self._shell.compile.get_code_name(source, source, number)
-        if not os.path.basename(os.path.dirname(file)).startswith("ipykernel_"):
+        file = self._file(source)
+        if file is None:
             return
-        self._cells[file] = number
         folder = os.path.dirname(file)
         os.makedirs(folder, mode=0o700, exist_ok=True)
         if os.lstat(folder).st_uid == os.getuid() and not os.path.exists(file):
@@ -59,3 +68,4 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(notebook.report, magic_name="memcreep")
     if native:
         shell.events.register("pre_run_cell", notebook.before_cell)
+        shell.events.register("post_run_cell", notebook.after_cell)

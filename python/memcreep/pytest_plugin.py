@@ -45,7 +45,7 @@ def _restart() -> None:
     run = tempfile.mkdtemp(prefix="memcreep-pytest-")
     added = {"LD_PRELOAD": ":".join(filter(None, preloads)), "MEMCREEP_OUT": run, _OWN_RUN: run}
     with open("/proc/self/cmdline", "rb") as stream:
-        words = stream.read().split(b"\0")[1:-1]
+        words = os.fsdecode(stream.read()).split("\0")[1:-1]
     sys.stdout.flush()
     os.execve(sys.executable, [sys.executable, *words], {**os.environ, **added, f"{_OWN_RUN}_PID": str(os.getpid())})
 
