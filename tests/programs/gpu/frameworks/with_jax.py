@@ -15,7 +15,7 @@ train = jax.jit(lambda weights: weights - jax.grad(lambda weights: jnp.tanh(weig
 kept = []
 for _step in range(10):
     jax.block_until_ready((weights, kept))
-    time.sleep(0.1)  # Another thread releases buffers, shortly after their last use.
+    time.sleep(0.3)  # Another thread releases buffers after their last use, and holder searches take a moment.
     memcreep.mark("step")
     counters = device.memory_stats()
     print(json.dumps({"allocated": counters["bytes_in_use"], "reserved": counters["pool_bytes"]}))
