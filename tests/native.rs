@@ -128,6 +128,14 @@ fn another_allocator_stays_in_charge_and_the_leak_is_still_found() {
 }
 
 #[test]
+fn forks_survive_busy_stdio_and_the_dump_signal() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/native/forking.c", &[]);
+    scratch.watch("run", &["--signal", "USR1", &program]);
+    assert_eq!(scratch.json(&["show", &scratch.dumps("run")[0]])["marker"]["source"]["kind"], "signal");
+}
+
+#[test]
 fn a_long_run_keeps_few_dumps_and_its_trend() {
     let scratch = Scratch::new();
     let program = scratch.compile("tests/programs/native/looping.cpp", &[]);

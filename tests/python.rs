@@ -67,6 +67,13 @@ fn falls_back_to_the_steps_of_a_single_epoch() {
 }
 
 #[test]
+fn a_while_loop_is_named_after_what_it_counts() {
+    let script =
+        "kept, step, epochs = [], 0, 2\nwhile step < epochs * 5:\n    step += 1\n    kept.append(bytes(2 << 20))\n";
+    on_each(&[], &[], &["-c", script], |report, _| assert_leak(report, "step", 2, 2 * MIB));
+}
+
+#[test]
 fn two_epochs_are_too_few() {
     on_each(&[], &[], &["-c", &EPOCHS.replace("range(8)", "range(2)")], |report, _| {
         assert_eq!((&report["verdict"], &report["findings"]), (&"inconclusive".into(), &Value::Array(Vec::new())));
@@ -218,6 +225,33 @@ except ChildProcessError:
     on_each(&[("train.py", script)], &[], &["train.py"], |report, scratch| {
         assert_eq!(report["findings"][0]["held_by"], "kept[*].data", "{report:#}");
         assert!(!scratch.path("touched").exists());
+    });
+}
+
+#[test]
+fn the_jobs_finalisers_and_signal_handlers_have_no_effect_in_the_search() {
+    let script = "\
+import gc, os, signal
+def log(*_):
+    descriptor = os.open('pids', os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, b'%d ' % os.getpid())
+    os.close(descriptor)
+class Cycle:
+    def __init__(self):
+        self.me = self
+    __del__ = log
+signal.signal(signal.SIGALRM, log)
+signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+kept = []
+for epoch in range(8):
+    kept.append(bytes(2 << 20))
+    [Cycle() for _ in range(10)]
+signal.setitimer(signal.ITIMER_REAL, 0)
+gc.collect()
+";
+    on_each(&[("train.py", script)], &[], &["train.py"], |report, scratch| {
+        let pids = std::fs::read_to_string(scratch.path("pids")).unwrap();
+        assert!(pids.split_whitespace().all(|pid| pid == report["ranks"][0]["pid"].to_string()), "{pids}");
     });
 }
 

@@ -7,7 +7,12 @@ def source(file: str, /) -> str | None:
     """The text of one of the agent's files."""
 
 def start(
-    describe: Callable[[], None], search: Callable[[], tuple[bytes, bool, bool]], disable: object, objects: bool, /
+    describe: Callable[[], None],
+    search: Callable[[], tuple[bytes, bool]],
+    gc: object,
+    disable: object,
+    objects: bool,
+    /,
 ) -> str | None:
     """Hands over the agent's callbacks, and records small objects if `objects`. Returns the requested loop."""
 

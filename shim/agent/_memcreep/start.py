@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 
@@ -13,7 +14,7 @@ def start() -> None:
     # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
     traced = "tracemalloc" in sys._xoptions or bool(os.environ.get("PYTHONTRACEMALLOC"))
     disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
-    requested = native.start(facts.describe, _search, disable, not traced)
+    requested = native.start(facts.describe, _search, gc, disable, not traced)
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(_stop)
     facts.describe()
@@ -31,7 +32,9 @@ def _stop() -> None:
         native.stop()
 
 
-def _search() -> tuple[bytes, bool, bool]:
+def _search() -> tuple[bytes, bool]:
+    sys.settrace(None)
+    sys.setprofile(None)
     from _memcreep.search import search
 
     return search()

@@ -60,6 +60,6 @@ def statements(node: ast.AST) -> Iterator[ast.AST]:
 
 def name_of(node: ast.AST | None) -> str:
     """The last name in `a`, `x.a` or `x.a(...)`."""
-    if isinstance(node, ast.Call):
+    while isinstance(node, ast.Call):
         node = node.func
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""

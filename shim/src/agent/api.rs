@@ -23,6 +23,8 @@ macro_rules! api {
             pub layout: Option<&'static Layout>,
             pub none: Object,
             pub code_type: usize,
+            /// Where the classes `RecursionError` and `MemoryError` are kept.
+            pub exhaustion_errors: [*const Object; 2],
             $(pub $name: $type,)*
         }
 
@@ -33,6 +35,7 @@ macro_rules! api {
                     minor,
                     layout: LAYOUTS.iter().find(|layout| layout.minor == minor),
                     none: find("_Py_NoneStruct\0")?.get() as Object,
+                    exhaustion_errors: [find("PyExc_RecursionError\0")?.get() as _, find("PyExc_MemoryError\0")?.get() as _],
                     code_type: find("PyCode_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
                     $($name: unsafe { symbols::function(find(concat!(stringify!($name), "\0"))?) },)*
@@ -54,6 +57,7 @@ api! {
     PyCode_Addr2Line: unsafe extern "C" fn(usize, c_int) -> c_int,
     PyDict_SetItemString: unsafe extern "C" fn(Object, Text, Object) -> c_int,
     PyErr_Clear: unsafe extern "C" fn(),
+    PyErr_ExceptionMatches: unsafe extern "C" fn(Object) -> c_int,
     PyEval_EvalCode: unsafe extern "C" fn(Object, Object, Object) -> Object,
     PyEval_GetBuiltins: unsafe extern "C" fn() -> Object,
     PyEval_GetFrame: unsafe extern "C" fn() -> Object,
@@ -69,6 +73,7 @@ api! {
     PyModule_New: unsafe extern "C" fn(Text) -> Object,
     PyModuleDef_Init: unsafe extern "C" fn(*mut ModuleDefinition) -> Object,
     PyObject_CallFunctionObjArgs: unsafe extern "C" fn(Object, ...) -> Object,
+    PyObject_CallMethod: unsafe extern "C" fn(Object, Text, Text, ...) -> Object,
     PyObject_CallObject: unsafe extern "C" fn(Object, Object) -> Object,
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),

@@ -83,9 +83,10 @@ function!(fn source(api, c"s", name: *const c_char) {
     (api.Py_BuildValue)(c"z".as_ptr(), sources::find(CStr::from_ptr(name)).map_or(null(), CStr::as_ptr))
 });
 
-function!(fn start(api, c"OOOp", describe: Object, search: Object, disable: Object, objects: c_int) {
+function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
     DESCRIBE.store(api.share(describe), Relaxed);
     SEARCH.store(api.share(search), Relaxed);
+    search::COLLECTOR.store(api.share(collector), Relaxed);
     DISABLE.store(api.share(disable), Relaxed);
     RUNNING.store(true, Release);
     if objects == 0 || !allocator::install(api) {

@@ -118,7 +118,13 @@ unsafe fn describe() -> bool {
     unsafe {
         let result = (api.PyObject_CallObject)(DESCRIBE.load(Relaxed), null_mut());
         (api.Py_DecRef)(result);
-        !result.is_null()
+        // Running out of stack or memory here is our problem.
+        let ours =
+            result.is_null() && api.exhaustion_errors.iter().any(|class| (api.PyErr_ExceptionMatches)(**class) != 0);
+        if ours {
+            (api.PyErr_Clear)();
+        }
+        ours || !result.is_null()
     }
 }
 

@@ -4,10 +4,10 @@
 //! SIGCHLD and is invisible to its `wait`. The price is that other threads' locks stay taken in the copy, so it swaps
 //! the allocator and makes locking a no-op: with one thread, nothing needs excluding.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::path::Path;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use memcreep_format::{Census, FORMAT, SeriesId, files};
 use once_cell::race::OnceRef;
@@ -18,13 +18,16 @@ use crate::recorder::suspects::Suspects;
 use crate::recorder::{self, Recorder, access};
 use crate::stack::python::layout::{OBJECT_TYPE, TYPE_BASIC_SIZE, field};
 use crate::sys::fs::{self, File};
-use crate::sys::{self, MIB, arch, pages, usage};
+use crate::sys::{self, MIB, arch, pages, sandbox, usage};
 
 const MOST_SEARCHES: u32 = 12;
 const SECONDS_ALLOWED: u32 = 60;
 
 /// Points the malloc hooks at `scratch`.
 pub static RETIRE_ALLOCATOR: OnceRef<'static, fn()> = OnceRef::new();
+
+/// The module `gc`.
+pub static COLLECTOR: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 /// Set only in the copy.
 static SUSPECTS: Mutex<Option<Suspects>> = Mutex::new(None);
@@ -54,8 +57,8 @@ pub unsafe fn start(series: SeriesId, search: Object) {
         access::after_fork();
         if child == 0 {
             isolate(&lock);
-            if run(suspects, search, &result).is_some() {
-                fs::remove(&pending);
+            if let Some(census) = run(suspects, search) {
+                _ = lock.publish(&census, &pending, &result);
             }
             libc::_exit(0);
         }
@@ -120,33 +123,29 @@ unsafe fn isolate(lock: &File) {
         _ = File::overwrite("/proc/self/oom_score_adj", b"1000");
         libc::prctl(libc::PR_SET_DUMPABLE, 0usize);
     }
+    // A Python signal handler that was due when the copy was made runs here too, and may write a checkpoint.
+    sandbox::forbid_side_effects();
 }
 
-unsafe fn run(mut suspects: Suspects, search: Object, result: &Path) -> Option<()> {
+unsafe fn run(mut suspects: Suspects, search: Object) -> Option<Vec<u8>> {
     let api = Api::get();
     let (series, iteration) = (suspects.series, suspects.iteration);
     suspects.index();
     *SUSPECTS.lock().ok()? = Some(suspects);
-    let (mut holders, mut thorough, mut collector_enabled): (*const c_char, c_int, c_int) = (null_mut(), 0, 0);
+    let (mut holders, mut thorough): (*const c_char, c_int) = (null_mut(), 0);
     // SAFETY: this thread holds the copy's GIL, and the tuple keeps the text alive.
-    let holders = unsafe {
+    let (holders, collector_enabled) = unsafe {
+        // A collection would run the job's finalisers, so the collector stops before any Python code runs.
+        let collector = COLLECTOR.load(Relaxed);
+        let call = |name: &CStr| (api.PyObject_CallMethod)(collector, name.as_ptr(), std::ptr::null());
+        let (enabled, _) = (call(c"isenabled"), call(c"disable"));
         let found = (api.PyObject_CallObject)(search, null_mut());
-        let format = c"ypp".as_ptr();
-        (!found.is_null()
-            && (api.PyArg_ParseTuple)(found, format, &raw mut holders, &raw mut thorough, &raw mut collector_enabled)
-                != 0)
+        (!found.is_null() && (api.PyArg_ParseTuple)(found, c"yp".as_ptr(), &raw mut holders, &raw mut thorough) != 0)
             .then_some(())?;
-        serde_json::from_slice(CStr::from_ptr(holders).to_bytes()).ok()?
+        (serde_json::from_slice(CStr::from_ptr(holders).to_bytes()).ok()?, (api.PyLong_AsLong)(enabled) != 0)
     };
-    let census = Census {
-        format: FORMAT,
-        series,
-        iteration,
-        thorough: thorough != 0,
-        collector_enabled: collector_enabled != 0,
-        holders,
-    };
-    fs::write_atomically(result, &serde_json::to_vec(&census).ok()?).ok()
+    let census = Census { format: FORMAT, series, iteration, thorough: thorough != 0, collector_enabled, holders };
+    serde_json::to_vec(&census).ok()
 }
 
 fn with_suspects<R: Default>(work: impl FnOnce(&mut Suspects) -> R) -> R {

@@ -61,8 +61,8 @@ fn export(name: &str, value: &[u8]) {
 
 fn dump_on_signal(signal: c_int) {
     extern "C" fn handle(_: c_int) {
-        // The recorder is safe here unless this very thread is inside it, which `with` refuses.
-        if recorder::with(|recorder, _| recorder.dump_on_request()).is_none() {
+        // The recorder uses nothing that a signal can have interrupted, except itself.
+        if access::without_waiting(Recorder::dump_on_request).is_none() {
             DUMP_REQUESTED.store(true, Relaxed);
         }
     }
@@ -89,10 +89,22 @@ unsafe extern "C" fn __register_atfork(
 
 fn register_fork_handlers() -> Option<RegisterAtfork> {
     static REGISTERED: AtomicBool = AtomicBool::new(false);
+    unsafe extern "C" {
+        safe fn _IO_list_lock();
+        safe fn _IO_list_unlock();
+        safe fn _IO_list_resetlock();
+    }
+    // `fork` takes stdio's recursive lock after us, and its holder may be waiting for a thread that allocates.
+    extern "C" fn before() {
+        _IO_list_lock();
+        access::before_fork();
+    }
     extern "C" fn in_parent() {
         access::after_fork();
+        _IO_list_unlock();
     }
     extern "C" fn in_child() {
+        _IO_list_resetlock();
         mark::WANTS_STACK.store(false, Relaxed);
         if access::after_fork() {
             recorder::with(|recorder, _| recorder.after_fork());
@@ -104,7 +116,7 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     let register = original!(RegisterAtfork, symbols::next(c"__register_atfork"))?;
     if !REGISTERED.swap(true, Relaxed) {
         // SAFETY: the handlers have the right signature, and this library is never unloaded.
-        unsafe { register(Some(access::before_fork), Some(in_parent), Some(in_child), std::ptr::null_mut()) };
+        unsafe { register(Some(before), Some(in_parent), Some(in_child), std::ptr::null_mut()) };
     }
     Some(register)
 }

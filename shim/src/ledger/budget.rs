@@ -24,10 +24,11 @@ impl Budget {
         self.credit / self.most
     }
 
+    /// Charges CPU time, so that being preempted costs nothing.
     pub fn spend<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        let start = sys::now();
+        let start = sys::thread_time();
         let result = work();
-        self.charge(sys::now() - start);
+        self.charge(sys::thread_time().saturating_sub(start));
         result
     }
 

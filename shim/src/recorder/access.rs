@@ -81,17 +81,30 @@ pub fn with<R>(work: impl FnOnce(&mut Recorder, Cursor) -> R) -> Option<R> {
     })?
 }
 
+/// Like [`with`], but gives up if the lock is taken. A signal handler may have interrupted a thread that the lock's
+/// holder is waiting for.
+pub fn without_waiting(mut work: impl FnMut(&mut Recorder)) -> Option<()> {
+    locked(Lock::try_acquire, |recorder| on_own_stack(&mut || work(recorder)))
+}
+
 /// Like [`with`] but on the caller's stack, for short work that neither allocates nor panics.
 #[inline(always)]
 pub fn in_place<R>(work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
+    locked(|lock| (lock.acquire(), true).1, work)
+}
+
+#[inline(always)]
+fn locked<R>(acquire: impl FnOnce(&Lock) -> bool, work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     let thread = thread::current();
     if !is_on() || thread.inside.replace(true) {
         return None;
     }
-    LOCK.acquire();
-    // SAFETY: the lock is held, and `inside` keeps this thread from coming in twice.
-    let result = is_on().then(|| unsafe { (*RECORDER.0.get()).as_mut() }).flatten().map(work);
-    LOCK.release();
+    let mut result = None;
+    if acquire(&LOCK) {
+        // SAFETY: the lock is held, and `inside` keeps this thread from coming in twice.
+        result = is_on().then(|| unsafe { (*RECORDER.0.get()).as_mut() }).flatten().map(work);
+        LOCK.release();
+    }
     thread.inside.set(false);
     result
 }
@@ -110,7 +123,7 @@ fn on_own_stack(mut work: &mut dyn FnMut()) {
 }
 
 /// Takes the shim's locks, so that a child does not inherit them from a thread that it lacks.
-pub extern "C" fn before_fork() {
+pub fn before_fork() {
     let thread = thread::current();
     if !thread.inside.replace(true) {
         thread.forking.set(true);

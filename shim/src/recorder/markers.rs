@@ -181,7 +181,9 @@ impl Recorder {
                 && worthwhile
                 && Some(series.span()) > longest_written
         });
-        if let Some(best) = candidates.max_by_key(|id| self.series(*id).span()) {
+        if let Some(best) =
+            candidates.max_by_key(|id| (self.series(*id).markers >= ENOUGH_MARKERS, self.series(*id).span()))
+        {
             self.start_writing(best);
         }
         for id in (0..self.series.len() as u32).map(SeriesId) {

@@ -40,6 +40,7 @@ pub struct Modules {
     pub unwinder: arch::Unwinder<&'static [u8]>,
     code: Vec<Code>,
     stale: bool,
+    read_at: Duration,
     next_look: Duration,
 }
 
@@ -53,7 +54,12 @@ impl Modules {
         if self.stale {
             self.read_maps();
         }
-        let index = self.position(address).or_else(|| self.look_again(address))?;
+        let mut index = self.position(address).or_else(|| self.look_again(address))?;
+        // A failed `dlopen` unmaps its library without a `dlclose`, so an old entry is checked before its first use.
+        if !self.code[index].examined && sys::now() - self.read_at > PATIENCE {
+            self.read_maps();
+            index = self.position(address)?;
+        }
         if !self.code[index].examined {
             self.code[index].examined = true;
             self.code[index].loaded = self.examine(index);
@@ -81,7 +87,7 @@ impl Modules {
 
     #[cold]
     fn read_maps(&mut self) {
-        self.stale = false;
+        (self.stale, self.read_at) = (false, sys::now());
         for old in std::mem::replace(&mut self.code, parse_maps(&fs::text("/proc/self/maps"))) {
             match self.position(old.range.start as u64).map(|index| &mut self.code[index]) {
                 Some(new) if new.range == old.range && new.path == old.path => *new = old,
@@ -142,7 +148,8 @@ impl Image {
     /// `mapping` is readable, and stays so while the image and the slices taken from it are used.
     unsafe fn new(mapping: Range<usize>) -> Option<Self> {
         // SAFETY: the caller's promise; a mapping is at least a page, and page-aligned.
-        let header = (!mapping.is_empty()).then(|| unsafe { &*(mapping.start as *const Elf64_Ehdr) })?;
+        let header = (!mapping.is_empty() && sys::pages::is_readable(mapping.start))
+            .then(|| unsafe { &*(mapping.start as *const Elf64_Ehdr) })?;
         let table = mapping.start.checked_add(header.e_phoff as usize)?;
         let end = table.checked_add(usize::from(header.e_phnum) * size_of::<Elf64_Phdr>())?;
         if !header.e_ident.starts_with(b"\x7fELF") || end > mapping.end || !table.is_multiple_of(8) {

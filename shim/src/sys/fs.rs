@@ -30,6 +30,17 @@ impl File {
         Ok(file)
     }
 
+    /// Fills a file that was made at `path`, and then gives it its final name.
+    pub fn publish(&self, content: &[u8], path: &Path, name: &Path) -> Result<()> {
+        let (from, to) = (c_path(path)?, c_path(name)?);
+        write_all(self.0, content)?;
+        // SAFETY: both are terminated strings.
+        retry(|| unsafe {
+            libc::syscall(libc::SYS_renameat2, libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), 0)
+        })
+        .map(drop)
+    }
+
     pub fn overwrite(path: &str, content: &[u8]) -> Result<()> {
         write_all(Self::open_with(Path::new(path), libc::O_WRONLY)?.0, content)
     }

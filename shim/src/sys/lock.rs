@@ -29,7 +29,7 @@ impl Lock {
         }
     }
 
-    fn try_acquire(&self) -> bool {
+    pub fn try_acquire(&self) -> bool {
         self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
     }
 

@@ -8,6 +8,7 @@ pub mod fs;
 pub mod heap;
 pub mod lock;
 pub mod pages;
+pub mod sandbox;
 pub mod symbols;
 pub mod thread;
 pub mod usage;

@@ -13,6 +13,9 @@ pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
 /// A function body that returns zero: `xor eax, eax; ret`.
 pub const RETURN_ZERO: &[u8] = &[0x31, 0xc0, 0xc3];
 
+/// System calls without side effects that older versions of glibc use here, and that newer processors lack.
+pub const OLD_READING_CALLS: &[libc::c_long] = &[libc::SYS_stat, libc::SYS_lstat];
+
 pub const THREAD_BYTES: usize = 128;
 
 // `thread_local!` in a shared library goes through `__tls_get_addr`, which can call malloc. This is initial-exec.

@@ -54,7 +54,11 @@ class Loop:
         self.last_line = max(getattr(inner, "end_lineno", None) or getattr(inner, "lineno", 0) for inner in nodes)
         self.calls = {name_of(inner) for inner in nodes if isinstance(inner, ast.Call)}
         self.yields = any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in nodes)
-        header = [node.test] if isinstance(node, ast.While) else [node.target, node.iter]
+        # What is counted says more than its limit: `while step < epochs * 50` counts steps.
+        if isinstance(node, ast.While):
+            header = [*(test.left for test in walk(node.test) if isinstance(test, ast.Compare)), node.test]
+        else:
+            header = [node.target, node.iter]
         self.unit = next(filter(None, map(_unit, header)), "")
         self.requested = False
 
@@ -93,6 +97,9 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
     if b"memcreep" in source and _marks_itself(tree):
         return []
     loops = [loop for loop in _loops(tree, file, _compiled_functions(tree, source)) if loop.calls and not loop.yields]
+    # Numba also compiles the functions that a compiled one calls, and has many ways to be asked.
+    if b"numba" in source:
+        loops = [loop for loop in loops if loop.function == "<module>" or loop.calls & {"backward", "fit", "zero_grad"}]
     if not is_installed(file):
         return loops
     for ending, (function, unit) in _KNOWN_LOOPS.items():

@@ -27,13 +27,12 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
     for loop in loops:
         call = syntax.parse(_CALL.format(name=_NAME, loop=native.add_loop(loop.describe(), None, 0)).encode(), "")
         assert call
-        # On the line of the statement that follows, so that a debugger or a coverage tool sees no new line.
-        first = loop.node.body[0]
+        # On the loop's own line, so that a debugger or a coverage tool sees the body's lines as they were.
         for node in syntax.walk(call.body[0]):
             for start, end in (("lineno", "end_lineno"), ("col_offset", "end_col_offset")):
                 if hasattr(node, start):
-                    setattr(node, start, getattr(first, start))
-                    setattr(node, end, getattr(first, start))
+                    setattr(node, start, getattr(loop.node, start))
+                    setattr(node, end, getattr(loop.node, start))
         loop.node.body.insert(0, call.body[0])
     setattr(builtins, _NAME, native.tick)
     changed: CodeType | None = syntax.compile_quietly(tree, code.co_filename)

@@ -8,7 +8,6 @@ delete a file that the job still needs.
 from __future__ import annotations
 
 import gc
-import sys
 
 from _memcreep import native
 from _memcreep.encode import encode
@@ -20,14 +19,10 @@ from _memcreep.search.walk import Walk
 _NEGLIGIBLE_BYTES = 128 << 10
 
 
-def search() -> tuple[bytes, bool, bool]:
-    """The holders as JSON, whether the search was thorough, and whether the job's collector is enabled."""
-    collector_enabled = gc.isenabled()
-    gc.disable()
+def search() -> tuple[bytes, bool]:
+    """The holders as JSON, and whether the search was thorough. The shim has disabled the collector."""
     # From here on the collector's own lists hold only what the search makes.
     gc.freeze()
-    sys.settrace(None)
-    sys.setprofile(None)
     census = Census()
     walk = Walk(census)
     frames = roots.running_frames()
@@ -41,7 +36,7 @@ def search() -> tuple[bytes, bool, bool]:
         roots.walk_unreachable(walk)
     walk.finish()
     _keep.append(walk)
-    return encode(census.export(Stores(roots.user_files(frames)).of)), thorough, collector_enabled
+    return encode(census.export(Stores(roots.user_files(frames)).of)), thorough
 
 
 _keep: list[Walk] = []

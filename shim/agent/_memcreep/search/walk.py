@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from _memcreep.search.census import Census, Holder
     from _memcreep.search.probes import Probe
 
-_SECONDS_ALLOWED = 30
+_CPU_SECONDS_ALLOWED = 20
 # Of a longer container only the newest items are visited.
 _MOST_ITEMS = 500_000
 _ATOMS = {id(kind) for kind in (str, bytes, int, float, complex, bool, type(None), range, type((lambda: 0).__code__))}
@@ -40,7 +40,7 @@ class Walk:
         self.at_finish: list[Callable[[], None]] = []
         self._queue: list[tuple[object, Holder]] = []
         self._plans: dict[int, tuple[list[Probe], list[tuple[str, Any]]]] = {}
-        self._deadline = time.monotonic() + _SECONDS_ALLOWED
+        self._deadline = time.process_time() + _CPU_SECONDS_ALLOWED
 
     def offer_root(self, value: object, root: str, step: str) -> Holder | None:
         if id(value) in self.seen or not self._is_followed(value):
@@ -75,12 +75,10 @@ class Walk:
         self.seen[id(value)] = value
         holder.objects += 1
         holder.kind = holder.kind or type(value)
-        native.claim(holder.id, value, issubclass(type(value), _OWNERS_OF_SMALL_BLOCKS))
-        if id(type(value)) not in _ATOMS:
-            self._queue.append((value, holder))
+        self._queue.append((value, holder))
 
     def run(self) -> None:
-        while self._queue and time.monotonic() < self._deadline:
+        while self._queue and time.process_time() < self._deadline:
             level, self._queue = self._queue, []
             for value, holder in level:
                 self._expand(value, holder)
@@ -100,7 +98,9 @@ class Walk:
                 complete = bool(probe(self, value, holder)) or complete
             except Exception:  # A library of another version, or an object in an odd state.
                 continue
-        if complete:
+        # After the probes, which know better what a buffer belongs to.
+        native.claim(holder.id, value, issubclass(kind, _OWNERS_OF_SMALL_BLOCKS))
+        if complete or id(kind) in _ATOMS:
             return
         for name, member in slots:
             try:

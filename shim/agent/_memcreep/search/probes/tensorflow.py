@@ -13,10 +13,15 @@ if TYPE_CHECKING:
     from _memcreep.search.probes import Probe
     from _memcreep.search.walk import Walk
 
+# Roughly what an operation takes in small native blocks, with the session's copies of it.
+_OPERATION_BYTES = 10_000
+
 
 def _graph(walk: Walk, value: Any, holder: Holder) -> None:
     holder.role = "operations"
-    holder.items += value.num_operations() if hasattr(value, "num_operations") else len(value._nodes_by_id)
+    count = value.num_operations() if hasattr(value, "num_operations") else len(value._nodes_by_id)
+    holder.items += count
+    walk.native_bytes += count * _OPERATION_BYTES
 
 
 def _function(walk: Walk, value: Any, holder: Holder) -> None:
