@@ -62,8 +62,11 @@ fn finds_a_while_loop_in_a_function_of_an_imported_module() {
 
 #[test]
 fn falls_back_to_the_steps_of_a_single_epoch() {
-    let script = EPOCHS.replace("range(8)", "range(1)").replace("range(4)", "range(100)");
-    on_each(&[], &[], &["-c", &script], |report, _| assert_leak(report, "step", 5, MIB / 2));
+    let script = EPOCHS.replace("range(8)", "range(1)").replace("range(4)", "range(200)");
+    on_each(&[], &[], &["-c", &script], |report, _| {
+        assert_leak(report, "step", 5, MIB / 2);
+        assert_eq!(report["findings"][0]["held_by"], "kept[*]");
+    });
 }
 
 #[test]

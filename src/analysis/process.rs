@@ -25,8 +25,6 @@ pub struct Study {
     pub memories: Vec<Course>,
     pub accounting: Accounting,
     pub failure: Option<Dump>,
-    /// When it last reached a marker, in seconds since it started.
-    pub last_marker: f64,
     pub notes: BTreeSet<String>,
     pub problems: Vec<String>,
 }
@@ -88,12 +86,6 @@ impl Study {
                 .filter(|timeline| timeline.points.len() >= trend::LEAST_MARKERS)
                 .map(Accounting::of)
                 .unwrap_or_default(),
-            last_marker: recording
-                .timelines
-                .iter()
-                .filter(|timeline| timeline.source != Source::Exit)
-                .map(|timeline| timeline.last().seconds)
-                .fold(0.0, f64::max),
             leaks,
             notes,
             problems: recording.problems.iter().map(ToString::to_string).collect(),

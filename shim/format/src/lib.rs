@@ -10,7 +10,7 @@ mod memory;
 
 pub use census::{Census, Holder, Role, Root, Sample};
 pub use dump::{
-    Device, Dump, Failure, Frame, Kind, Module, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
+    Device, Dump, Failure, Frame, Kind, Module, Pool, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
 };
 pub use marker::{Loop, Marker, Place, SeriesId, Source};
 pub use memory::Memory;

@@ -40,9 +40,7 @@ impl Recorder {
         series.took_snapshot(self.ledger.stamp);
         // A loop that does not read like training may only be loading the data, and leaves room for the one that follows.
         let doubtful = matches!(&series.source, Source::Loop(watched) if !watched.trains && !watched.requested);
-        let may_search = self.settings.search
-            && (series.writing || series.within.is_none() && !follows)
-            && self.searches.has_room(doubtful);
+        let may_search = self.settings.search && (series.writing || !follows) && self.searches.has_room(doubtful);
         let search = series.growth.observe(series.iteration, &histogram, &usage, may_search);
         let (source, within, iteration) = (series.source.clone(), series.within, series.iteration);
         let seconds = (series.latest - self.started).as_secs_f64();
