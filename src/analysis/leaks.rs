@@ -122,7 +122,9 @@ impl Examiner<'_> {
         };
         let growth = if free.rate < resident.rate { free } else { resident };
         // The heap drifts in many healthy jobs. It keeps growing when small blocks that stay alive split the free ones.
-        let pins = |pile: &&Pile| pile.roles.contains_key(&Role::Tensor) && pile.items.is_some() && pile.bytes() > 0;
+        let pins = |pile: &&Pile| {
+            pile.sample().is_some_and(|tensor| tensor.device == "cpu") && pile.items.is_some() && pile.bytes() > 0
+        };
         match self.search.iter().flat_map(|search| &search.piles).filter(pins).max_by_key(|pile| pile.bytes()) {
             Some(pile) => {
                 let is_data = |site: &&SiteId| self.timeline.sites.get(site).is_some_and(|history| history.kind == Kind::Heap && history.variance.iter().rev().take(2).all(|variance| *variance == 0.0));

@@ -71,10 +71,12 @@ fn rise(axis: &[f64], sizes: &[f64], from: usize) -> Option<Growth> {
     if !every_part_rises || levels_off {
         return None;
     }
-    // A spike early in the run is warm-up. Any later fall shows how far this memory swings without leaking.
+    // A spike early in the run, before a long rise, is warm-up. Any other fall shows how far this memory swings without leaking.
     let first_quarter = axis.partition_point(|x| *x <= axis[1] + (axis[axis.len() - 1] - axis[1]) / 4.0);
-    let swing = largest_drop(&sizes[from.min(first_quarter)..]);
-    let many_teeth = ys.len() >= PARTS * PARTS && highs.is_sorted_by(|earlier, later| earlier < later);
+    let swing = largest_drop(&sizes[if ys.len() > PARTS + 1 { from.min(first_quarter) } else { 1 }..]);
+    let many_teeth = ys.len() >= PARTS * PARTS
+        && largest_drop(ys) >= swing / 2.0
+        && highs.is_sorted_by(|earlier, later| earlier < later);
     if climbed < if many_teeth { swing / 2.0 } else { swing * 2.0 } {
         return None;
     }
