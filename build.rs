@@ -27,6 +27,6 @@ fn main() {
     let library = std::fs::read(folder.join(target).join("shim/libmemcreep_shim.so")).expect("cargo wrote the library");
     let mut hasher = DefaultHasher::new();
     hasher.write(&library);
-    println!("cargo::rustc-env=MEMCREEP_LIBRARY_HASH={:016x}", hasher.finish());
+    println!("cargo::rustc-env=PRELOAD_LIBRARY_HASH={:016x}", hasher.finish());
     std::fs::write(out.join("libmemcreep.so"), library).expect("OUT_DIR is writable");
 }

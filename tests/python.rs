@@ -254,7 +254,7 @@ gc.collect()
 ";
     on_each(&[("train.py", script)], &[], &["train.py"], |report, scratch| {
         let pids = std::fs::read_to_string(scratch.path("pids")).unwrap();
-        assert!(pids.split_whitespace().all(|pid| pid == report["ranks"][0]["pid"].to_string()), "{pids}");
+        assert!(pids.split_whitespace().all(|pid| pid.parse().ok() == report["ranks"][0]["pid"].as_u64()), "{pids}");
     });
 }
 

@@ -17,7 +17,8 @@ pub fn parse(cli: Command) -> Result<ArgMatches> {
     let known: Vec<_> = flags(&cli).filter_map(|flag| Some(flag.get_env()?.to_str()?.to_owned())).collect();
     // CI systems set a variable to nothing where a shell would unset it.
     let is_empty = |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
-    let cli = each_flag(cli, |flag| if is_empty(&flag) { flag.env(None) } else { flag });
+    let without_empty = |cli| each_flag(cli, |flag| if is_empty(&flag) { flag.env(None) } else { flag });
+    let (declared, cli) = (cli.clone(), without_empty(cli));
     check_variables(&cli)?;
     let matches = cli.clone().get_matches();
     let chosen = matches.subcommand_name().and_then(|name| cli.find_subcommand(name));
@@ -34,11 +35,16 @@ pub fn parse(cli: Command) -> Result<ArgMatches> {
             validate(flag, value).map_err(|why| anyhow!("{}: {key}: {why}", file.path.display()))?;
         }
     }
-    let with_default = |flag: Arg| match file.values.iter().find(|(key, _)| flag.get_long() == Some(key)) {
+    // A flag is a setting if it has a variable. Another command may have a plain flag of the same name.
+    let with_default = |flag: Arg| match file
+        .values
+        .iter()
+        .find(|(key, _)| flag.get_env().is_some() && flag.get_long() == Some(key))
+    {
         Some((_, values)) if !values.is_empty() => flag.default_values(values.clone()),
         _ => flag,
     };
-    Ok(each_flag(cli, with_default).get_matches())
+    Ok(without_empty(each_flag(declared, with_default)).get_matches())
 }
 
 fn flags(cli: &Command) -> impl Iterator<Item = &Arg> {

@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::trend::Rule;
 use crate::analysis::{self, Report};
+use crate::report::secrets;
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::units::Bytes;
@@ -57,8 +58,9 @@ pub fn analyse(folder: &Path, judging: &Judging) -> Result<Report> {
     };
     run.wait_for_searches(SEARCH_PATIENCE, || show("waiting for the holder search"));
     let names = Names::of_run(folder);
-    let report = analysis::analyse(&run, judging.rule(), &names, || (bar.inc(1), show("reading processes")).1);
+    let mut report = analysis::analyse(&run, judging.rule(), &names, || (bar.inc(1), show("reading processes")).1);
     bar.finish_and_clear();
     names.save();
+    report.command = secrets::in_command(&report.command);
     Ok(report)
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
-const NAME: &str = concat!("libmemcreep-", env!("MEMCREEP_LIBRARY_HASH"), ".so");
+const NAME: &str = concat!("libmemcreep-", env!("PRELOAD_LIBRARY_HASH"), ".so");
 const CHOSEN_FOLDER: &str = "MEMCREEP_LIB_DIR";
 
 /// The library's path. Tries the user's cache, then the temporary folders, then `last_resort`.

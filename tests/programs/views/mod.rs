@@ -81,10 +81,7 @@ impl<'a> Terminal<'a> {
 
     fn command(&self) -> Command {
         let mut tmux = self.0.command("tmux");
-        tmux.env_remove("NO_COLOR")
-            .env_remove("MEMCREEP_LIBRARY_HASH")
-            .args(["-u", "-f", "/dev/null", "-S"])
-            .arg(self.0.path("tmux"));
+        tmux.env_remove("NO_COLOR").args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path("tmux"));
         tmux
     }
 }

@@ -21,22 +21,22 @@ pub static OTHER_ALLOCATOR: AtomicUsize = AtomicUsize::new(0);
 /// Declares the next allocator's functions. Each pointer starts at a stub that looks them all up. The lookup itself
 /// may allocate; it is refused, which glibc's `dlsym` tolerates.
 macro_rules! next_allocator {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty, $refusal:expr;)*) => {
+    ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty, $refusal:expr)?;)*) => {
         $(mod $name {
             use super::*;
 
             pub static NEXT: AtomicPtr<()> = AtomicPtr::new(first_call as *mut ());
 
             #[inline(always)]
-            pub unsafe fn forward($($argument: $type),*) -> $result {
+            pub unsafe fn forward($($argument: $type),*) $(-> $result)? {
                 // SAFETY: `NEXT` always holds a function of this signature, and the arguments are the program's.
-                unsafe { std::mem::transmute::<*mut (), unsafe extern "C" fn($($type),*) -> $result>(NEXT.load(Relaxed))($($argument),*) }
+                unsafe { std::mem::transmute::<*mut (), unsafe extern "C" fn($($type),*) $(-> $result)?>(NEXT.load(Relaxed))($($argument),*) }
             }
 
-            unsafe extern "C" fn first_call($($argument: $type),*) -> $result {
+            unsafe extern "C" fn first_call($($argument: $type),*) $(-> $result)? {
                 resolve();
                 if NEXT.load(Relaxed) == first_call as *mut () {
-                    return $refusal;
+                    return $($refusal)?;
                 }
                 // SAFETY: the arguments are the program's.
                 unsafe { forward($($argument),*) }
@@ -56,7 +56,7 @@ macro_rules! next_allocator {
 }
 
 next_allocator! {
-    free(block: Pointer) -> (), {};
+    free(block: Pointer);
     malloc(size: usize) -> Pointer, null_mut();
     calloc(count: usize, size: usize) -> Pointer, null_mut();
     realloc(block: Pointer, size: usize) -> Pointer, null_mut();
@@ -122,9 +122,8 @@ unsafe extern "C" fn hook_calloc(count: usize, size: usize) -> Pointer {
 #[unsafe(export_name = "realloc")]
 unsafe extern "C" fn hook_realloc(block: Pointer, size: usize) -> Pointer {
     // SAFETY: the program's own call.
-    blocks::reallocate(block, size, move || {
-        blocks::allocate(size, Kind::Heap, move || unsafe { realloc::forward(block, size) })
-    })
+    let forward = move || unsafe { realloc::forward(block, size) };
+    blocks::reallocate(block, size, move || blocks::allocate(size, Kind::Heap, forward))
 }
 
 /// glibc's own calls `realloc`, so forwarding to it would count the block twice.

@@ -23,6 +23,7 @@ _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
 _guards: list[Any] = []
 _saved_names: dict[type, list[str]] = {}
+_graphs: dict[int, int] = {}
 _freed_in_a_row: dict[int, int] = {}
 
 
@@ -43,7 +44,7 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     walk.native_bytes += _TENSOR_BYTES
     node = base.grad_fn.__get__(value)
     if node is not None:
-        _graph(walk, node, walk.census.child(holder, " -> grad_fn"))
+        _graph_or_estimate(walk, node, walk.census.child(holder, " -> grad_fn"))
     elif base.requires_grad.__get__(value):
         walk.offer(base.grad.__get__(value), holder, ".grad")
     _hooks(walk, base._backward_hooks.__get__(value), holder, " -> hooks")
@@ -57,6 +58,17 @@ def _storage(walk: Walk, value: Any, holder: Holder) -> None:
     native.claim_buffer(holder.id, storage._cdata)
     shown = base.numel(value) * base.element_size(value)
     claim_storage(walk, holder, storage.data_ptr(), storage.nbytes(), shown)
+
+
+def _graph_or_estimate(walk: Walk, start: Any, holder: Holder) -> None:
+    """Once many of a holder's graphs have turned out to save nothing, most of the rest count as the average one."""
+    count = _graphs[holder.id] = _graphs.get(holder.id, 0) + 1
+    if count > _PATIENCE and count % _PATIENCE and not holder.children:
+        nodes = holder.items // (count - 1)
+        holder.items += nodes
+        walk.native_bytes += nodes * _NODE_BYTES
+    else:
+        _graph(walk, start, holder)
 
 
 def _graph(walk: Walk, start: Any, holder: Holder) -> None:
