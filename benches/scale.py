@@ -78,7 +78,7 @@ def measure(memcreep: str, only: str) -> bool:
         for size in sizes("iterations", 100_000):
             run = Run(memcreep, work, [sys.executable, "-c", LATE_LEAK, str(size)])
             onset = next((finding["since_iteration"] for finding in run.report["findings"]), 0)
-            text = f"{run.mebibytes:.1f} MiB; onset at {onset:,} for {size // 2:,}; report in {run.report_seconds:.2f} s"
+            text = f"{run.mebibytes:.1f} MiB; onset {onset:,} for {size // 2:,}; report in {run.report_seconds:.2f} s"
             row(
                 "iterations",
                 size,
