@@ -168,7 +168,7 @@ fn the_program_sees_the_same_interpreter() {
 import sys, helper
 for step in range(3):
     print(step, __name__, __doc__, sorted(globals()), sys.argv, sys.gettrace(), sys.getprofile(), flush=True)
-print(sys.modules['sitecustomize'].own, sorted(name for name in sys.modules if not name.startswith('_') and name not in sys.builtin_module_names), flush=True)
+print(sys.modules['sitecustomize'].own, sorted(name for name in sys.modules if not name.startswith('_') and name not in ('atexit', 'gc', 'time')), flush=True)
 helper.fail()
 ";
     let helper = "import sys\ndef fail():\n    for step in range(3):\n        print(1 / (2 - step), file=sys.stderr)\n";
