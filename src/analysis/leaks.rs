@@ -145,11 +145,13 @@ impl Examiner<'_> {
         let measured = self.timeline.points.iter().zip(&self.axis).filter(|(point, _)| point.usage.private.is_some());
         let (axis, sizes): (Vec<_>, Vec<_>) = measured.map(|(point, x)| (*x, accounting::copied(&point.usage))).unzip();
         let growth = self.leak_along(&axis, &sizes)?;
-        let is_copied =
-            |site: SiteId| self.timeline.sites.get(&site).is_some_and(|history| history.kind == Kind::Copied);
-        let sites: Vec<_> =
-            self.timeline.sites.keys().filter(|site| is_copied(**site)).map(|site| (*site, 1.0)).collect();
+        // Every worker copies the pages of the modules that it uses, once.
+        let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
+        let is_copied = |site: SiteId| self.timeline.sites.get(&site).is_some_and(is_data);
         let pile = holders::largest_container(&self.recording.censuses, is_copied);
+        let is_held =
+            |site: &SiteId| is_copied(*site) && pile.as_ref().is_none_or(|pile| pile.blocks.contains_key(site));
+        let sites: Vec<_> = self.timeline.sites.keys().copied().filter(is_held).map(|site| (site, 1.0)).collect();
         Some(self.finding(Memory::Host, Shape::Copied, growth, &sites, pile.as_ref()))
     }
 

@@ -102,6 +102,11 @@ impl Stack {
         caller.chain(self.python().take_while(|frame| !frame.is_users).map(|frame| frame.file)).filter_map(package_of)
     }
 
+    /// Whether the allocation was made by a module that the user's line was importing.
+    pub fn is_in_import(&self) -> bool {
+        self.python().take_while(|frame| !frame.is_users).any(|frame| frame.file.starts_with("<frozen importlib"))
+    }
+
     /// Whether any Python frame is in a function of that name, in a file whose path holds `part`.
     pub fn calls(&self, part: &str, function: &str) -> bool {
         self.python().any(|frame| !frame.is_users && frame.function == function && frame.file.contains(part))
