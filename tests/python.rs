@@ -200,6 +200,17 @@ helper.fail()
 }
 
 #[test]
+fn a_syntax_error_in_an_import_has_its_usual_traceback() {
+    // Code objects cannot be copied with another file name on 3.7.
+    for python in pythons().iter().filter(|python| !python.ends_with("python3.7")) {
+        let scratch = Scratch::new();
+        scratch.write("broken.py", "def (");
+        let printed = stderr(&scratch.memcreep(&["run", python.to_str().unwrap(), "-c", "import broken"]));
+        assert!(printed.contains("SyntaxError") && !printed.contains("importlib"), "{printed}");
+    }
+}
+
+#[test]
 fn the_search_runs_none_of_the_programs_code_and_survives_busy_threads() {
     let script = "\
 import os, signal, threading

@@ -52,6 +52,9 @@ class Watcher:
             code = original(loader, fullname)
             return code and self._prepare(code, is_script=False)
 
+        # The interpreter hides the import system's frames from a traceback by their file name.
+        if sys.version_info >= (3, 8):
+            get_code.__code__ = get_code.__code__.replace(co_filename=original.__code__.co_filename)
         SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
 
     def _watch_runpy(self) -> None:
