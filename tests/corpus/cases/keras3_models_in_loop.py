@@ -13,8 +13,8 @@ args = parser.parse_args()
 
 
 def build():
-    model = keras.Sequential(
-        [  # allocates
+    model = keras.Sequential(  # allocates
+        [
             keras.Input((256,)),
             keras.layers.Dense(512, activation="relu"),
             keras.layers.Dense(256, activation="relu"),
