@@ -25,9 +25,11 @@ pub struct Accounting {
     pub unexplained: i64,
 }
 
-/// Up to a constant: the pages that a forked process has copied from its parent.
-pub fn copied(usage: &Usage) -> f64 {
-    usage.private.map_or(0.0, |private| private as f64 - anonymous(usage) - usage.own as f64)
+/// Up to a constant, the pages that a forked process has copied from its parent, with their places on the axis.
+/// A worker has no count while a holder search shares its pages.
+pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
+    let pages = |usage: &Usage| Some(usage.private? as f64 - anonymous(usage) - usage.own as f64);
+    timeline.axis().into_iter().zip(&timeline.points).filter_map(|(x, point)| Some((x, pages(&point.usage)?))).unzip()
 }
 
 impl Accounting {
@@ -40,8 +42,7 @@ impl Accounting {
         let usage = |read: fn(&Usage) -> f64| rate(timeline.usage(read));
         let sites = |kind| rate(timeline.total(|history| history.kind == kind && history.memory == Memory::Host));
         let counted = timeline.points[from..].iter().all(|point| point.usage.heap_used.is_some());
-        let measured = timeline.points.iter().zip(&axis).filter(|(point, _)| point.usage.private.is_some());
-        let (at, pages): (Vec<_>, Vec<_>) = measured.map(|(point, x)| (*x, copied(&point.usage))).unzip();
+        let (at, pages) = copied(timeline);
         let recent = (at.len() / 2).min(at.len().saturating_sub(4));
         let (objects, copied) = (sites(Kind::Object), trend::slope(&at[recent..], &pages[recent..]).round() as i64);
         let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };

@@ -127,7 +127,11 @@ impl Examiner<'_> {
         };
         match self.search.iter().flat_map(|search| &search.piles).filter(pins).max_by_key(|pile| pile.bytes()) {
             Some(pile) => {
-                let is_data = |site: &&SiteId| self.timeline.sites.get(site).is_some_and(|history| history.kind == Kind::Heap && history.variance.iter().rev().take(2).all(|variance| *variance == 0.0));
+                let is_data = |site: &&SiteId| {
+                    self.timeline.sites.get(site).is_some_and(|history| {
+                        history.kind == Kind::Heap && history.variance.iter().rev().take(2).all(|each| *each == 0.0)
+                    })
+                };
                 let data: Vec<_> = pile.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect();
                 let sites = if data.is_empty() { pile.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
                 leaks.findings.push(self.finding(Memory::Host, Shape::Fragmented, growth, &sites, Some(pile)));
@@ -141,9 +145,7 @@ impl Examiner<'_> {
 
     /// Copying a page after a fork makes it private without making the process any larger.
     fn copied_pages(&self) -> Option<Finding> {
-        // A worker has no count while a holder search shares its pages.
-        let measured = self.timeline.points.iter().zip(&self.axis).filter(|(point, _)| point.usage.private.is_some());
-        let (axis, sizes): (Vec<_>, Vec<_>) = measured.map(|(point, x)| (*x, accounting::copied(&point.usage))).unzip();
+        let (axis, sizes) = accounting::copied(self.timeline);
         let growth = self.leak_along(&axis, &sizes)?;
         // Every worker copies the pages of the modules that it uses, once.
         let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
@@ -187,23 +189,22 @@ impl Examiner<'_> {
             lines.entry(line.ok_or(id)).or_default().push((id, share));
         }
         let total = self.sum(sites);
-        let (mut steady, mut risen) = (Vec::new(), None::<usize>);
+        let (mut steady, mut risen) = (Vec::new(), false);
         for line in lines.into_values() {
             let sizes = self.sum(&line);
             let range =
                 sizes[1..].iter().fold(f64::MIN, |a, b| a.max(*b)) - sizes[1..].iter().fold(f64::MAX, |a, b| a.min(*b));
             let falling: Vec<_> = sizes.iter().map(|size| -size).collect();
             // By chance, one of many noisy lines rises for a few markers. Half the run is no chance.
-            let is_long = |growth: &Growth| sizes.len() - growth.from >= (sizes.len() / 2).max(6);
-            let rising =
-                (range >= NOTABLE / 4.0).then(|| trend::growth(&self.axis, &sizes, |_| 0.0).filter(is_long)).flatten();
-            risen = rising.map(|growth| growth.from).or(risen);
-            if range < NOTABLE / 4.0 || rising.is_some() || trend::growth(&self.axis, &falling, |_| 0.0).is_some() {
+            let is_long = |growth: Growth| sizes.len() - growth.from >= (sizes.len() / 2).max(6);
+            let rising = range >= NOTABLE / 4.0 && trend::growth(&self.axis, &sizes, |_| 0.0).is_some_and(is_long);
+            risen |= rising;
+            if range < NOTABLE / 4.0 || rising || trend::growth(&self.axis, &falling, |_| 0.0).is_some() {
                 steady.extend(line);
             }
         }
         // Noise hides a leak only if it swings.
-        let hidden = risen.filter(|_| trend::largest_drop(&total[1..]) > 0.0).and_then(|_| judge(&steady));
+        let hidden = if risen && trend::largest_drop(&total[1..]) > 0.0 { judge(&steady) } else { None };
         hidden.filter(is_leak).or(whole)
     }
 
