@@ -7,6 +7,7 @@ use memcreep_format::Memory;
 
 use super::Block;
 use crate::sys::Map;
+use crate::sys::memo::Memo;
 
 /// How the program refers to a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,12 +54,19 @@ pub struct Segments {
     all: Map<Key, Segment>,
     /// Where segments can be addressed: the length, and which one.
     ranges: BTreeMap<usize, (usize, Key)>,
+    /// The answers of `reserve` since the ranges last changed. Each step puts its blocks where the last one did.
+    reserved: Memo<Option<Memory>, 1024>,
 }
 
 impl Segments {
+    fn ranges_mut(&mut self) -> &mut BTreeMap<usize, (usize, Key)> {
+        self.reserved.clear();
+        &mut self.ranges
+    }
+
     pub fn insert(&mut self, key: Key, segment: Segment) {
         if let Key::Address(address) = key {
-            self.ranges.insert(address, (segment.block.size as usize, key));
+            self.ranges_mut().insert(address, (segment.block.size as usize, key));
         }
         self.all.insert(key, segment);
     }
@@ -75,7 +83,7 @@ impl Segments {
         if segment.references == 0 {
             self.all.remove(&key);
             if let Key::Address(address) = key {
-                self.ranges.remove(&address);
+                self.ranges_mut().remove(&address);
             }
         }
         Some(before)
@@ -84,7 +92,7 @@ impl Segments {
     pub fn map(&mut self, address: usize, length: usize, handle: usize) {
         if self.all.contains_key(&Key::Handle(handle)) {
             self.retain(Key::Handle(handle));
-            self.ranges.insert(address, (length, Key::Handle(handle)));
+            self.ranges_mut().insert(address, (length, Key::Handle(handle)));
         }
     }
 
@@ -94,17 +102,18 @@ impl Segments {
         let mapped: Vec<_> =
             inside.filter(|(_, range)| matches!(range.1, Key::Handle(_))).map(|(at, range)| (*at, *range)).collect();
         for (address, _) in &mapped {
-            self.ranges.remove(address);
+            self.ranges_mut().remove(address);
         }
         mapped
     }
 
     pub fn restore_mappings(&mut self, mappings: Vec<(usize, (usize, Key))>) {
-        self.ranges.extend(mappings);
+        self.ranges_mut().extend(mappings);
     }
 
     pub fn end_context(&mut self, context: usize) {
         self.all.retain(|_, segment| segment.context != Some(context));
+        self.reserved.clear();
         self.ranges.retain(|_, (_, key)| self.all.contains_key(key));
         let gone: Vec<_> = self.chunks.keys().copied().filter(|address| !self.covers(*address)).collect();
         gone.into_iter().for_each(|address| self.remove_chunk(address));
@@ -136,6 +145,15 @@ impl Segments {
 
     /// Marks the segments under a framework's block as reserved, and says which memory they are in.
     pub fn reserve(&mut self, address: usize, length: usize, pooled: bool) -> Option<Memory> {
+        let key = self.reserved.key([(address as u64, (length as u64) << 1 | u64::from(pooled))]);
+        self.reserved.get(key).unwrap_or_else(|| {
+            let memory = self.reserve_anew(address, length, pooled);
+            self.reserved.set(key, memory);
+            memory
+        })
+    }
+
+    fn reserve_anew(&mut self, address: usize, length: usize, pooled: bool) -> Option<Memory> {
         let mut memory = None;
         for (start, (size, key)) in self.ranges.range(..address.saturating_add(length.max(1))).rev() {
             if start + size <= address {

@@ -50,7 +50,7 @@ impl Sites {
             entries: Vec::new(),
             index: Map::default(),
             unwinding: Budget::new(Duration::from_millis(10), 0.0),
-            peeking: Budget::new(Duration::from_millis(5), 0.0),
+            peeking: Budget::new(Duration::from_millis(3), 0.0),
             starting: true,
             merged: false,
         }
@@ -60,7 +60,7 @@ impl Sites {
         let share = match pace {
             Pace::Exact => 1.0,
             Pace::Growing | Pace::Fragmenting => 0.01,
-            _ => 0.002,
+            _ => 0.0004,
         };
         (self.unwinding.share, self.peeking.share) = (share, share);
         self.starting = pace <= Pace::Forked;
@@ -83,33 +83,37 @@ impl Sites {
     pub fn current(&mut self, stacks: &mut Stacks, from: Cursor, memory: Memory, kind: Kind, size: u64) -> SiteId {
         let mut site =
             Site { memory, kind, python: stacks.python.current(&mut stacks.tree), native: None, driven: false };
-        let caller = if kind == Kind::Object { None } else { stacks.native.caller(from) };
-        let Some(caller) = caller else { return self.intern(site, (0, 0)) };
+        let fingerprint = if kind == Kind::Object { None } else { stacks.native.fingerprint(from) };
+        let Some(fingerprint) = fingerprint else { return self.intern(site, (0, 0)) };
         if !stacks.python.is_attached() {
-            site.native = stacks.native.capture(caller, usize::MAX, &mut stacks.tree);
+            site.native = stacks.unwind(from, usize::MAX);
             return self.intern(site, (0, 0));
         }
         if site.python.is_none() {
             site.python = self.driver(stacks, kind, size);
             site.driven = site.python.is_some();
         }
-        let id = self.intern(site, caller.fingerprint());
-        let entry = &mut self.entries[id.0 as usize];
-        if !entry.unwound {
-            // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
-            let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
-            let segment = matches!(kind, Kind::Direct);
-            let worthwhile = !self.starting || size >= sys::MIB;
-            entry.unwound =
-                segment || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve);
-            if entry.unwound {
-                entry.site.native =
-                    self.unwinding.spend(|| stacks.native.capture(caller, usize::MAX, &mut stacks.tree));
-            } else if entry.site.native.is_none() {
-                entry.site.native = stacks.native.capture(caller, 1, &mut stacks.tree);
-            }
+        let id = self.intern(site, fingerprint);
+        if !self.entries[id.0 as usize].unwound {
+            self.unwind(id, stacks, from, size);
         }
         id
+    }
+
+    /// Gives a site its native stack if that is worth the time, or else its caller alone.
+    #[inline(never)]
+    fn unwind(&mut self, id: SiteId, stacks: &mut Stacks, from: Cursor, size: u64) {
+        let entry = &mut self.entries[id.0 as usize];
+        // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
+        let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
+        let worthwhile = !self.starting || size >= sys::MIB;
+        entry.unwound = entry.site.kind == Kind::Direct
+            || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve);
+        if entry.unwound {
+            entry.site.native = self.unwinding.spend(|| stacks.unwind(from, usize::MAX));
+        } else if entry.site.native.is_none() {
+            entry.site.native = stacks.unwind(from, 1);
+        }
     }
 
     /// Tensors are too many to ask each time, and since every one is recorded the driver was seen a moment ago.

@@ -22,6 +22,8 @@ enum Gauge {
     Live(Memory),
     /// Live bytes that outlasted a whole span between snapshots, which batches of varying size do not disturb.
     Settled(Memory),
+    /// What glibc and Python have handed out. It is exact, so it shows growth that sparse samples miss.
+    Counted,
     Resident,
     /// The pages that a forked process has copied, up to a constant.
     Private,
@@ -63,7 +65,7 @@ impl Growth {
         self.quiet = self.quiet.map(|quiet| quiet + 1);
         let mut records = 0;
         for (gauge, (value, margin)) in readings(histogram, usage) {
-            let start = if self.snapshots == 2 || gauge == Gauge::Private { value } else { 0 };
+            let start = if self.snapshots == 2 || matches!(gauge, Gauge::Private | Gauge::Counted) { value } else { 0 };
             let track = self.tracks.entry(gauge).or_insert(Track {
                 first: (iteration, start),
                 highest: start,
@@ -80,11 +82,13 @@ impl Growth {
             (track.highest, track.records) = (value, track.records + 1);
             let added = value - track.first.1;
             if added >= LEAST_RATE * (iteration - track.first.0) || added >= usage.limit / 40 {
-                self.quiet = Some(0);
-                let least = if gauge == Gauge::Resident { self.least.max(LEAST_RESIDENT_GROWTH) } else { self.least };
+                let drifts = gauge == Gauge::Resident && (added < LEAST_RESIDENT_GROWTH || track.records == 1);
+                self.quiet = if drifts { self.quiet } else { Some(0) };
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || u64::from(self.snapshots) >= ENOUGH_MARKERS;
-                records = records.max(if added >= least && ready { track.records - track.searched } else { 0 });
+                if added >= self.least && ready && !drifts && gauge != Gauge::Counted {
+                    records = records.max(track.records - track.searched);
+                }
             }
         }
         let completes_pair = self.searches % 2 == 1;
@@ -138,5 +142,6 @@ fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
     let private = usage.private.map(|private| {
         (Gauge::Private, ((private + usage.files + usage.shared + (1 << 40)).saturating_sub(usage.resident), 256 * KIB))
     });
-    sampled.chain([resident]).chain(private).collect()
+    let counted = usage.heap_used.map(|heap| (Gauge::Counted, (heap + usage.arenas, 128 * KIB)));
+    sampled.chain([resident]).chain(counted).chain(private).collect()
 }

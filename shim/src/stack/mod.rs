@@ -7,9 +7,9 @@ pub mod python;
 pub mod tree;
 
 pub use export::Export;
-use native::NativeStacks;
+use native::{Cursor, NativeStacks};
 use python::{Interpreter, PythonStacks};
-use tree::Tree;
+use tree::{Stack, Tree};
 
 pub struct Stacks {
     pub tree: Tree,
@@ -20,6 +20,12 @@ pub struct Stacks {
 impl Stacks {
     pub fn new() -> Self {
         Self { tree: Tree::default(), native: NativeStacks::new(), python: PythonStacks::default() }
+    }
+
+    /// At most `most` native frames, from the function that called the hook outwards.
+    pub fn unwind(&mut self, from: Cursor, most: usize) -> Option<Stack> {
+        let caller = self.native.caller(from)?;
+        self.native.capture(caller, most, &mut self.tree)
     }
 
     /// Starts reading Python stacks, if the innermost frame reads as the `expected` function and line.

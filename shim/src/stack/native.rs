@@ -5,6 +5,7 @@ use framehop::{FrameAddress, Unwinder as _};
 use super::modules::{Loaded, Modules};
 use super::tree::{Call, Stack, Tree};
 use crate::sys::arch::{self, PAGE, Registers};
+use crate::sys::memo::Memo;
 use crate::sys::{Map, pages, symbols, thread};
 
 const MOST_FRAMES: usize = 256;
@@ -27,12 +28,6 @@ impl Cursor {
         let (address, registers) = arch::registers();
         Self { address: FrameAddress::InstructionPointer(address), registers }
     }
-
-    /// The return address and the stack's depth, which together nearly always identify the whole stack.
-    pub fn fingerprint(&self) -> (u64, u64) {
-        // A thread's storage lies at the top of its stack, so threads that do the same work get the same depth.
-        (self.address.address(), self.registers.sp().wrapping_sub(thread::current().id() as u64))
-    }
 }
 
 pub struct NativeStacks {
@@ -43,12 +38,14 @@ pub struct NativeStacks {
     addresses: Vec<u64>,
     /// Spares a stack that was seen before the walk through the tree.
     remembered: Map<Box<[u64]>, Option<Stack>>,
+    /// The size of the shim's own frame at each of its addresses. None of its functions has a frame that varies.
+    own_frames: Memo<u64, 256>,
 }
 
 impl NativeStacks {
     pub fn new() -> Self {
-        let (modules, remembered) = Default::default();
-        Self { modules, unloading: 0, caches: Vec::new(), addresses: Vec::new(), remembered }
+        let (modules, remembered, own_frames) = Default::default();
+        Self { modules, unloading: 0, caches: Vec::new(), addresses: Vec::new(), remembered, own_frames }
     }
 
     pub fn begin_unloading(&mut self) {
@@ -71,11 +68,32 @@ impl NativeStacks {
 
     /// Steps out of the shim's own frames, to the function that called the hook.
     pub fn caller(&mut self, mut cursor: Cursor) -> Option<Cursor> {
-        while symbols::Address::new(cursor.address.address() as usize).is_some_and(symbols::is_ours) {
-            self.modules.find(cursor.address.address())?;
+        while is_ours(cursor.address.address()) {
+            let (address, bottom) = (cursor.address.address(), cursor.registers.sp());
+            self.modules.find(address)?;
             self.step(&mut cursor)?;
+            self.own_frames.set(self.own_frames.key([(address, 0)]), cursor.registers.sp() - bottom);
         }
         Some(cursor)
+    }
+
+    /// The address in the function that called the hook, and the stack's depth there. Together they nearly always
+    /// identify the whole stack, and finding them needs no unwinder.
+    #[inline]
+    pub fn fingerprint(&mut self, from: Cursor) -> Option<(u64, u64)> {
+        let (mut address, mut bottom) = (from.address.address(), from.registers.sp());
+        while is_ours(address) {
+            if let Some(size) = self.own_frames.get(self.own_frames.key([(address, 0)])) {
+                bottom += size;
+                // SAFETY: a frame of ours on this thread's stack, which ends with its return address.
+                address = unsafe { arch::return_address(bottom) };
+            } else {
+                let caller = self.caller(from)?;
+                (address, bottom) = (caller.address.address(), caller.registers.sp());
+            }
+        }
+        // A thread's storage lies at the top of its stack, so threads that do the same work get the same depth.
+        Some((address, bottom.wrapping_sub(thread::current().id() as u64)))
     }
 
     pub fn module(&mut self, cursor: &Cursor) -> Option<Loaded> {
@@ -105,8 +123,7 @@ impl NativeStacks {
         let kept = if tree.is_crowded() { addresses.len().min(2) } else { addresses.len() };
         let mut stack = None;
         for &address in addresses[..kept].iter().rev() {
-            let ours = symbols::Address::new(address as usize).is_none_or(symbols::is_ours);
-            if let Some(module) = self.locate(address.wrapping_sub(1)).filter(|_| !ours) {
+            if let Some(module) = self.locate(address.wrapping_sub(1)).filter(|_| !is_ours(address)) {
                 stack = tree.push(stack, Call::Native { module: module.index, offset: address - module.bias });
             }
         }
@@ -131,6 +148,10 @@ impl NativeStacks {
         cursor.address = FrameAddress::from_return_address(next.ok()??)?;
         Some(())
     }
+}
+
+fn is_ours(address: u64) -> bool {
+    symbols::Address::new(address as usize).is_some_and(symbols::is_ours)
 }
 
 /// Reads a word above `bottom`, if every page up to it is readable. Code without unwind tables leads anywhere.

@@ -7,6 +7,7 @@ pub mod board;
 pub mod fs;
 pub mod heap;
 pub mod lock;
+pub mod memo;
 pub mod pages;
 pub mod sandbox;
 pub mod symbols;

@@ -58,6 +58,16 @@ pub fn registers() -> (u64, Registers) {
     (ip, Registers::new(ip, sp, bp))
 }
 
+/// Where a function returns to, given its caller's stack pointer.
+///
+/// # Safety
+/// That function is running.
+#[inline(always)]
+pub unsafe fn return_address(caller_sp: u64) -> u64 {
+    // SAFETY: the call pushed it there.
+    unsafe { (caller_sp as *const u64).sub(1).read_volatile() }
+}
+
 /// Calls `work(argument)` on the stack that ends at `top`. While it runs, `*way_back` can be given to [`abandon`].
 ///
 /// # Safety

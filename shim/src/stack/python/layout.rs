@@ -53,6 +53,14 @@ pub struct RawFrame {
     pub generator: bool,
 }
 
+impl RawFrame {
+    /// All of it, to be hashed.
+    #[inline]
+    pub fn words(&self) -> (u64, u64) {
+        (self.code as u64, u64::from(self.offset as u32) << 2 | u64::from(self.entry) << 1 | u64::from(self.generator))
+    }
+}
+
 /// A way to read the interpreter's memory.
 pub trait Reader {
     /// Bytes that start at `address`, of which only the first `length` may be used.

@@ -11,9 +11,12 @@ pub use layouts::LAYOUTS;
 
 use super::tree::{Call, Stack, Tree};
 use crate::sys::Map;
+use crate::sys::memo::Memo;
 
 const MOST_FRAMES: usize = 256;
 const MOST_FUNCTIONS: usize = 50_000;
+/// A training step allocates under some hundreds of stacks.
+const REMEMBERED: usize = 4096;
 
 /// What reading stacks needs from a running interpreter.
 #[derive(Clone, Copy)]
@@ -68,7 +71,9 @@ pub struct PythonStacks {
     files: Map<Rc<str>, ()>,
     codes: Map<usize, Code>,
     frames: Vec<RawFrame>,
-    /// The last stack read, outermost first. The next one usually shares most of it.
+    /// The stacks of frames that were met before.
+    remembered: Memo<Option<Stack>, REMEMBERED>,
+    /// The last new stack, outermost first. The next one usually shares most of it.
     previous: Vec<(RawFrame, Option<Stack>)>,
     /// The state of the thread that runs the loop.
     driver: usize,
@@ -107,6 +112,7 @@ impl PythonStacks {
         if self.codes.remove(&code).is_some() {
             let kept = self.previous.iter().take_while(|(frame, _)| frame.code != code).count();
             self.previous.truncate(kept);
+            self.remembered.clear();
         }
     }
 
@@ -153,7 +159,21 @@ impl PythonStacks {
 
     /// # Safety
     /// Every code address in `frames` is a live object.
+    #[inline]
     unsafe fn intern(&mut self, interpreter: Interpreter, tree: &mut Tree) -> Option<Stack> {
+        let key = self.remembered.key(self.frames.iter().map(RawFrame::words));
+        self.remembered.get(key).unwrap_or_else(|| {
+            // SAFETY: the caller's promise.
+            let stack = unsafe { self.intern_new(interpreter, tree) };
+            self.remembered.set(key, stack);
+            stack
+        })
+    }
+
+    /// # Safety
+    /// As for `intern`.
+    #[inline(never)]
+    unsafe fn intern_new(&mut self, interpreter: Interpreter, tree: &mut Tree) -> Option<Stack> {
         let shared = self.frames.iter().rev().zip(&self.previous).take_while(|(now, before)| **now == before.0).count();
         self.previous.truncate(shared);
         let mut stack = self.previous.last().and_then(|(_, stack)| *stack);
