@@ -5,7 +5,7 @@ mod common;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use common::{MEMCREEP, MIB, Scratch, environment, fake_gpu, project, stderr};
+use common::{MEMCREEP, MIB, Scratch, environment, fake_gpu, stderr};
 use serde_json::{Value, json};
 
 /// The report of a finished run, as JSON and as printed with its spaces squeezed.
@@ -28,12 +28,14 @@ impl Outcome {
     }
 }
 
+fn python(framework: &str, program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
+    let (scratch, venv) = (Scratch::new(), environment(framework)?);
+    let mut command = scratch.watch_on_fake_gpu(&venv, &format!("oom/{program}"));
+    Some(Outcome::of(&scratch, command.envs(settings.iter().copied())))
+}
+
 fn torch(program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
-    let (scratch, venv) = (Scratch::new(), environment("torch")?);
-    let mut command = scratch.command(project("tests/fake_gpu/with-fake-gpu"));
-    command.arg(&venv).args([MEMCREEP, "run", "-o", "run", "--"]).arg(venv.join("bin/python"));
-    command.arg(project("tests/programs/gpu/oom").join(program)).envs(settings.iter().copied());
-    Some(Outcome::of(&scratch, &mut command))
+    python("torch", program, settings)
 }
 
 /// Builds `./takes`, and gives commands that can run it.
@@ -109,6 +111,15 @@ fn a_retry_of_the_allocator_is_no_failure() {
     let Some(outcome) = torch("retry.py", &[]) else { return };
     outcome.says(None, &["exited with status 1"]);
     assert!(!outcome.text.contains("failed allocation"), "{}", outcome.text);
+}
+
+#[test]
+fn cupy_fails_only_after_its_retries_and_gets_its_own_advice() {
+    let Some(outcome) = python("cupy", "cupy_pool.py", &[]) else { return };
+    outcome.says(Some("fragmentation"), &["1.0 MiB pins 700 MiB: cupy_pool.py:8", "MemoryAsyncPool"]);
+    let cured = python("cupy", "cupy_pool.py", &[("RELEASE", "1")]).unwrap();
+    assert_eq!(cured.report["ending"], json!({"exit": 0}));
+    assert!(!cured.text.contains("failed allocation"), "{}", cured.text);
 }
 
 #[test]

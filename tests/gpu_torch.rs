@@ -4,15 +4,13 @@ mod common;
 
 use std::collections::BTreeMap;
 
-use common::{MEMCREEP, Scratch, environment, project, stdout, succeeded};
+use common::{Scratch, environment, stdout, succeeded};
 use serde_json::{Value, json};
 
 /// Runs one of the GPU test programs into the folder `run`, and returns what it printed.
 fn watch(scratch: &Scratch, program: &str, settings: &[(&str, &str)]) -> Option<String> {
-    let venv = environment("torch")?;
-    let mut command = scratch.command(project("tests/fake_gpu/with-fake-gpu"));
-    command.arg(&venv).args([MEMCREEP, "run", "-o", "run", "--"]).arg(venv.join("bin/python"));
-    command.arg(project("tests/programs/gpu").join(program)).envs(settings.iter().copied());
+    let mut command = scratch.watch_on_fake_gpu(&environment("torch")?, program);
+    command.envs(settings.iter().copied());
     Some(stdout(&succeeded(command.output().unwrap())))
 }
 

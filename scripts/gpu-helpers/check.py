@@ -46,7 +46,7 @@ CHECKS = [
     Check("training", "jax"),
     Check("a starved library", "jax", ["jax", "outside"], cause="preallocation"),
     Check("a full pool", "jax", ["jax", "inside"], cause="peak"),
-    Check("segments", "cupy", needs_hardware=True),
+    Check("threads and pools", "cupy"),
     Check("static runtime", "nvcc", needs_hardware=True),
 ]
 

@@ -96,8 +96,10 @@ impl Held {
             ("libcufft", "cuFFT"),
             ("libnccl", "NCCL"),
         ];
-        let is_runtime =
-            |path: &&str| ["libcudart", "libcuda.", "libffi"].iter().any(|name| file_name(path).starts_with(name));
+        let is_runtime = |path: &&str| {
+            path.contains("/cuda/bindings/")
+                || ["libcudart", "libcuda.", "libffi"].iter().any(|name| file_name(path).starts_with(name))
+        };
         let Some(path) = self.stack.native().map(|(module, _)| module.path.as_str()).find(|path| !is_runtime(path))
         else {
             return "unknown code";

@@ -128,6 +128,14 @@ impl Scratch {
         self.json(&["report", run])
     }
 
+    /// A command that records one of `tests/programs/gpu` into the folder `run`.
+    pub fn watch_on_fake_gpu(&self, venv: &Path, program: &str) -> Command {
+        let mut command = self.command(project("tests/fake_gpu/with-fake-gpu"));
+        command.arg(venv).args([MEMCREEP, "run", "-o", "run", "--"]).arg(venv.join("bin/python"));
+        command.arg(project("tests/programs/gpu").join(program));
+        command
+    }
+
     /// Compiles a C or C++ file of the repository into a program of the same name here.
     pub fn compile(&self, source: &str, flags: &[&str]) -> String {
         let name = Path::new(source).file_stem().unwrap().to_str().unwrap();

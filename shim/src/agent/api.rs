@@ -3,6 +3,7 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null;
 
 use once_cell::race::OnceBox;
 
@@ -23,6 +24,7 @@ macro_rules! api {
             pub layout: Option<&'static Layout>,
             pub none: Object,
             pub code_type: usize,
+            pub definition_type: usize,
             /// Where the classes `RecursionError` and `MemoryError` are kept.
             pub exhaustion_errors: [*const Object; 2],
             $(pub $name: $type,)*
@@ -37,6 +39,7 @@ macro_rules! api {
                     none: find("_Py_NoneStruct\0")?.get() as Object,
                     exhaustion_errors: [find("PyExc_RecursionError\0")?.get() as _, find("PyExc_MemoryError\0")?.get() as _],
                     code_type: find("PyCode_Type\0")?.get(),
+                    definition_type: find("PyModuleDef_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
                     $($name: unsafe { symbols::function(find(concat!(stringify!($name), "\0"))?) },)*
                 };
@@ -54,8 +57,14 @@ api! {
     Py_IncRef: unsafe extern "C" fn(Object),
     Py_IsInitialized: unsafe extern "C" fn() -> c_int,
     PyArg_ParseTuple: unsafe extern "C" fn(Object, Text, ...) -> c_int,
+    PyCapsule_GetPointer: unsafe extern "C" fn(Object, Text) -> *mut c_void,
+    PyCapsule_IsValid: unsafe extern "C" fn(Object, Text) -> c_int,
+    PyCapsule_SetPointer: unsafe extern "C" fn(Object, *mut c_void) -> c_int,
     PyCode_Addr2Line: unsafe extern "C" fn(usize, c_int) -> c_int,
+    PyDict_Copy: unsafe extern "C" fn(Object) -> Object,
+    PyDict_GetItemString: unsafe extern "C" fn(Object, Text) -> Object,
     PyDict_SetItemString: unsafe extern "C" fn(Object, Text, Object) -> c_int,
+    PyDict_Update: unsafe extern "C" fn(Object, Object) -> c_int,
     PyErr_Clear: unsafe extern "C" fn(),
     PyErr_ExceptionMatches: unsafe extern "C" fn(Object) -> c_int,
     PyEval_EvalCode: unsafe extern "C" fn(Object, Object, Object) -> Object,
@@ -78,6 +87,9 @@ api! {
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),
     PyObject_SetArenaAllocator: unsafe extern "C" fn(*const c_void),
+    PyTuple_GetItem: unsafe extern "C" fn(Object, isize) -> Object,
+    PyTuple_Size: unsafe extern "C" fn(Object) -> isize,
+    PyUnicode_AsUTF8: unsafe extern "C" fn(Object) -> Text,
 }
 
 // SAFETY: the pointers in it are to the interpreter's static data, and are not written through without the GIL.
@@ -89,6 +101,10 @@ impl Api {
     /// Only code that the interpreter calls uses this, and it is given that code after `load`.
     pub fn get() -> &'static Self {
         API.get().expect("the agent is installed")
+    }
+
+    pub fn is_loaded() -> bool {
+        API.get().is_some()
     }
 
     /// A new reference to `object`.
@@ -105,15 +121,32 @@ impl Api {
 /// `PyMethodDef`
 #[repr(C)]
 pub struct Method {
-    pub name: Text,
-    pub function: *const (),
-    pub flags: c_int,
-    pub documentation: Text,
+    name: Text,
+    function: *const (),
+    flags: c_int,
+    documentation: Text,
+}
+
+impl Method {
+    /// A table of names, functions and flags, which is never freed.
+    pub fn table(methods: &[(&'static CStr, *const (), c_int)]) -> *const Self {
+        let named = methods.iter().map(|&(name, function, flags)| (name.as_ptr(), function, flags));
+        let all = named.chain([(null(), null(), 0)]);
+        Vec::from_iter(all.map(|(name, function, flags)| Self { name, function, flags, documentation: null() }))
+            .leak()
+            .as_ptr()
+    }
 }
 
 /// `PyModuleDef_Slot`
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Slot(pub c_int, pub usize);
+
+impl Slot {
+    pub const END: Self = Self(0, 0);
+    pub const EXECUTE: c_int = 2;
+}
 
 /// `PyModuleDef`
 #[repr(C)]
@@ -136,5 +169,13 @@ impl ModuleDefinition {
             slots: slots.as_ptr(),
             traverse_clear_free: [0; 3],
         }
+    }
+
+    /// # Safety
+    /// The definition is valid, and the interpreter is not reading its slots.
+    pub unsafe fn add_slot(&mut self, slot: Slot) {
+        // SAFETY: the list, if there is one, ends with a zero.
+        let old = (0..).map_while(|index| unsafe { self.slots.as_ref().map(|_| *self.slots.add(index)) });
+        self.slots = Vec::from_iter(old.take_while(|old| old.0 != 0).chain([slot, Slot::END])).leak().as_ptr();
     }
 }

@@ -31,33 +31,29 @@ static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
 
 pub fn table() -> *const Method {
-    let method =
-        |name: &'static CStr, function, flags| Method { name: name.as_ptr(), function, flags, documentation: null() };
-    let methods = vec![
-        method(c"source", source as *const (), VARIABLE),
-        method(c"start", start as _, VARIABLE),
-        method(c"read_stacks", read_stacks as _, VARIABLE),
-        method(c"stop", stop as _, VARIABLE),
-        method(c"note", note as _, VARIABLE),
-        method(c"report", report as _, VARIABLE),
-        method(c"add_loop", add_loop as _, VARIABLE),
-        method(c"tick", tick as _, ONE),
-        method(c"on_instruction", on_instruction as _, FAST),
-        method(c"mark", mark as _, VARIABLE),
-        method(c"mark_cell", mark_cell as _, VARIABLE),
-        method(c"run_folder", run_folder as _, VARIABLE),
-        method(c"begin_trial", begin_trial as _, VARIABLE),
-        method(c"mark_trial", mark_trial as _, VARIABLE),
-        method(c"end_trial", end_trial as _, VARIABLE),
-        method(c"attributes", search::attributes as _, ONE),
-        method(c"claim", search::claim as _, VARIABLE),
-        method(c"claim_buffer", search::claim_buffer as _, VARIABLE),
-        method(c"claim_behind", search::claim_behind as _, VARIABLE),
-        method(c"claimed", search::claimed as _, VARIABLE),
-        method(c"unclaimed", search::unclaimed as _, VARIABLE),
-        Method { name: null(), function: null(), flags: 0, documentation: null() },
-    ];
-    methods.leak().as_ptr()
+    Method::table(&[
+        (c"source", source as *const (), VARIABLE),
+        (c"start", start as _, VARIABLE),
+        (c"read_stacks", read_stacks as _, VARIABLE),
+        (c"stop", stop as _, VARIABLE),
+        (c"note", note as _, VARIABLE),
+        (c"report", report as _, VARIABLE),
+        (c"add_loop", add_loop as _, VARIABLE),
+        (c"tick", tick as _, ONE),
+        (c"on_instruction", on_instruction as _, FAST),
+        (c"mark", mark as _, VARIABLE),
+        (c"mark_cell", mark_cell as _, VARIABLE),
+        (c"run_folder", run_folder as _, VARIABLE),
+        (c"begin_trial", begin_trial as _, VARIABLE),
+        (c"mark_trial", mark_trial as _, VARIABLE),
+        (c"end_trial", end_trial as _, VARIABLE),
+        (c"attributes", search::attributes as _, ONE),
+        (c"claim", search::claim as _, VARIABLE),
+        (c"claim_buffer", search::claim_buffer as _, VARIABLE),
+        (c"claim_behind", search::claim_behind as _, VARIABLE),
+        (c"claimed", search::claimed as _, VARIABLE),
+        (c"unclaimed", search::unclaimed as _, VARIABLE),
+    ])
 }
 
 /// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.

@@ -2,8 +2,9 @@
 //! The Python half is in `shim/agent`.
 
 mod allocator;
-mod api;
+pub mod api;
 pub mod blocks;
+pub mod extension;
 mod functions;
 mod main_script;
 pub mod scratch;
@@ -52,13 +53,12 @@ pub fn install() {
 }
 
 unsafe extern "C" fn define_module() -> Object {
-    const EXECUTE: c_int = 2;
     const MULTIPLE_INTERPRETERS: c_int = 3;
     const OWN_GIL_SUPPORTED: usize = 2;
     let api = Api::get();
-    let mut slots = vec![Slot(EXECUTE, execute_module as *const () as usize)];
+    let mut slots = vec![Slot(Slot::EXECUTE, execute_module as *const () as usize)];
     slots.extend((api.minor >= 12).then_some(Slot(MULTIPLE_INTERPRETERS, OWN_GIL_SUPPORTED)));
-    slots.push(Slot(0, 0));
+    slots.push(Slot::END);
     // SAFETY: the definition and its slots are leaked, so they outlive the interpreter.
     unsafe { (api.PyModuleDef_Init)(Box::leak(Box::new(ModuleDefinition::new(c"sitecustomize", slots.leak())))) }
 }

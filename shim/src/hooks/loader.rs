@@ -1,8 +1,9 @@
-//! `dlsym`, through which most programs reach the CUDA driver, and `dlclose`, which takes unwind tables away.
+//! `dlsym`, through which most programs reach the CUDA driver and Python loads its modules, and `dlclose`, which takes
+//! unwind tables away.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use super::{cuda, original};
+use super::{cuda, cupy, original};
 use crate::recorder;
 use crate::sys::arch::jump_to_choice;
 use crate::sys::symbols::{self, Dlsym};
@@ -17,8 +18,17 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
 
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: dlsym's callers pass a terminated string.
-    let ours = handle != libc::RTLD_NEXT && !name.is_null() && cuda::is_hooked(unsafe { CStr::from_ptr(name) });
-    if ours { look_up_driver } else { symbols::real_dlsym() }
+    match (handle != libc::RTLD_NEXT && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) }) {
+        Some(name) if cuda::is_hooked(name) => look_up_driver,
+        Some(name) if name == cupy::ENTRY_POINT => look_up_cupy,
+        _ => symbols::real_dlsym(),
+    }
+}
+
+unsafe extern "C" fn look_up_cupy(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: the program's own call.
+    let found = unsafe { symbols::real_dlsym()(handle, name) };
+    symbols::Address::new(found as usize).map_or(found, |address| cupy::wrap(address).get() as *mut c_void)
 }
 
 unsafe extern "C" fn look_up_driver(handle: *mut c_void, name: *const c_char) -> *mut c_void {

@@ -5,6 +5,7 @@
 
 mod bfc;
 mod cuda;
+mod cupy;
 mod jax;
 mod loader;
 mod malloc;

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use filter::FILTER;
 use mappings::Mappings;
 use memcreep_format::{Kind, Memory, SiteId};
-use segments::Segments;
+use segments::{Key, Segment, Segments};
 use sites::{Site, Sites};
 
 use crate::sys::Map;
@@ -56,14 +56,16 @@ pub struct Ledger {
     pub mappings: Mappings,
     /// The blocks of frameworks' caching allocators.
     tensors: Map<usize, Block>,
+    /// CuPy's blocks. One that outlives its pool is never reported free, and goes with its segment.
+    arrays: BTreeMap<usize, Block>,
     pub segments: Segments,
     pub cards: BTreeMap<Memory, Card>,
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        let (host, inherited, mappings, tensors, segments, cards) = Default::default();
-        Self { sites: Sites::new(), stamp: 0, host, inherited, mappings, tensors, segments, cards }
+        let (host, inherited, mappings, tensors, arrays, segments, cards) = Default::default();
+        Self { sites: Sites::new(), stamp: 0, host, inherited, mappings, tensors, arrays, segments, cards }
     }
 
     pub fn host_blocks(&self) -> usize {
@@ -104,14 +106,40 @@ impl Ledger {
         }
     }
 
+    pub fn insert_array(&mut self, address: usize, block: Block) {
+        self.remove_array(address);
+        self.sites.count_block(block.site, 1);
+        self.arrays.insert(address, block);
+    }
+
+    pub fn remove_array(&mut self, address: usize) {
+        if let Some(block) = self.arrays.remove(&address) {
+            self.sites.count_block(block.site, -1);
+        }
+    }
+
+    /// Drops one reference to a segment. Returns the segment as it was.
+    pub fn release_segment(&mut self, key: Key) -> Option<Segment> {
+        let segment = self.segments.release(key)?;
+        if let Key::Address(start) = key {
+            while let Some((&address, _)) = self.arrays.range(start..start + segment.block.size as usize).next() {
+                self.remove_array(address);
+            }
+        }
+        Some(segment)
+    }
+
     pub fn tensors(&self) -> impl Iterator<Item = (usize, Block)> {
-        self.tensors.iter().map(|(address, block)| (*address, *block))
+        self.tensors.iter().chain(&self.arrays).map(|(address, block)| (*address, *block))
     }
 
     pub fn end_context(&mut self, context: usize) {
         self.segments.end_context(context);
-        let gone: Vec<_> = self.tensors.keys().copied().filter(|address| !self.segments.covers(*address)).collect();
-        gone.into_iter().for_each(|address| self.remove_tensor(address));
+        let gone: Vec<_> = self.tensors().filter(|(address, _)| !self.segments.covers(*address)).collect();
+        for (address, _) in gone {
+            self.remove_tensor(address);
+            self.remove_array(address);
+        }
     }
 
     /// Starts a forked child's ledger empty: what the parent allocated is counted in the parent.
@@ -121,13 +149,15 @@ impl Ledger {
         std::mem::forget(std::mem::replace(&mut self.inherited, std::mem::take(&mut self.host)));
         std::mem::forget(std::mem::take(&mut self.mappings));
         std::mem::forget(std::mem::take(&mut self.tensors));
+        std::mem::forget(std::mem::take(&mut self.arrays));
         std::mem::forget(std::mem::take(&mut self.segments));
         self.cards.clear();
     }
 
     /// Calls `visit` with each live block and its address. A mapping has the size of its resident part.
     pub fn visit(&mut self, mut visit: impl FnMut(usize, Block)) {
-        self.host.iter().chain(&self.tensors).for_each(|(address, block)| visit(*address, *block));
+        self.host.iter().for_each(|(address, block)| visit(*address, *block));
+        self.tensors().for_each(|(address, block)| visit(address, block));
         for (start, block) in self.mappings.iter() {
             let size = pages::resident(start, block.size as usize);
             if size > 0 {
@@ -139,10 +169,7 @@ impl Ledger {
             if segment.reserved {
                 block.site = self.sites.intern(Site { kind: Kind::Reserved, ..*self.sites.get(block.site) }, (0, 0));
             }
-            visit(
-                if let (segments::Key::Address(address), false) = (key, segment.reserved) { address } else { 0 },
-                block,
-            );
+            visit(if let (Key::Address(address), false) = (key, segment.reserved) { address } else { 0 }, block);
         }
     }
 

@@ -1,4 +1,4 @@
-// PyTorch 1.13 links the real runtime statically into some of its libraries, where no preloaded symbol replaces it.
+// PyTorch 1.13 and CuPy 13 link the real runtime statically into their libraries, where no preloaded symbol replaces it.
 // This overwrites the start of each of those functions, in memory, with a jump to the fake one. x86-64 only.
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -23,7 +23,7 @@ static void write_jump(uintptr_t from, void *to) {
     uintptr_t page = from - from % sysconf(_SC_PAGESIZE);
     size_t length = from + sizeof jump - page;
     if (mprotect((void *)page, length, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
-        perror("fake GPU: cannot redirect the runtime inside PyTorch");
+        perror("fake GPU: cannot redirect a static runtime");
         abort();
     }
     memcpy((void *)from, jump, sizeof jump);

@@ -18,11 +18,13 @@ const NEAR_FRAMES: usize = 16;
 pub enum Asker {
     Driver,
     Torch,
+    /// TensorFlow or JAX.
     Pool,
+    Cupy,
 }
 
 thread_local! {
-    /// Set while this thread is inside TensorFlow's or JAX's allocator, with the device that last refused it.
+    /// Set while this thread is inside TensorFlow's, JAX's or CuPy's allocator, with the device that last refused it.
     static IN_POOL: Cell<Option<Option<Memory>>> = const { Cell::new(None) };
 }
 
@@ -31,6 +33,16 @@ pub fn serve_from_pool<R>(allocate: impl FnOnce() -> R) -> (R, Option<Memory>) {
     let outer = IN_POOL.replace(Some(None));
     let result = allocate();
     (result, IN_POOL.replace(outer).flatten())
+}
+
+/// For a pool that tells us before and after an allocation, in place of [`serve_from_pool`].
+pub fn enter_pool() {
+    IN_POOL.set(Some(None));
+}
+
+/// Gives the device that refused since [`enter_pool`], if one did.
+pub fn leave_pool() -> Option<Memory> {
+    IN_POOL.take().flatten()
 }
 
 /// The driver has no room for a request.
@@ -47,8 +59,7 @@ pub fn refused(memory: Memory, size: u64) {
 /// PyTorch's caching allocator frees its cache and tries again, and tells us itself when that fails too.
 fn is_torch_cache(recorder: &mut Recorder, from: Cursor) -> bool {
     let stacks = &mut recorder.stacks;
-    let caller = stacks.native.caller(from).filter(|_| recorder.ledger.segments.torch_reports);
-    let near = caller.and_then(|caller| stacks.native.capture(caller, NEAR_FRAMES, &mut stacks.tree));
+    let near = recorder.ledger.segments.torch_reports.then(|| stacks.unwind(from, NEAR_FRAMES)).flatten();
     let is_torch = |module: u32| stacks.native.modules.files[module as usize].path.contains("/libc10_cuda");
     stacks.tree.calls(near).any(|call| matches!(call, Call::Native { module, .. } if is_torch(module)))
 }

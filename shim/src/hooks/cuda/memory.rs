@@ -277,7 +277,7 @@ pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) 
 }
 
 fn give_back(call: &Call, key: Key) -> c_int {
-    let segment = recorder::with(|recorder, _| recorder.ledger.segments.release(key)).flatten();
+    let segment = recorder::with(|recorder, _| recorder.ledger.release_segment(key)).flatten();
     let status = call.forward();
     if let Some(segment) = segment.filter(|_| status != SUCCESS) {
         recorder::with(|recorder, _| recorder.ledger.segments.insert(key, segment));

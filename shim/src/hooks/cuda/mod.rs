@@ -11,7 +11,7 @@ mod routes;
 use std::ffi::{CStr, c_int};
 
 pub use driver::function as driver_function;
-pub use failure::{Asker, record_failure, serve_from_pool};
+pub use failure::{Asker, enter_pool, leave_pool, record_failure, serve_from_pool};
 use once_cell::race::OnceNonZeroUsize;
 use routes::{Call, Handler};
 

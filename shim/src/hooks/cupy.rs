@@ -1,0 +1,152 @@
+//! CuPy's memory pools, which report each array to a `cupy.cuda.MemoryHook`.
+//!
+//! A hook that is registered in the usual way hears only its own thread. But the pools ask for the hooks through two
+//! functions that the module `memory_hook` exports to other Cython modules, so those two are replaced as it loads.
+//! Unless both have exactly the expected signatures, nothing is changed and CuPy is seen by its segments alone.
+//!
+//! The hook is native code: Python code could raise a signal handler's exception in the middle of a release.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use memcreep_format::Kind;
+
+use super::cuda::{self, Asker};
+use crate::agent::api::{Api, Method, Object};
+use crate::agent::extension::{self, Keywords};
+use crate::recorder;
+use crate::sys::symbols::{self, Address};
+
+/// What the interpreter looks up to load the module.
+pub const ENTRY_POINT: &CStr = c"PyInit_memory_hook";
+
+type HasHooks = unsafe extern "C" fn(c_int) -> c_int;
+type GetHooks = unsafe extern "C" fn(c_int) -> Object;
+
+static INITIALISE: AtomicUsize = AtomicUsize::new(0);
+static HAS_HOOKS: AtomicUsize = AtomicUsize::new(0);
+static GET_HOOKS: AtomicUsize = AtomicUsize::new(0);
+/// A dictionary that holds our hook alone.
+static OURS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+/// What to hand out in place of the module's entry point. Only the first module of that name is followed.
+pub fn wrap(original: Address) -> Address {
+    unsafe extern "C" fn initialise() -> Object {
+        // SAFETY: `wrap` stored a module's entry point, and the interpreter calls this in its place with the GIL held.
+        unsafe { extension::after_loading(load::<unsafe extern "C" fn() -> Object>(&INITIALISE)(), attach) }
+    }
+    let first = Api::is_loaded() && INITIALISE.compare_exchange(0, original.get(), Release, Acquire).is_ok();
+    Address::new(initialise as *const () as usize).filter(|_| first).unwrap_or(original)
+}
+
+/// # Safety
+/// `slot` holds a function of type `F`.
+unsafe fn load<F: Copy>(slot: &AtomicUsize) -> F {
+    // SAFETY: the caller's promise.
+    unsafe { symbols::function(Address::new_unchecked(slot.load(Acquire))) }
+}
+
+unsafe extern "C" fn attach(module: Object) -> c_int {
+    let api = Api::get();
+    // SAFETY: the GIL is held. Each replacement has the signature that its capsule's name spells.
+    unsafe {
+        let has = extension::cython_export(module, c"_has_memory_hooks", c"int (int __pyx_skip_dispatch)");
+        let get = extension::cython_export(module, c"get_memory_hooks", c"PyObject *(int __pyx_skip_dispatch)");
+        if let (Some(has), Some(get), 0) = (has, get, HAS_HOOKS.load(Acquire))
+            && let Some(ours) = make_hooks(api)
+        {
+            OURS.store(ours, Release);
+            HAS_HOOKS.store(has.replace(always as HasHooks as usize), Release);
+            GET_HOOKS.store(get.replace(get_hooks as GetHooks as usize), Release);
+        }
+        (api.PyErr_Clear)();
+    }
+    0
+}
+
+/// A module serves as the hook, since its functions need no class.
+unsafe fn make_hooks(api: &Api) -> Option<Object> {
+    let methods = Method::table(&[
+        (c"alloc_preprocess", ignore as *const (), Keywords::FLAGS),
+        (c"alloc_postprocess", ignore as _, Keywords::FLAGS),
+        (c"malloc_preprocess", before_allocation as _, Keywords::FLAGS),
+        (c"malloc_postprocess", after_allocation as _, Keywords::FLAGS),
+        (c"free_preprocess", before_release as _, Keywords::FLAGS),
+        (c"free_postprocess", ignore as _, Keywords::FLAGS),
+    ]);
+    // SAFETY: the GIL is held, and each result is checked. The objects are kept for good.
+    unsafe {
+        let hook = (api.PyModule_New)(c"_memcreep.cupy".as_ptr());
+        (!hook.is_null() && (api.PyModule_AddFunctions)(hook, methods) == 0).then_some(())?;
+        Some((api.Py_BuildValue)(c"{sO}".as_ptr(), c"memcreep".as_ptr(), hook)).filter(|hooks| !hooks.is_null())
+    }
+}
+
+unsafe extern "C" fn always(_: c_int) -> c_int {
+    1
+}
+
+/// The thread's own hooks, and ours after them. The program's view of its hooks is unchanged.
+unsafe extern "C" fn get_hooks(dispatch: c_int) -> Object {
+    let api = Api::get();
+    // SAFETY: CuPy's own call, with the GIL held, after `attach` has stored all three.
+    unsafe {
+        if load::<HasHooks>(&HAS_HOOKS)(dispatch) == 0 {
+            return api.share(OURS.load(Acquire));
+        }
+        let theirs = load::<GetHooks>(&GET_HOOKS)(dispatch);
+        let both = if theirs.is_null() { theirs } else { (api.PyDict_Copy)(theirs) };
+        (api.Py_DecRef)(theirs);
+        if !both.is_null() && (api.PyDict_Update)(both, OURS.load(Acquire)) != 0 {
+            (api.PyErr_Clear)();
+        }
+        both
+    }
+}
+
+/// Declares a method of the hook. Its body gets the named keyword arguments, and is skipped if one is missing.
+macro_rules! callback {
+    (fn $name:ident($($argument:ident),*) $body:block) => {
+        unsafe extern "C" fn $name(_: Object, values: *const Object, positional: isize, names: Object) -> Object {
+            // SAFETY: the interpreter's call of a function with `Keywords::FLAGS`, with the GIL held.
+            unsafe {
+                let _keywords = Keywords::new(values, positional, names);
+                if let ($(Some($argument),)*) = ($(_keywords.integer(stringify!($argument)),)*) $body
+                Api::get().share(Api::get().none)
+            }
+        }
+    };
+}
+
+callback!(
+    fn ignore() {}
+);
+
+callback!(
+    fn before_allocation() {
+        cuda::enter_pool();
+    }
+);
+
+callback!(fn after_allocation(mem_ptr, mem_size) {
+    match (mem_ptr, cuda::leave_pool()) {
+        (0, Some(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
+        (0, None) => {}
+        (address, _) => record(address, mem_size),
+    }
+});
+
+callback!(fn before_release(mem_ptr) {
+    recorder::with(|recorder, _| recorder.ledger.remove_array(mem_ptr));
+});
+
+fn record(address: usize, size: usize) {
+    recorder::with(|recorder, from| {
+        let Some(memory) = recorder.ledger.segments.reserve(address, size, false) else { return };
+        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
+        recorder.ledger.insert_array(address, block);
+        recorder.record_success(memory, size as u64);
+    });
+}
