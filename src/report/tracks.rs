@@ -114,9 +114,7 @@ impl Track {
         let chosen = markers::choose(&timelines).map(|timeline| (timeline.id, timeline.points.len()));
         let timeline = match (chosen, &failure) {
             // Without a history, the moment of the failure says more than the exit.
-            (None | Some((_, 1)), Some(dump)) => {
-                Timeline::fold([(folder.to_owned(), dump.clone())].into_iter()).pop()?
-            }
+            (None | Some((_, 1)), Some(dump)) => Timeline::of_dump(folder.to_owned(), dump.clone())?,
             _ => timelines.swap_remove(timelines.iter().position(|timeline| Some(timeline.id) == chosen.unzip().0)?),
         };
         Some(Self { process, timeline, failure, has_exited })

@@ -3,6 +3,7 @@
 pub mod launch;
 pub mod read;
 pub mod stack;
+mod tables;
 pub mod timeline;
 
 use std::collections::BTreeSet;
@@ -112,12 +113,12 @@ impl Recording {
     pub fn load(folder: &Path) -> Self {
         let mut recording = Self::default();
         let entries = list(folder).unwrap_or_default();
-        let mut process = None;
+        let (mut process, mut reader) = (None, read::Dumps::default());
         let dumps = named(&entries, files::DUMP_PREFIX, ".json").rev().filter_map(|path| {
-            let mut dump = recording.keep(read::dump(path))?;
+            let (mut dump, tables) = recording.keep(reader.read(path))?;
             recording.notes.extend(std::mem::take(&mut dump.notes));
             process.get_or_insert_with(|| dump.process.clone());
-            Some((path.clone(), dump))
+            Some((path.clone(), dump, tables))
         });
         recording.timelines = Timeline::fold(dumps);
         recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")

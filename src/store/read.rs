@@ -3,10 +3,14 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memcreep_format::{Census, Dump, FORMAT, Frame, StackId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use super::stack::Tables;
+use super::tables::Text;
 
 /// Far above real dumps, which have a few hundred KiB.
 pub const MOST_BYTES: u64 = 128 << 20;
@@ -14,6 +18,7 @@ pub const MOST_BYTES: u64 = 128 << 20;
 pub const MOST_DEPTH: u32 = 1024;
 /// One PiB. Sums of sizes below it cannot overflow.
 const MOST_SIZE: u64 = 1 << 50;
+const DANGLING: &str = "it refers to a stack, frame or module that it lacks";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -42,6 +47,36 @@ pub enum Cause {
 
 pub fn dump(path: &Path) -> Result<Dump, ReadError> {
     checked(path, "dump", check_dump)
+}
+
+/// Reads one process's dumps, newest first, and lets them share their tables.
+#[derive(Default)]
+pub struct Dumps {
+    later: Option<(Text, Arc<Tables>)>,
+}
+
+impl Dumps {
+    /// The dump without its tables, and those.
+    pub fn read(&mut self, path: &Path) -> Result<(Dump, Arc<Tables>), ReadError> {
+        content(path)
+            .and_then(|content| self.parse(content))
+            .map_err(|cause| ReadError { path: path.to_owned(), cause })
+    }
+
+    fn parse(&mut self, content: Vec<u8>) -> Result<(Dump, Arc<Tables>), Cause> {
+        let text = Text::new(content);
+        if let (Ok(text), Some((later, tables))) = (&text, &self.later)
+            && text.is_start_of(later)
+            && let Ok(dump) = parse(&text.emptied(), "dump")
+        {
+            return check_sites(&dump, tables.stack_count()).map(|()| (dump, tables.clone()));
+        }
+        let mut dump = parse(text.as_ref().map_or_else(Vec::as_slice, Text::content), "dump")?;
+        check_dump(&dump)?;
+        let tables = Tables::take(&mut dump);
+        self.later = text.ok().map(|text| (text, tables.clone()));
+        Ok((dump, tables))
+    }
 }
 
 pub fn census(path: &Path) -> Result<Census, ReadError> {
@@ -91,21 +126,28 @@ fn parse<T: DeserializeOwned>(content: &[u8], what: &'static str) -> Result<T, C
             Err(_) => return Err(Cause::Foreign(what)),
         }
     }
-    serde_json::from_slice(content)
+    // Checking the encoding once is faster than checking each string.
+    str::from_utf8(content)
+        .map_or_else(|_| serde_json::from_slice(content), serde_json::from_str)
         .map_err(|error| if error.is_eof() { Cause::Truncated } else { Cause::Damaged(error.to_string()) })
 }
 
 fn check_dump(dump: &Dump) -> Result<(), Cause> {
     check_tree(dump.stacks.iter().map(|(_, caller)| caller.map(|caller| caller.0)))?;
-    let is_stack = |stack: Option<StackId>| stack.is_none_or(|stack| (stack.0 as usize) < dump.stacks.len());
     let is_module =
         |frame: &Frame| !matches!(frame, Frame::Native { module, .. } if *module as usize >= dump.modules.len());
-    let whole = dump.stacks.iter().all(|(frame, _)| (*frame as usize) < dump.frames.len())
-        && dump.frames.iter().all(is_module)
-        && dump.sites.iter().all(|site| is_stack(site.python) && is_stack(site.native))
-        && is_stack(dump.marker.stack);
-    if !whole {
-        return Err(Cause::Damaged("it refers to a stack, frame or module that it lacks".into()));
+    if !(dump.stacks.iter().all(|(frame, _)| (*frame as usize) < dump.frames.len())
+        && dump.frames.iter().all(is_module))
+    {
+        return Err(Cause::Damaged(DANGLING.into()));
+    }
+    check_sites(dump, dump.stacks.len())
+}
+
+fn check_sites(dump: &Dump, stack_count: usize) -> Result<(), Cause> {
+    let is_stack = |stack: Option<StackId>| stack.is_none_or(|stack| (stack.0 as usize) < stack_count);
+    if !(dump.sites.iter().all(|site| is_stack(site.python) && is_stack(site.native)) && is_stack(dump.marker.stack)) {
+        return Err(Cause::Damaged(DANGLING.into()));
     }
     let sites = dump.sites.iter().flat_map(|site| [site.bytes, site.blocks, site.error]);
     let devices = dump.devices.iter().flat_map(|device| [device.allocated, device.reserved, device.direct]);

@@ -7,9 +7,9 @@ use memcreep_format::{Dump, Frame, Module, Place, Site, StackId};
 #[derive(Debug, Default)]
 pub struct Tables {
     stacks: Vec<(u32, Option<StackId>)>,
-    frames: Vec<Frame>,
+    /// Each with whether it is in the user's own Python.
+    frames: Vec<(Frame, bool)>,
     modules: Vec<Module>,
-    stdlib: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,12 +33,17 @@ pub struct PythonFrame<'a> {
 impl Tables {
     /// Moves the tables out of a dump that `read::dump` has checked.
     pub fn take(dump: &mut Dump) -> Arc<Self> {
-        Arc::new(Self {
-            stacks: std::mem::take(&mut dump.stacks),
-            frames: std::mem::take(&mut dump.frames),
-            modules: std::mem::take(&mut dump.modules),
-            stdlib: dump.process.python.as_ref().map(|python| python.stdlib.clone()).unwrap_or_default(),
-        })
+        let stdlib = dump.process.python.as_ref().map_or("", |python| &python.stdlib);
+        let frames = std::mem::take(&mut dump.frames).into_iter().map(|frame| {
+            let is_users = matches!(&frame, Frame::Python { file, .. } if is_users(file, stdlib));
+            (frame, is_users)
+        });
+        let (stacks, modules) = (std::mem::take(&mut dump.stacks), std::mem::take(&mut dump.modules));
+        Arc::new(Self { stacks, frames: frames.collect(), modules })
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
     }
 
     pub fn of_site(self: &Arc<Self>, site: &Site) -> Stack {
@@ -50,31 +55,27 @@ impl Tables {
         Stack { tables: self.clone(), python: Some(stack), native: Some(stack), driven: false }
     }
 
-    fn frames(&self, mut stack: Option<StackId>) -> impl Iterator<Item = &Frame> {
+    fn frames(&self, mut stack: Option<StackId>) -> impl Iterator<Item = &(Frame, bool)> {
         std::iter::from_fn(move || {
             let (frame, caller) = self.stacks[stack?.0 as usize];
             stack = caller;
             Some(&self.frames[frame as usize])
         })
     }
+}
 
-    /// TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
-    fn is_users(&self, file: &str) -> bool {
-        let in_stdlib =
-            !self.stdlib.is_empty() && file.strip_prefix(&self.stdlib).is_some_and(|rest| rest.starts_with('/'));
-        !(in_stdlib
-            || package_of(file).is_some()
-            || file.starts_with('<')
-            || file.contains("/__autograph_generated_file"))
-    }
+/// TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
+fn is_users(file: &str, stdlib: &str) -> bool {
+    let in_stdlib = !stdlib.is_empty() && file.strip_prefix(stdlib).is_some_and(|rest| rest.starts_with('/'));
+    !(in_stdlib || package_of(file).is_some() || file.starts_with('<') || file.contains("/__autograph_generated_file"))
 }
 
 impl Stack {
     /// Innermost first.
     pub fn python(&self) -> impl Iterator<Item = PythonFrame<'_>> {
-        self.tables.frames(self.python).filter_map(|frame| match frame {
+        self.tables.frames(self.python).filter_map(|(frame, is_users)| match frame {
             Frame::Python { function, file, line, entry } => {
-                Some(PythonFrame { function, file, line: *line, entry: *entry, is_users: self.tables.is_users(file) })
+                Some(PythonFrame { function, file, line: *line, entry: *entry, is_users: *is_users })
             }
             Frame::Native { .. } => None,
         })
@@ -82,7 +83,7 @@ impl Stack {
 
     /// Modules and return addresses, innermost first.
     pub fn native(&self) -> impl Iterator<Item = (&Module, u64)> {
-        self.tables.frames(self.native).filter_map(|frame| match frame {
+        self.tables.frames(self.native).filter_map(|(frame, _)| match frame {
             Frame::Native { module, offset } => Some((&self.tables.modules[*module as usize], *offset)),
             Frame::Python { .. } => None,
         })
@@ -121,6 +122,6 @@ impl PythonFrame<'_> {
 
 /// The installed package that a file belongs to.
 pub fn package_of(file: &str) -> Option<&str> {
-    let (_, inside) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"))?;
-    inside.split(['/', '.']).next()
+    let after = |folder: &str| Some(&file[memchr::memmem::rfind(file.as_bytes(), folder.as_bytes())? + folder.len()..]);
+    after("/site-packages/").or_else(|| after("/dist-packages/"))?.split(['/', '.']).next()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use memcreep_format::{Device, Dump, Kind, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
 
@@ -42,10 +43,9 @@ pub struct Timeline {
 
 impl Timeline {
     /// The timelines of one process's dumps, given newest first.
-    pub fn fold(dumps: impl Iterator<Item = (PathBuf, Dump)>) -> Vec<Self> {
+    pub fn fold(dumps: impl Iterator<Item = (PathBuf, Dump, Arc<Tables>)>) -> Vec<Self> {
         let mut timelines: BTreeMap<SeriesId, Self> = BTreeMap::new();
-        for (file, mut dump) in dumps {
-            let tables = Tables::take(&mut dump);
+        for (file, dump, tables) in dumps {
             let Dump { marker, usage, devices, sites, sizes, .. } = dump;
             let timeline = timelines.entry(marker.series).or_insert_with(|| Self {
                 id: marker.series,
@@ -76,6 +76,11 @@ impl Timeline {
             }
         }
         timelines.into_values().map(Self::into_time_order).collect()
+    }
+
+    pub fn of_dump(file: PathBuf, mut dump: Dump) -> Option<Self> {
+        let tables = Tables::take(&mut dump);
+        Self::fold([(file, dump, tables)].into_iter()).pop()
     }
 
     fn into_time_order(mut self) -> Self {

@@ -199,7 +199,7 @@ pub struct SizeClass {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, try_from = "FrameFields")]
 pub enum Frame {
     Native {
         /// An index into [`Dump::modules`].
@@ -215,6 +215,32 @@ pub enum Frame {
         #[serde(default, skip_serializing_if = "is_default")]
         entry: bool,
     },
+}
+
+/// Reading an untagged enumeration directly would buffer each frame and try each variant on it.
+#[derive(Deserialize)]
+struct FrameFields {
+    module: Option<u32>,
+    offset: Option<u64>,
+    function: Option<String>,
+    file: Option<String>,
+    line: Option<u32>,
+    #[serde(default)]
+    entry: bool,
+}
+
+impl TryFrom<FrameFields> for Frame {
+    type Error = &'static str;
+
+    fn try_from(fields: FrameFields) -> Result<Self, Self::Error> {
+        match fields {
+            FrameFields { module: Some(module), offset: Some(offset), .. } => Ok(Self::Native { module, offset }),
+            FrameFields { function: Some(function), file: Some(file), line: Some(line), entry, .. } => {
+                Ok(Self::Python { function, file, line, entry })
+            }
+            _ => Err("a frame is neither native nor Python's"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
