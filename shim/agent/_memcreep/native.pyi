@@ -63,5 +63,5 @@ def claim_behind(holder: int, value: object, size: int, /) -> None:
 def claimed() -> str:
     """Lines of holder, site and bytes."""
 
-def unclaimed() -> tuple[int, int]:
-    """Lingering bytes without a holder: in blocks that an object could own, and in small native ones."""
+def lingering() -> tuple[int, int, int]:
+    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one."""

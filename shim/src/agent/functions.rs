@@ -52,7 +52,7 @@ pub fn table() -> *const Method {
         (c"claim_buffer", search::claim_buffer as _, VARIABLE),
         (c"claim_behind", search::claim_behind as _, VARIABLE),
         (c"claimed", search::claimed as _, VARIABLE),
-        (c"unclaimed", search::unclaimed as _, VARIABLE),
+        (c"lingering", search::lingering as _, VARIABLE),
     ])
 }
 

@@ -196,7 +196,7 @@ function!(pub fn claimed(api, c"") {
     (api.Py_BuildValue)(c"s".as_ptr(), (lines + "\0").as_ptr())
 });
 
-function!(pub fn unclaimed(api, c"") {
-    let (claimable, native) = with_suspects(|suspects| suspects.unclaimed());
-    (api.Py_BuildValue)(c"KK".as_ptr(), claimable, native)
+function!(pub fn lingering(api, c"") {
+    let [claimable, native, claimed] = with_suspects(|suspects| suspects.lingering());
+    (api.Py_BuildValue)(c"KKK".as_ptr(), claimable, native, claimed)
 });

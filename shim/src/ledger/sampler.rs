@@ -33,6 +33,8 @@ pub enum Pace {
 static FINEST: AtomicU64 = AtomicU64::new(512 * KIB);
 /// The time that a thread aims to leave between samples.
 static PERIOD_NANOS: AtomicU64 = AtomicU64::new(200_000);
+/// By how much one batch of samples may widen the interval.
+static MOST_WIDENING: AtomicU64 = AtomicU64::new(2);
 static EVERY_ALIGNED: AtomicBool = AtomicBool::new(false);
 const EXACT: u64 = 0;
 const OFF: u64 = u64::MAX;
@@ -49,6 +51,8 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
     };
     FINEST.store(finest, Relaxed);
     PERIOD_NANOS.store(period, Relaxed);
+    // A worker may be gone before small steps have found its interval.
+    MOST_WIDENING.store(if pace == Pace::Forked { 16 } else { 2 }, Relaxed);
     EVERY_ALIGNED.store(pace == Pace::Fragmenting && crowding == 1, Relaxed);
 }
 
@@ -119,7 +123,7 @@ fn adapt(thread: &Thread) -> u64 {
     thread.batch_start.set(now);
     thread.batch_samples.set(0);
     let interval = thread.interval.get();
-    (interval * u64::from(samples) * period / elapsed.max(1)).min(interval * 2)
+    (interval * u64::from(samples) * period / elapsed.max(1)).min(interval * MOST_WIDENING.load(Relaxed))
 }
 
 fn draw(thread: &Thread, interval: u64) {

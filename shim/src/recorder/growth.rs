@@ -12,6 +12,9 @@ const RECORDS_BEFORE_SEARCH: u32 = 2;
 const LEAST_GROWTH: u64 = MIB;
 /// The resident size of healthy jobs drifts.
 const LEAST_RESIDENT_GROWTH: u64 = 8 * MIB;
+/// It can swing this far while the allocators hand out less than `LEAST_PINNING` more, and so nothing pins it.
+const WIDEST_SWING: u64 = 64 * MIB;
+const LEAST_PINNING: u64 = 16 * KIB;
 /// What an inner loop collects is usually dropped when its outer loop comes round.
 const LEAST_INNER_GROWTH: u64 = 32 * MIB;
 /// Growth slower than this an iteration is searched only once it is large.
@@ -43,6 +46,8 @@ pub struct Growth {
     /// How much a gauge must have grown to be worth a search.
     least: u64,
     snapshots: u32,
+    /// [`Gauge::Counted`] after the warm-up.
+    first_counted: Option<u64>,
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
     searches: u32,
@@ -63,6 +68,10 @@ impl Growth {
             return false;
         }
         self.quiet = self.quiet.map(|quiet| quiet + 1);
+        let counted = counted(usage);
+        self.first_counted = self.first_counted.or(counted);
+        let is_level = counted.zip(self.first_counted).is_some_and(|(now, first)| now < first + LEAST_PINNING);
+        let drift = if is_level { WIDEST_SWING } else { LEAST_RESIDENT_GROWTH };
         let mut records = 0;
         for (gauge, (value, margin)) in readings(histogram, usage) {
             let start = if self.snapshots == 2 || matches!(gauge, Gauge::Private | Gauge::Counted) { value } else { 0 };
@@ -82,7 +91,7 @@ impl Growth {
             (track.highest, track.records) = (value, track.records + 1);
             let added = value - track.first.1;
             if added >= LEAST_RATE * (iteration - track.first.0) || added >= usage.limit / 40 {
-                let drifts = gauge == Gauge::Resident && (added < LEAST_RESIDENT_GROWTH || track.records == 1);
+                let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
                 self.quiet = if drifts { self.quiet } else { Some(0) };
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || u64::from(self.snapshots) >= ENOUGH_MARKERS;
@@ -142,6 +151,47 @@ fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
     let private = usage.private.map(|private| {
         (Gauge::Private, ((private + usage.files + usage.shared + (1 << 40)).saturating_sub(usage.resident), 256 * KIB))
     });
-    let counted = usage.heap_used.map(|heap| (Gauge::Counted, (heap + usage.arenas, 128 * KIB)));
+    let counted = counted(usage).map(|bytes| (Gauge::Counted, (bytes, 128 * KIB)));
     sampled.chain([resident]).chain(counted).chain(private).collect()
+}
+
+fn counted(usage: &Usage) -> Option<u64> {
+    usage.heap_used.map(|heap| heap + usage.arenas)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether any of the snapshots starts a search, and the finest pace. Sizes are resident MiB and heap KiB.
+    fn reaction(sizes: impl Iterator<Item = (u64, u64)>) -> (bool, Pace) {
+        let (mut growth, mut found) = (Growth::new(false), (false, Pace::Steady));
+        let nothing = Histogram { sites: Vec::new(), sizes: Vec::new(), devices: Vec::new() };
+        for (iteration, (resident, heap)) in (0..).zip(sizes) {
+            let usage =
+                Usage { resident: resident * MIB, heap_used: Some(heap * KIB), limit: 1 << 34, ..Usage::default() };
+            found = (growth.observe(iteration, &nothing, &usage, true) || found.0, found.1.max(growth.pace()));
+        }
+        found
+    }
+
+    #[test]
+    fn a_resident_size_that_drifts_or_swings_costs_nothing() {
+        assert_eq!(
+            reaction([290, 310, 311, 313, 314, 316].into_iter().zip((9000..).step_by(30))),
+            (false, Pace::Steady)
+        );
+        assert_eq!(reaction([450, 480, 490, 484, 499, 492].into_iter().zip(9000..)), (false, Pace::Steady));
+    }
+
+    #[test]
+    fn a_few_blocks_that_pin_much_are_searched_for() {
+        assert_eq!(reaction((0..6).map(|step| (300 + 16 * step, 9000 + 20 * step))), (true, Pace::Fragmenting));
+        assert_eq!(reaction((0..8).map(|step| (300 + 16 * step, 9000))), (true, Pace::Fragmenting));
+    }
+
+    #[test]
+    fn growth_that_no_sample_has_met_makes_sampling_finer() {
+        assert_eq!(reaction((0..3).map(|step| (300, 9000 + 500 * step))), (false, Pace::Growing));
+    }
 }

@@ -138,13 +138,13 @@ impl Suspects {
         }
     }
 
-    /// Lingering bytes that nobody has claimed: those that an object could claim, and those that none could.
-    pub fn unclaimed(&self) -> (u64, u64) {
-        let (mut claimable, mut native) = (0.0, 0.0);
-        for suspect in self.all.iter().filter(|suspect| suspect.lingers && !suspect.claimed) {
+    /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.
+    pub fn lingering(&self) -> [u64; 3] {
+        let mut sums = [0.0; 3];
+        for suspect in self.all.iter().filter(|suspect| suspect.lingers) {
             let small = suspect.kind == Kind::Heap && suspect.block.size < LEAST_BUFFER;
-            *(if small { &mut native } else { &mut claimable }) += suspect.block.bytes();
+            sums[if suspect.claimed { 2 } else { usize::from(small) }] += suspect.block.bytes();
         }
-        (claimable as u64, native as u64)
+        sums.map(|sum| sum as u64)
     }
 }

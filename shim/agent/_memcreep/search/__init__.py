@@ -17,6 +17,8 @@ from _memcreep.search.stores import Stores
 from _memcreep.search.walk import Walk
 
 _NEGLIGIBLE_BYTES = 128 << 10
+# One sampled block can stand for this much. Beside a leak that has its holder, it is not worth a walk of every library.
+_STRAY_BYTES = 1 << 20
 
 
 def search() -> tuple[bytes, bool]:
@@ -28,8 +30,9 @@ def search() -> tuple[bytes, bool]:
     frames = roots.running_frames()
     roots.offer_users(walk, frames)
     walk.run()
-    claimable, small = native.unclaimed()
-    thorough = claimable > _NEGLIGIBLE_BYTES or small > 2 * walk.native_bytes + _NEGLIGIBLE_BYTES
+    claimable, small, claimed = native.lingering()
+    negligible = max(_NEGLIGIBLE_BYTES, min(_STRAY_BYTES, (claimed + min(small, walk.native_bytes)) // 4))
+    thorough = claimable > negligible or small > 2 * walk.native_bytes + negligible
     if thorough:
         roots.offer_libraries(walk, frames)
         walk.run()
