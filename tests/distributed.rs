@@ -46,7 +46,6 @@ fn copied_folders_read_as_one_job_whatever_the_launcher() {
 }
 
 #[test]
-#[ignore = "the raylet does not register under this harness, for a reason not yet known"]
 fn ray_actors_follow_the_drivers_loop() {
     let Some(ray) = environment("ray") else { return };
     let here = Scratch::new();

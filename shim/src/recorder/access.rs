@@ -143,3 +143,30 @@ pub fn after_fork() -> bool {
     }
     held
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recorder::settings::Settings;
+
+    /// The panic hook is the whole process's, so the fault is made in a second one.
+    #[test]
+    fn a_panic_costs_one_warning_and_the_recording() {
+        if let Some(settings) = Settings::from_environment() {
+            install(Recorder::new(settings, None, true));
+            let before = with(|_, _| "recorded");
+            let faults = [(); 2].map(|()| with(|recorder, _| recorder.series[0].markers));
+            before_fork();
+            println!("went on: {before:?} {faults:?} {}", after_fork());
+            // The harness would wait for the hook, which was abandoned.
+            std::process::exit(0);
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        again.args(["a_panic_costs_one_warning", "--nocapture"]).env(memcreep_format::variables::OUT, folder.path());
+        let output = again.output().unwrap();
+        let [printed, warned] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(printed.contains(r#"went on: Some("recorded") [None, None] true"#), "{printed}{warned}");
+        assert_eq!(warned.matches("recording stopped, because of an internal fault").count(), 1, "{warned}");
+    }
+}
