@@ -29,9 +29,11 @@ def report(facts: bytes, /) -> None:
     """Gives the standard library's folder and the packages' versions."""
 
 def add_loop(description: bytes, code: CodeType | None, offset: int, /) -> int:
-    """Registers a loop for `tick`, or for `on_instruction` at that place. The code must stay alive."""
+    """Registers a loop for `tick_value`, or for `on_instruction` at that place. The code must stay alive."""
 
-def tick(loop: int, /) -> None: ...
+def tick_value(loop: int, /) -> float:
+    """A number whose unary plus counts one iteration of that loop."""
+
 def on_instruction(code: CodeType, offset: int, /) -> object: ...
 def mark(label: bytes, /) -> None: ...
 def mark_cell(label: bytes, /) -> None:

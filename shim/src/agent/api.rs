@@ -25,6 +25,7 @@ macro_rules! api {
             pub none: Object,
             pub code_type: usize,
             pub definition_type: usize,
+            pub float_type: usize,
             /// Where the classes `RecursionError` and `MemoryError` are kept.
             pub exhaustion_errors: [*const Object; 2],
             $(pub $name: $type,)*
@@ -39,6 +40,7 @@ macro_rules! api {
                     none: find("_Py_NoneStruct\0")?.get() as Object,
                     exhaustion_errors: [find("PyExc_RecursionError\0")?.get() as _, find("PyExc_MemoryError\0")?.get() as _],
                     code_type: find("PyCode_Type\0")?.get(),
+                    float_type: find("PyFloat_Type\0")?.get(),
                     definition_type: find("PyModuleDef_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
                     $($name: unsafe { symbols::function(find(concat!(stringify!($name), "\0"))?) },)*
@@ -85,6 +87,7 @@ api! {
     PyObject_CallMethod: unsafe extern "C" fn(Object, Text, Text, ...) -> Object,
     PyObject_CallObject: unsafe extern "C" fn(Object, Object) -> Object,
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
+    PyObject_GetAttrString: unsafe extern "C" fn(Object, Text) -> Object,
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),
     PyObject_SetArenaAllocator: unsafe extern "C" fn(*const c_void),
     PyTuple_GetItem: unsafe extern "C" fn(Object, isize) -> Object,

@@ -7,14 +7,14 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use memcreep_format::SeriesId;
 use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
-use super::{DESCRIBE, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources};
-use crate::recorder::loops::{LoopId, Tick};
+use super::{DESCRIBE, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources, ticks};
+use crate::recorder::loops::Tick;
 use crate::recorder::{self, settings};
 use crate::stack::python::Interpreter;
 use crate::stack::python::layout::TYPE_DEALLOC;
@@ -22,10 +22,7 @@ use crate::stack::python::layout::TYPE_DEALLOC;
 const VARIABLE: c_int = 1;
 const ONE: c_int = 8;
 const FAST: c_int = 0x80;
-const MOST_LOOPS: usize = 4096;
 
-/// Lets the inserted call in a retired loop return without the lock.
-static RETIRED: [AtomicBool; MOST_LOOPS] = [const { AtomicBool::new(false) }; MOST_LOOPS];
 /// `sys.monitoring.DISABLE`
 static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
@@ -39,7 +36,7 @@ pub fn table() -> *const Method {
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
         (c"add_loop", add_loop as _, VARIABLE),
-        (c"tick", tick as _, ONE),
+        (c"tick_value", ticks::value as _, VARIABLE),
         (c"on_instruction", on_instruction as _, FAST),
         (c"mark", mark as _, VARIABLE),
         (c"mark_cell", mark_cell as _, VARIABLE),
@@ -151,23 +148,8 @@ function!(fn add_loop(api, c"yOL", description: *const c_char, code: Object, off
         recorder.loops.heads.insert((code as usize, offset), id);
         Some(id)
     });
-    (api.Py_BuildValue)(c"n".as_ptr(), id.flatten().unwrap_or(MOST_LOOPS))
+    (api.Py_BuildValue)(c"n".as_ptr(), id.flatten().unwrap_or(ticks::MOST_LOOPS))
 });
-
-unsafe extern "C" fn tick(_: Object, id: Object) -> Object {
-    let api = Api::get();
-    // SAFETY: the GIL is held, and the agent inserts only calls with a small integer.
-    unsafe {
-        let id = (api.PyLong_AsLong)(id) as LoopId;
-        match RETIRED.get(id).filter(|retired| !retired.load(Relaxed)) {
-            Some(retired) => answer(api, recorder::with(|recorder, _| recorder.tick(id)), || {
-                retired.store(true, Relaxed);
-                api.none
-            }),
-            None => api.share(api.none),
-        }
-    }
-}
 
 unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
     let api = Api::get();
@@ -217,7 +199,7 @@ function!(fn end_trial(api, c"p", completed: c_int) {
     api.share(api.none)
 });
 
-unsafe fn answer(api: &Api, tick: Option<Tick>, retire: impl FnOnce() -> Object) -> Object {
+pub(super) unsafe fn answer(api: &Api, tick: Option<Tick>, retire: impl FnOnce() -> Object) -> Object {
     // SAFETY: the callers hold the GIL.
     unsafe {
         match tick {

@@ -10,6 +10,7 @@ mod main_script;
 pub mod scratch;
 pub mod search;
 mod sources;
+mod ticks;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;

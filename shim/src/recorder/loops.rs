@@ -92,6 +92,13 @@ impl Recorder {
         if self.is_due(current, now) { Tick::Due(current) } else { Tick::Counted }
     }
 
+    /// Whether no loop is really running: `torch.compile` works out the statement that we inserted as it reads it.
+    pub fn is_tracing(&mut self) -> bool {
+        let stack = self.stacks.python.current(&mut self.stacks.tree);
+        let innermost = self.stacks.python.lines(&self.stacks.tree, stack).next();
+        innermost.is_some_and(|(function, _)| function.file.contains("/_dynamo/"))
+    }
+
     /// Whether an inner loop may yet have to stand in for the loops around it.
     pub(super) fn is_wanted(&self, id: SeriesId) -> bool {
         let series = self.series(id);

@@ -24,7 +24,7 @@ _KNOWN_LOOPS = {"/loops/fit_loop.py": ("run", "epoch"), "/loops/training_epoch_l
 _TRAINER_FILES = ("train", "engine", "runner", "learner", "loop")
 # These run once for each sample or batch.
 _INNER_FUNCTIONS = {"forward", "call", "backward", "__getitem__", "__getitems__", "__iter__", "__next__", "__len__"}
-# These read bytecode or trace calls, and must meet none of ours.
+# A loop that these compile runs in Python only while it is traced, if at all.
 _COMPILERS = {"jit", "njit", "pmap", "vmap", "compile", "script", "function", "vectorize", "guvectorize", "cfunc"}
 _MOST_DEPTH = 3
 
@@ -97,9 +97,6 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
     if b"memcreep" in source and _marks_itself(tree):
         return []
     loops = [loop for loop in _loops(tree, file, _compiled_functions(tree, source)) if loop.calls and not loop.yields]
-    # Numba also compiles the functions that a compiled one calls, and has many ways to be asked.
-    if b"numba" in source:
-        loops = [loop for loop in loops if loop.function == "<module>" or loop.calls & {"backward", "fit", "zero_grad"}]
     if not is_installed(file):
         return loops
     for ending, (function, unit) in _KNOWN_LOOPS.items():

@@ -35,6 +35,9 @@ pub const OBJECT_TYPE: usize = 8;
 pub const OBJECT_SIZE: usize = 16;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
+pub const TYPE_AS_NUMBER: usize = 96;
+pub const NUMBER_POSITIVE: usize = 56;
+pub const FLOAT_VALUE: usize = 16;
 
 const OWNED_BY_GENERATOR: u8 = 1;
 /// From this value up, the frame is a placeholder that native code pushed.
