@@ -6,6 +6,20 @@ use common::{MIB, Scratch, environment, stdout, succeeded};
 use serde_json::{Value, json};
 
 #[test]
+fn pools_that_pile_up_are_a_leak_and_a_growing_cache_gets_a_note() {
+    let Some(venv) = environment("cupy") else { return };
+    let report = |way| {
+        let scratch = Scratch::new();
+        succeeded(scratch.watch_on_fake_gpu(&venv, "cupy_pools.py").arg(way).output().unwrap());
+        scratch.json(&["report", "run"])
+    };
+    assert_eq!(report("pools")["findings"][0]["bytes_per_iteration"], 32 * MIB);
+    let cached = report("streams");
+    assert_eq!(cached["verdict"], "clean");
+    assert!(cached["notes"][0].as_str().unwrap().contains("cache on cuda:0 grew by 32 MiB per step"), "{cached}");
+}
+
+#[test]
 fn counters_agree_to_the_byte_and_the_leak_has_its_own_line() {
     let Some(venv) = environment("cupy") else { return };
     let scratch = Scratch::new();

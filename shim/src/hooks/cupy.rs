@@ -6,12 +6,13 @@
 //!
 //! The hook is native code: Python code could raise a signal handler's exception in the middle of a release.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use memcreep_format::Kind;
+use memcreep_format::{Kind, Memory};
 
 use super::cuda::{self, Asker};
 use crate::agent::api::{Api, Method, Object};
@@ -30,6 +31,14 @@ static HAS_HOOKS: AtomicUsize = AtomicUsize::new(0);
 static GET_HOOKS: AtomicUsize = AtomicUsize::new(0);
 /// A dictionary that holds our hook alone.
 static OURS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+/// Weak references to each device's first pools: the default one, and one that the program may put in its place.
+static POOLS: [[AtomicPtr<c_void>; 2]; 256] = [const { [const { AtomicPtr::new(null_mut()) }; _] }; _];
+
+thread_local! {
+    /// The device that refused this thread's latest request for a segment.
+    static REFUSED: Cell<Option<Memory>> = const { Cell::new(None) };
+}
 
 /// What to hand out in place of the module's entry point. Only the first module of that name is followed.
 pub fn wrap(original: Address) -> Address {
@@ -69,9 +78,9 @@ unsafe extern "C" fn attach(module: Object) -> c_int {
 /// A module serves as the hook, since its functions need no class.
 unsafe fn make_hooks(api: &Api) -> Option<Object> {
     let methods = Method::table(&[
-        (c"alloc_preprocess", ignore as *const (), Keywords::FLAGS),
-        (c"alloc_postprocess", ignore as _, Keywords::FLAGS),
-        (c"malloc_preprocess", before_allocation as _, Keywords::FLAGS),
+        (c"alloc_preprocess", before_segment as *const (), Keywords::FLAGS),
+        (c"alloc_postprocess", after_segment as _, Keywords::FLAGS),
+        (c"malloc_preprocess", ignore as _, Keywords::FLAGS),
         (c"malloc_postprocess", after_allocation as _, Keywords::FLAGS),
         (c"free_preprocess", before_release as _, Keywords::FLAGS),
         (c"free_postprocess", ignore as _, Keywords::FLAGS),
@@ -88,7 +97,7 @@ unsafe extern "C" fn always(_: c_int) -> c_int {
     1
 }
 
-/// The thread's own hooks, and ours after them. The program's view of its hooks is unchanged.
+/// A copy of the thread's own hooks, with ours after them. The program's own dictionary never holds ours.
 unsafe extern "C" fn get_hooks(dispatch: c_int) -> Object {
     let api = Api::get();
     // SAFETY: CuPy's own call, with the GIL held, after `attach` has stored all three.
@@ -106,41 +115,65 @@ unsafe extern "C" fn get_hooks(dispatch: c_int) -> Object {
     }
 }
 
-/// Declares a method of the hook. Its body gets the named keyword arguments, and is skipped if one is missing.
-macro_rules! callback {
-    (fn $name:ident($($argument:ident),*) $body:block) => {
+/// Declares the hook's methods. Each body gets the named keyword arguments, and is skipped if one is missing.
+macro_rules! callbacks {
+    ($(fn $name:ident($($argument:ident),*) $body:block)*) => {$(
         unsafe extern "C" fn $name(_: Object, values: *const Object, positional: isize, names: Object) -> Object {
             // SAFETY: the interpreter's call of a function with `Keywords::FLAGS`, with the GIL held.
             unsafe {
                 let _keywords = Keywords::new(values, positional, names);
-                if let ($(Some($argument),)*) = ($(_keywords.integer(stringify!($argument)),)*) $body
+                $(let Some($argument) = _keywords.integer(stringify!($argument)) else { return Api::get().share(Api::get().none) };)*
+                $body
                 Api::get().share(Api::get().none)
             }
         }
-    };
+    )*};
 }
 
-callback!(
+callbacks! {
     fn ignore() {}
-);
 
-callback!(
-    fn before_allocation() {
+    fn before_segment() {
         cuda::enter_pool();
     }
-);
 
-callback!(fn after_allocation(mem_ptr, mem_size) {
-    match (mem_ptr, cuda::leave_pool()) {
-        (0, Some(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
-        (0, None) => {}
-        (address, _) => record(address, mem_size),
+    fn after_segment() {
+        REFUSED.set(cuda::leave_pool());
     }
-});
 
-callback!(fn before_release(mem_ptr) {
-    recorder::with(|recorder, _| recorder.ledger.remove_array(mem_ptr));
-});
+    fn after_allocation(device_id, mem_ptr, mem_size, pmem_id) {
+        match (mem_ptr, REFUSED.take()) {
+            (0, Some(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
+            (address, _) if address != 0 && is_followed(device_id, pmem_id as Object) => record(address, mem_size),
+            _ => {}
+        }
+    }
+
+    fn before_release(mem_ptr) {
+        recorder::with(|recorder, _| recorder.ledger.remove_array(mem_ptr));
+    }
+}
+
+/// Whether a block is from one of its device's first pools. Pools that are made again and again are no cache: none
+/// reuses another's segments, and one that has gone reports nothing. So those count by their segments.
+///
+/// # Safety
+/// The GIL is held, and `block` is a live object.
+unsafe fn is_followed(device: usize, block: Object) -> bool {
+    let api = Api::get();
+    // SAFETY: the caller's promise. A slot keeps its weak reference for good, so that the address is not reused.
+    unsafe {
+        let pool = (api.PyObject_GetAttrString)(block, c"pool".as_ptr());
+        if pool.is_null() {
+            (api.PyErr_Clear)();
+            return false;
+        }
+        let slot =
+            POOLS.get(device).into_iter().flatten().find(|slot| [pool, null_mut()].contains(&slot.load(Acquire)));
+        (api.Py_DecRef)(slot.map_or(pool, |slot| slot.swap(pool, Release)));
+        slot.is_some()
+    }
+}
 
 fn record(address: usize, size: usize) {
     recorder::with(|recorder, from| {

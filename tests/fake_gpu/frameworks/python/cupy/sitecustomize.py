@@ -13,7 +13,8 @@ def execute_and_redirect(loader, module):
     execute(loader, module)
     if module.__name__ == "cuda.bindings.cyruntime":  # CuPy 14 imports its functions from here.
         for name, capsule in module.__pyx_capi__.items():
-            if function := getattr(fake, f"{name}_v2", None) or getattr(fake, name, None):
+            function = getattr(fake, f"{name}_v2", None) or getattr(fake, name, None)
+            if function:
                 ctypes.pythonapi.PyCapsule_SetPointer(ctypes.py_object(capsule), function)
 
 
