@@ -52,7 +52,7 @@ fn leak_tests_run_alone_under_xdist_and_under_coverage() {
         ("pytest37", "-m pytest --memcreep"),
     ] {
         let Some((here, text)) = pytest(name, line) else { continue };
-        assert!(text.contains("2 failed, 7 passed"), "{line}\n{text}");
+        assert!(text.contains("2 failed, 10 passed"), "{line}\n{text}");
         assert!(text.contains("::test_marker_leaks") && text.contains("::test_method_leaks"), "{line}\n{text}");
         assert_eq!(here.path(".coverage").exists(), line.contains("cov"));
     }
@@ -61,7 +61,7 @@ fn leak_tests_run_alone_under_xdist_and_under_coverage() {
 #[test]
 fn unwatched_leak_tests_say_so() {
     let Some((_here, text)) = pytest("tools", "-m pytest") else { return };
-    assert!(text.contains("1 passed, 8 skipped") && text.contains("8 leak tests were skipped"), "{text}");
+    assert!(text.contains("1 passed, 11 skipped") && text.contains("11 leak tests were skipped"), "{text}");
 }
 
 #[test]
@@ -84,4 +84,8 @@ fn a_real_kernel_names_the_holders_of_a_notebook() {
     }
     let text = run(&[&[setup][..], &["keep()"; 8], &["%memcreep"]].concat());
     assert!(text.contains("In[1]:5   kept.append(Batch())") && !text.contains("IPython"), "{text}");
+    let marked = "import memcreep\nfor _ in range(10):\n memcreep.mark()\n keep()";
+    let text = run(&[setup, "fail()", marked, "%memcreep", "%memcreep --html page.html", "%memcreep"]);
+    assert_eq!(text.matches("held by       kept[*]").count(), 2, "{text}");
+    assert!(here.path("page.html").exists() && !text.contains("status"), "{text}");
 }

@@ -19,11 +19,12 @@ def path() -> str:
     return os.path.realpath(found)
 
 
-def run(*arguments: str) -> subprocess.CompletedProcess[str]:
+def run(*arguments: str, folder: str | None = None) -> subprocess.CompletedProcess[str]:
     """Runs the command unwatched. Raises if it refuses its input."""
     environment = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "MEMCREEP_OUT")}
     result = subprocess.run(
         [path(), *arguments],
+        cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -32,6 +33,6 @@ def run(*arguments: str) -> subprocess.CompletedProcess[str]:
     )
     if result.returncode == 2:
         raise ValueError(result.stderr.strip())
-    if not result.stdout:
+    if result.returncode != 0 and not result.stdout:
         raise RuntimeError(f"memcreep ended with status {result.returncode}. {result.stderr.strip()}")
     return result

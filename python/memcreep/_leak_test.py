@@ -13,6 +13,12 @@ from memcreep._watcher import native, run_folder
 ITERATIONS = 20
 _LEAST_ITERATIONS = 5
 
+# Where the search for a settings file starts, wherever a test has moved to since. The pytest plugin changes it.
+try:
+    project_folder = os.getcwd()
+except OSError:
+    project_folder = "/"
+
 
 class LeakError(AssertionError):
     """The step leaks. `findings` are as in `memcreep report --json`, and `run` is the folder of the recording."""
@@ -42,6 +48,7 @@ def assert_no_leak(
     import json
     import re
     import tempfile
+    import warnings
 
     from memcreep import _cli
 
@@ -62,10 +69,13 @@ def assert_no_leak(
     _record(step, iterations, run)
 
     budget = [] if max_growth is None else [f"--max-growth={max_growth}"]
-    outcome = json.loads(_cli.run("check", run, "--step", "--json", *budget).stdout)
+    outcome = json.loads(_cli.run("check", run, "--step", "--json", *budget, folder=project_folder).stdout)
     if outcome["status"] == "passed":
+        for note in outcome["notes"]:
+            if note.startswith("A run this short"):
+                warnings.warn(f"memcreep: {note} More iterations show less.", stacklevel=2)
         return
-    message = _cli.run("check", run, "--step", *budget).stdout
+    message = _cli.run("check", run, "--step", *budget, folder=project_folder).stdout
     if outcome["status"] == "failed":
         raise LeakError(message, [check["finding"] for check in outcome["checks"] if check["status"] == "failed"], run)
     raise TooLittleEvidenceError(message)
@@ -75,12 +85,16 @@ def _record(step: Callable[[], object], iterations: int, run: str) -> None:
     __tracebackhide__ = True
     from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
+    from memcreep._captured_logs import CapturedLogs
+
+    logs = CapturedLogs()
     if not native.begin_trial(os.fsencode(run)):
         raise RuntimeError("another leak test is running in this process, and they cannot overlap")
     completed = False
     try:
         for _ in range(iterations):
             native.mark_trial(False)
+            logs.rewind()
             if isinstance(step(), (AsyncGeneratorType, CoroutineType, GeneratorType)):
                 raise TypeError("the step returned a coroutine or generator without running it. Wrap it in a function")
         native.mark_trial(True)

@@ -15,9 +15,14 @@ class _Notebook:
         self._shell = shell
         # The name of each cell's file, with the number of its last run.
         self._cells: dict[str, int] = {}
+        self._has_just_reported = False
 
     def before_cell(self, cell: Any) -> None:
-        native.mark_cell(b"cell")
+        # Reports in a row, such as one to read and one to export, are of the same work.
+        reports = cell.raw_cell.split()[:1] == ["%memcreep"] and "\n" not in cell.raw_cell.strip()
+        if not (reports and self._has_just_reported):
+            native.mark_cell(b"cell")
+        self._has_just_reported = reports
         try:
             self._save(cell.raw_cell)
         except (OSError, ValueError):
@@ -54,13 +59,14 @@ class _Notebook:
             print("memcreep is not watching this kernel. Run `memcreep install-kernel`, and choose that kernel.")
             return
         try:
-            text = _cli.run("report", run, *shlex.split(line)).stdout
+            result = _cli.run("report", run, *shlex.split(line))
         except (ValueError, RuntimeError) as error:
             print(error)
             return
+        text = result.stdout or result.stderr
         for file, number in self._cells.items():
             text = text.replace(file, f"In[{number}]").replace(os.path.relpath(file), f"In[{number}]")
-        print(text if "--json" in line else text + _shell_holders.describe(self._shell), end="")
+        print(text if "--json" in line or not result.stdout else text + _shell_holders.describe(self._shell), end="")
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Callable, Generator
 import pytest
 
 import memcreep
+from memcreep import _leak_test
 from memcreep._watcher import native
 
 # The run folder that this plugin made. It also tells the restarted pytest that it has been restarted.
@@ -52,6 +53,7 @@ def _restart() -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "no_leak(iterations=20, max_growth=None): repeat the test, and fail on a leak")
+    _leak_test.project_folder = str(config.rootpath)
     if not config.getoption("memcreep"):
         return
     if not memcreep.is_watched():
