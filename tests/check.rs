@@ -48,6 +48,52 @@ fn a_crash_under_plain_preload_does_not_pass() {
 }
 
 #[test]
+fn a_crash_that_the_command_hides_does_not_pass() {
+    let here = recorded(&[]);
+    let end = |how| format!("import os\ndef train():\n    for epoch in range(8):\n        len('')\n    {how}\n");
+    let in_child = "import multiprocessing\nchild = multiprocessing.get_context('fork').Process(target=train)\nchild.start()\nchild.join()";
+    for (script, status, words) in [
+        (end("os._exit(0)") + "train()", 0, "passed"),
+        (end("1 / 0") + "train()", 3, "status 1"),
+        (end("os.kill(os.getpid(), 9)") + "train()", 3, "left no exit status"),
+        (end("pass") + in_child, 0, "passed"),
+        (end("1 / 0") + in_child, 3, "status 1"),
+    ] {
+        here.write("job.py", script);
+        here.write("job.sh", "python3 job.py | cat");
+        expect(&here, "run --check -- sh job.sh", status, words);
+    }
+}
+
+#[test]
+fn an_allowed_leak_excuses_nothing_else() {
+    let here = Scratch::new();
+    let known = "known, mine = [], []\nfor epoch in range(12):\n    known.append(bytearray(2 << 20))\n";
+    here.write("small.py", format!("{known}    mine.append(bytearray(300 << 10))"));
+    expect(&here, "run -o small --check --accept held-by=known -- python3 small.py", 0, "Accepted");
+    expect(&here, "check small --accept held-by=known --max-growth 10k", 1, "300 KiB per epoch. That is over");
+    expect(&here, "check small --max-growth 2200k", 1, "With the other leaks");
+    expect(&here, "check small --max-growth 2400k", 0, "within");
+    here.write("late.py", format!("{known}    if epoch >= 9: mine.append(bytearray(50 << 20))"));
+    expect(&here, "run --check --accept held-by=known -- python3 late.py", 3, "over the last two markers");
+}
+
+#[test]
+fn a_budget_per_iteration_needs_a_loop() {
+    let here = Scratch::new();
+    here.write("timed.py", "import time\n[(bytes(1 << 20), time.sleep(0.05))[1] for _ in range(30)]");
+    expect(&here, "run -o run --check -- python3 timed.py", 0, "passed");
+    expect(&here, "check run --max-growth 0", 3, "No loop was found");
+}
+
+#[test]
+fn the_peak_is_the_jobs_own() {
+    let here = recorded(&[]);
+    let script = "python3 -c 'b\"x\" * (300 << 20)'; exec $0 run --check --max-peak 100MiB -- python3 train.py fixed";
+    succeeded(here.command("sh").args(["-c", script, MEMCREEP]).output().unwrap());
+}
+
+#[test]
 fn budgets_allow_some_growth_and_catch_less() {
     let here = recorded(&["leak", "slow", "fixed", "spike"]);
     expect(&here, "check leak --max-growth 3MiB", 0, "within the budget");
@@ -70,6 +116,7 @@ fn baselines_and_accepted_leaks_survive_moved_lines() {
     expect(&here, "run -o moved --check --baseline leak.json -- python3 train.py leak", 0, "within the tolerance");
     expect(&here, "check moved --baseline fixed.json", 1, "not in the baseline");
     expect(&here, "check spike --baseline fixed.json", 1, "above the baseline");
+    expect(&here, "check spike --baseline fixed.json --max-peak 9GiB", 1, "above the baseline");
     expect(&here, "check moved --accept source=history.append", 0, "Accepted");
     expect(&here, "check moved --accept {held-by='history',max-growth='1m'}", 1, "only up to");
     expect(&here, "check moved --accept numpy", 1, "No leak matches");
@@ -120,6 +167,8 @@ fn bad_settings_are_named() {
     for (content, words) in [
         ("max-grwoth = '1m'", "\"max-grwoth\". Did you mean \"max-growth\"?"),
         ("max-growth = 1.5", "memcreep.toml: max-growth: \"1.5\" is ambiguous"),
+        ("max-peak = { host = 1.000 }", "is ambiguous"),
+        ("[[accept]]\npackage = 'x'\nmax-growth = '1m'\nmax_growth = '9m'", "set twice"),
         ("max-peak = 1MiB", "line 1"),
         ("tolerance = 0.1", "percentage"),
         ("exact = 'maybe'", "exact: \"maybe\""),
@@ -131,6 +180,13 @@ fn bad_settings_are_named() {
         expect(&here, "check run", 2, words);
     }
     expect(&here, "lib-path", 0, "libmemcreep");
+    std::fs::remove_file(here.path("memcreep.toml")).unwrap();
+    for (content, words) in
+        [("[tool.memcrep]", "is not read"), ("[tools.memcreep]", "is not read"), ("[tool.other", "cannot read the run")]
+    {
+        here.write("pyproject.toml", content);
+        expect(&here, "check run", 2, words);
+    }
 }
 
 #[test]

@@ -194,9 +194,50 @@ helper.fail()
             stderr(&watched)
         );
         for cached in scratch.path("__pycache__").read_dir().into_iter().flatten() {
-            assert!(!String::from_utf8_lossy(&std::fs::read(cached.unwrap().path()).unwrap()).contains("__memcreep__"));
+            // The bytes of the inserted number.
+            assert!(!String::from_utf8_lossy(&std::fs::read(cached.unwrap().path()).unwrap()).contains("ercmem"));
         }
     }
+}
+
+/// Compilers that read bytecode, such as `torch.compile`, refuse a name or a call that they do not know.
+#[test]
+fn a_watched_loop_gains_no_name_and_no_call_and_counts_only_when_it_runs() {
+    let script = "\
+import dis, sys
+def train():
+    for epoch in range(6):
+        print(+1.5, end='')
+assert train.__code__.co_names == ('range', 'print')
+assert sum(op.opname.startswith('CALL') and 'INTRINSIC' not in op.opname for op in dis.get_instructions(train)) == 2
+numbers = [value for value in train.__code__.co_consts if type(value) is float]
+assert eval(compile('[+x for x in numbers * 9]', '/torch/_dynamo/fold.py', 'eval')) == numbers * 9
+train()
+";
+    on_each(&[("train.py", script)], &[], &["train.py"], |report, _| assert_eq!(report["markers"]["iterations"], 6));
+}
+
+#[test]
+fn a_search_that_came_before_a_leak_says_nothing_of_it() {
+    let script = "\
+import ctypes
+late = []
+malloc = ctypes.CDLL(None).malloc
+for epoch in range(40):
+    if epoch < 5:
+        malloc(2 << 20)
+    if epoch > 15:
+        late.append(bytearray(2 << 20))
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", script);
+    scratch.watch("run", &["python3", "train.py"]);
+    let folder = std::path::Path::new(&scratch.dumps("run")[0]).parent().unwrap().to_owned();
+    for number in 2..12 {
+        _ = std::fs::remove_file(folder.join(memcreep_format::files::census(number)));
+    }
+    let finding = &scratch.json(&["report", "run"])["findings"][0];
+    assert!(finding["cause"].is_null() && finding["allocated_at"][0]["line"] == 8, "{finding:#}");
 }
 
 #[test]

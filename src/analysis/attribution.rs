@@ -67,7 +67,8 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
     for (id, history) in timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live())
     {
         let by_line = || lines.get(&history.stack.user_frame()?.place()).filter(|_| is_small(history)).cloned();
-        let by_package = || by_package(history, piles, &keys);
+        let was_searched = search.is_some_and(|search| !is_newer(history, timeline, search));
+        let by_package = || by_package(history, piles, &keys).filter(|_| was_searched);
         let weights = owners.get(id).or_else(|| twins.get(&twin(history))).cloned().or_else(|| {
             if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
         });
@@ -86,6 +87,12 @@ type Twin<'a> = (Memory, Kind, Option<PythonFrame<'a>>, Option<PythonFrame<'a>>,
 fn twin(history: &History) -> Twin<'_> {
     let stack = &history.stack;
     (history.memory, history.kind, stack.python().next(), stack.user_frame(), stack.native().next())
+}
+
+/// Whether a site's first block came after the last search. Small blocks may only have been missed by sampling.
+pub fn is_newer(history: &History, timeline: &Timeline, search: &Search) -> bool {
+    let until = timeline.points.partition_point(|point| point.iteration <= search.iteration);
+    !is_small(history) && history.bytes[..until].iter().all(|bytes| *bytes == 0.0)
 }
 
 fn is_small(history: &History) -> bool {

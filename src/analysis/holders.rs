@@ -34,6 +34,8 @@ pub struct Pile {
 #[derive(Clone, Debug, Default)]
 pub struct Search {
     pub piles: Vec<Pile>,
+    /// Of the last search.
+    pub iteration: u64,
     /// Whether the searches covered libraries and unreachable objects too.
     pub thorough: bool,
     pub collector_enabled: bool,
@@ -64,7 +66,7 @@ pub fn compare(censuses: &[Census], series: SeriesId) -> Option<Search> {
     }
     let piles = grown.into_iter().map(|(index, items)| new.pile(index, items)).collect();
     let thorough = after.thorough && earlier.iter().any(|before| before.thorough);
-    Some(Search { piles, thorough, collector_enabled: after.collector_enabled })
+    Some(Search { piles, iteration: after.iteration, thorough, collector_enabled: after.collector_enabled })
 }
 
 /// The container with the most recorded bytes of the given sites among its items, whether or not it grows.

@@ -44,6 +44,9 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
     let mut leaks = Leaks::default();
     for memory in timeline.sites.values().map(|history| history.memory).collect::<BTreeSet<_>>() {
         examiner.live(memory, &mut leaks);
+        if leaks.findings.iter().all(|finding| finding.memory != memory) {
+            leaks.notes.extend(examiner.cache(memory));
+        }
     }
     if leaks.findings.iter().all(|finding| finding.memory != Memory::Host) {
         examiner.resident(&mut leaks);
@@ -73,12 +76,7 @@ impl Examiner<'_> {
         let all: Vec<_> = sites.map(|(id, _)| (*id, 1.0)).collect();
         let is_leak = |growth: &Growth| self.rule.calls_leak(growth, limit(self.timeline, memory));
         let Some(overall) = self.growth(&all, is_leak) else {
-            let late = trend::late_rise(&self.sum(&all)).filter(|added| *added >= self.rule.min_growth.0.max(NOTABLE));
-            let fast = |added: &f64| {
-                *added >= self.rule.min_rate.0 * (self.axis[self.axis.len() - 1] - self.axis[self.axis.len() - 3])
-            };
-            leaks.late.extend(late.filter(fast).map(|added| (memory, Bytes(added))));
-            return;
+            return leaks.late.extend(self.late_rise(&all).map(|added| (memory, added)));
         };
         if !is_leak(&overall) && overall.added < NOTABLE {
             return;
@@ -104,6 +102,30 @@ impl Examiner<'_> {
             !is_leak(growth) && growth.added >= NOTABLE && !group.piles.is_empty()
         };
         leaks.small.extend(grown.iter().filter(notable).map(finding));
+        let explained = grown.iter().filter(|(_, growth)| is_leak(growth)).flat_map(|(group, _)| &group.sites);
+        let rest: Vec<_> = all.into_iter().chain(explained.map(|(site, share)| (*site, -share))).collect();
+        leaks.late.extend(self.late_rise(&rest).map(|added| (memory, added)));
+    }
+
+    /// What some sites added over the last two markers, if that would be a leak should it go on.
+    fn late_rise(&self, sites: &[(SiteId, f64)]) -> Option<Bytes> {
+        let added = trend::late_rise(&self.sum(sites))?;
+        let span = self.axis[self.axis.len() - 1] - self.axis[self.axis.len() - 3];
+        (added >= self.rule.min_growth.0.max(NOTABLE).max(self.rule.min_rate.0 * span)).then_some(Bytes(added))
+    }
+
+    /// A note on a caching allocator that keeps taking segments for no more tensors.
+    fn cache(&self, memory: Memory) -> Option<String> {
+        let reserved = self.timeline.total(|history| history.memory == memory && history.kind == Kind::Reserved);
+        let growth = trend::growth(&self.axis, &reserved, |_| 0.0);
+        let growth = growth.filter(|growth| self.rule.calls_leak(growth, limit(self.timeline, memory)))?;
+        Some(format!(
+            "The framework's cache on {memory} grew by {} per {}, to {}, while its tensors did not. Changing shapes or \
+             new streams do that. It gives unused segments back when the card is full.",
+            Bytes(growth.rate),
+            markers::unit(&self.timeline.source),
+            Bytes(reserved[reserved.len() - 1])
+        ))
     }
 
     /// Growth of the resident size that live blocks do not explain.
@@ -230,15 +252,22 @@ impl Examiner<'_> {
         if shape != Shape::Live || total > growth.rate {
             sites.iter_mut().for_each(|(_, rate)| *rate *= growth.rate / total);
         }
+        let since_iteration = self.timeline.points[growth.from].iteration;
+        // Searches that ended before this growth began say nothing of it, not even that it has no holder.
+        let saw_it = |search: &&Search| {
+            let newer = sites.iter().filter(|(history, _)| attribution::is_newer(history, self.timeline, search));
+            search.iteration > since_iteration && newer.map(|(_, rate)| rate).sum::<f64>() < growth.rate / 2.0
+        };
+        let search = self.search.as_ref().filter(|search| pile.is_some() || saw_it(search));
         let evidence = Evidence {
             memory,
             shape,
             growth,
-            since_iteration: self.timeline.points[growth.from].iteration,
+            since_iteration,
             unit: markers::unit(&self.timeline.source),
             sites,
             pile,
-            search: self.search.as_ref(),
+            search,
             process: &self.recording.process,
         };
         Finding::new(&evidence, self.names)

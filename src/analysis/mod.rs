@@ -23,7 +23,7 @@ use accounting::Accounting;
 use books::Books;
 use device_state::DeviceState;
 use finding::Finding;
-use memcreep_format::{FORMAT, Memory, Source};
+use memcreep_format::{FORMAT, Memory, Process, Source};
 use oom::Oom;
 use process::{Course, Markers, Study};
 use ranks::Rank;
@@ -54,6 +54,9 @@ pub struct Report {
     pub verdict: Verdict,
     /// Why the verdict is `inconclusive`, and what to do about it.
     pub reason: Option<String>,
+    /// Growth beside the findings that began too late to judge. It is among the notes too.
+    #[serde(skip)]
+    pub late_growth: Option<String>,
     pub findings: Vec<Finding>,
     pub oom: Option<Oom>,
     /// Where each device's memory is: one entry for each process that uses it.
@@ -92,6 +95,12 @@ pub struct RankSummary {
     /// The sum of its findings.
     pub bytes_per_iteration: u64,
     pub memories: Vec<Course>,
+    /// Whether it has a training loop, and not only a timer or a loop of some other kind.
+    #[serde(skip)]
+    pub trains: bool,
+    /// Whether a pool or a cluster may end it by a signal once its work is done.
+    #[serde(skip)]
+    pub is_pooled: bool,
 }
 
 /// `on_process` is called as each process is done, from any thread.
@@ -125,7 +134,9 @@ pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Syn
     let states: Vec<_> = states.into_iter().flatten().collect();
     let job = oom::Job { states: &states, launches: &run.launches, ranks: &ranks, ending, names };
     let oom = job.post_mortem();
-    let notes = [notes(run, &ranks, lead), device_notes::of(&job, oom.as_ref())].concat();
+    let late_growth = late_growth(&ranks).filter(|_| !findings.is_empty());
+    let notes =
+        [Vec::from_iter(late_growth.clone()), notes(run, &ranks, lead), device_notes::of(&job, oom.as_ref())].concat();
     Report {
         format: FORMAT,
         verdict: match (findings.is_empty(), &reason) {
@@ -134,6 +145,7 @@ pub fn analyse(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Syn
             (true, Some(_)) => Verdict::Inconclusive,
         },
         reason,
+        late_growth,
         oom,
         devices: job.standing().map(|state| Books::of(state, &states, &run.launches)).collect(),
         forecast: lead.zip(findings.first()).and_then(|(lead, first)| forecast(lead, first.memory, &ranks)),
@@ -176,6 +188,10 @@ fn doubt(run: &Run, ranks: &[Rank]) -> Option<String> {
             _ => "No loop was found, and the job was too short to judge by time. Name the loop with --loop FILE:LINE, mark it in the code, or run longer.".into(),
         });
     }
+    late_growth(ranks)
+}
+
+fn late_growth(ranks: &[Rank]) -> Option<String> {
     let (rank, (memory, added)) = ranks.iter().find_map(|rank| Some((rank, rank.main.leaks.late.first()?)))?;
     Some(format!(
         "{memory} grew by {added} over the last two markers, which may be the start of a leak. Run a few more {}s.",
@@ -211,10 +227,17 @@ fn summaries(ranks: &[Rank]) -> Vec<RankSummary> {
         iterations: rank.markers.iterations,
         bytes_per_iteration: rank.findings.iter().map(|finding| finding.bytes_per_iteration).sum(),
         memories: rank.main.memories.clone(),
+        trains: markers::standing(&rank.markers.origin) >= markers::Standing::Training,
+        is_pooled: is_pooled(&rank.main.process),
     };
     let mut summaries: Vec<_> = ranks.iter().map(summary).collect();
     summaries.sort_by(|a, b| (a.rank, &a.host, a.pid).cmp(&(b.rank, &b.host, b.pid)));
     summaries
+}
+
+fn is_pooled(process: &Process) -> bool {
+    const WORKERS: [&str; 3] = ["multiprocessing", "loky", "/ray/_private/workers/"];
+    process.forked || process.command.iter().any(|word| WORKERS.iter().any(|name| word.contains(name)))
 }
 
 fn notes(run: &Run, ranks: &[Rank], lead: Option<&Rank>) -> Vec<String> {

@@ -69,7 +69,8 @@ impl Gating {
     pub fn judge(&self, mut policy: Policy, folder: &Path, judging: &Judging) -> Result<Outcome> {
         let mut report = analyse(folder, judging)?;
         let run = Run::open(folder)?;
-        let doubts = evidence::doubts(&run, &report);
+        let mut doubts = evidence::doubts(&run, &report);
+        doubts.extend(policy.doubt(&report));
         if let Some(rule) = policy.finer_rule(judging.rule()) {
             policy.add_finer(&mut report, analyse(folder, &Judging::from(rule))?);
         }

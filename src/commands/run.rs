@@ -13,7 +13,7 @@ use memcreep_format::variables;
 
 use super::gating::{self, Gating};
 use super::judging::{Judging, analyse};
-use crate::gate::{Policy, peak};
+use crate::gate::Policy;
 use crate::launch::{self, Plan};
 use crate::report::notice::Notice;
 use crate::report::text;
@@ -74,8 +74,6 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     let plan = Plan { command: arguments.command, out: arguments.out, job: arguments.job, variables };
     let mut notice = Notice::new(arguments.judging.rule());
     let (folder, ending) = launch::run(plan, |folder| notice.look(folder))?;
-    // Without it, the peak is read from the dumps.
-    _ = peak::record(&folder);
     if let Some(policy) = policy {
         let patience = if ending.is_success() { NODE_PATIENCE } else { Duration::ZERO };
         Run::wait_for_launches(&folder, patience);

@@ -57,6 +57,7 @@ impl Accept {
         }
         let written = format!("{key}={value}");
         let test = match key.replace('_', "-").as_str() {
+            "max-growth" if self.max_growth.is_some() => return Err(format!("{key} is set twice. Keep one")),
             "max-growth" => return value.parse().map(|size| self.max_growth = Some(size)),
             "reason" => {
                 self.reason = Some(value);

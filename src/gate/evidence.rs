@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::analysis::Report;
 use crate::analysis::trend::LEAST_MARKERS;
+use crate::analysis::{RankSummary, Report};
 use crate::report::text;
 use crate::store::launch::Ending;
 use crate::store::{Run, read};
@@ -23,24 +23,24 @@ pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
     let unreadable = report.problems.first().map(|problem| {
         format!("{} of the run could not be read. The first: {problem}.", counted(report.problems.len() as u64, "file"))
     });
-    let markers = report.reason.clone().or_else(|| unjudged_rank(report));
+    let markers = report.reason.clone().or(report.late_growth.clone()).or_else(|| unjudged_rank(report));
     [ending(run, report), markers, unreadable].into_iter().flatten().collect()
 }
 
 fn ending(run: &Run, report: &Report) -> Option<String> {
     if run.launches.is_empty() {
-        return report.ranks.iter().find_map(|rank| own_ending(run, &rank.host, rank.pid));
+        return report.ranks.iter().find_map(|rank| own_ending(run, rank));
     }
     let crash = run.launches.iter().find_map(|launch| text::ending(launch.ending?));
     let unfinished = run.launches.iter().find(|launch| launch.ending.is_none());
-    crash.or_else(|| {
-        let host = &unfinished?.host;
-        Some(format!("The job has not ended on {host}, or memcreep was killed with it."))
-    })
+    let unfinished =
+        unfinished.map(|launch| format!("The job has not ended on {}, or memcreep was killed with it.", launch.host));
+    // A command can succeed although the job in it failed, as `python train.py | tee log` does.
+    let hidden = || report.ranks.iter().filter(|rank| rank.trains).find_map(|rank| own_ending(run, rank));
+    crash.or(unfinished).or_else(hidden)
 }
 
-/// Under plain `LD_PRELOAD`, each process has to speak for itself.
-fn own_ending(run: &Run, host: &str, pid: u32) -> Option<String> {
+fn own_ending(run: &Run, RankSummary { host, pid, is_pooled, .. }: &RankSummary) -> Option<String> {
     let name = format!("{}-{pid}", host.replace('/', "_"));
     let is_own = |folder: &Path| {
         let found =
@@ -51,15 +51,14 @@ fn own_ending(run: &Run, host: &str, pid: u32) -> Option<String> {
     let exits = folders.filter_map(|folder| read::json::<Exit>(&folder.join("exit.json"), "exit record").ok());
     match exits.map(|exit| exit.status).max() {
         Some(status) => text::ending(Ending::Exit(status)),
+        None if *is_pooled && !run.launches.is_empty() => None,
         None => Some(format!("Process {pid} on {host} left no exit status: it is still running, or it was killed.")),
     }
 }
 
 /// A rank that is missing or stopped early may be the one that leaks.
 fn unjudged_rank(report: &Report) -> Option<String> {
-    let judged = |rank: &&crate::analysis::RankSummary| {
-        rank.memories.first().is_some_and(|course| course.bytes.len() >= LEAST_MARKERS)
-    };
+    let judged = |rank: &&RankSummary| rank.memories.first().is_some_and(|course| course.bytes.len() >= LEAST_MARKERS);
     let judged: BTreeSet<_> = report.ranks.iter().filter(judged).filter_map(|rank| rank.rank).collect();
     let short = report.ranks.iter().filter_map(|rank| rank.rank).find(|rank| !judged.contains(rank))?;
     Some(format!("Rank {short} gave fewer than {LEAST_MARKERS} markers, too few to judge it."))

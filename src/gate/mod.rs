@@ -25,6 +25,7 @@ use crate::units::{Bytes, MIB};
 const FINEST_GROWTH: Bytes = Bytes(MIB);
 /// Two runs of one program differ by this much in resident memory, however small it is.
 const PEAK_SLACK: f64 = 8.0 * MIB;
+const NO_LOOP: &str = "No loop was found, so a budget per iteration cannot apply.";
 
 #[derive(Default)]
 pub struct Policy {
@@ -87,20 +88,25 @@ impl Policy {
         Some(Rule { min_growth: if chosen { usual.min_growth } else { FINEST_GROWTH }, min_rate })
     }
 
-    /// Adds the smaller growth in memories that have a budget and no leak.
+    /// Adds the smaller growth in memories that have a budget.
     pub fn add_finer(&self, report: &mut Report, finer: Report) {
-        let leaking: Vec<_> = report.findings.iter().map(|finding| finding.memory).collect();
-        let counts = |finding: &Finding| {
-            finding.unit != "second"
-                && self.max_growth.of(finding.memory).is_some()
-                && !leaking.contains(&finding.memory)
-        };
-        let smaller: Vec<_> = finer.findings.iter().filter(|finding| counts(finding)).cloned().collect();
-        if report.findings.is_empty() && !smaller.is_empty() {
-            *report = Report { findings: smaller, ..finer };
+        let counts = |finding: &&Finding| finding.unit != "second" && self.max_growth.of(finding.memory).is_some();
+        let found: Vec<_> = finer.findings.iter().filter(counts).cloned().collect();
+        if report.findings.is_empty() && !found.is_empty() {
+            *report = Report { findings: found, ..finer };
         } else {
-            report.findings.extend(smaller);
+            // The finer rule may divide one finding, so its version is the one to keep.
+            report.findings.retain(|known| !found.iter().any(|finding| finding.is_same_leak(known)));
+            report.findings.extend(found);
+            report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes_per_iteration));
         }
+    }
+
+    /// Why the run cannot be held to the growth budget.
+    pub fn doubt(&self, report: &Report) -> Option<String> {
+        let is_timed = report.markers.as_ref().is_some_and(|markers| markers.unit == "second");
+        (is_timed && self.max_growth.smallest().is_some() && report.reason.is_none())
+            .then(|| format!("{NO_LOOP} Name the loop with --loop FILE:LINE, or mark it in the code."))
     }
 
     pub fn needs_peaks(&self) -> bool {
@@ -174,7 +180,7 @@ impl Policy {
             return (false, if self.baseline.is_some() { "It is not in the baseline." } else { "" }.into());
         };
         if finding.unit == "second" {
-            return (false, "No loop was found, so a budget per iteration cannot apply.".into());
+            return (false, NO_LOOP.into());
         }
         let shares = |other: &&&Finding| {
             let same_budget = self.max_growth.of(other.memory).is_some_and(|(theirs, _)| theirs == scope);
@@ -192,13 +198,14 @@ impl Policy {
 
     fn peak(&self, memory: Memory, peak: Bytes) -> Option<Check> {
         let stored = self.baseline.as_ref().and_then(|baseline| baseline.peaks.get(&memory));
-        let (passes, why) = if let Some((_, most)) = self.max_peak.of(memory) {
+        let budget = self.max_peak.of(memory).map(|(_, most)| {
             (peak <= most, format!("That is {} the budget of {most}.", if peak <= most { "within" } else { "over" }))
-        } else {
-            let stored = Bytes::of(*stored?);
+        });
+        let baseline = stored.copied().map(Bytes::of).map(|stored| {
             let passes = peak.0 <= stored.0 + PEAK_SLACK.max(stored.0 * self.tolerance);
             (passes, format!("{} the baseline's {stored}.", self.comparison(passes)))
-        };
+        });
+        let (passes, why) = budget.into_iter().chain(baseline).min_by_key(|(passes, _)| *passes)?;
         let message = format!("{memory} peaks at {peak}. {why}");
         Some(Check { name: format!("{memory} peak"), status: Status::of(passes), message, finding: None })
     }
@@ -214,7 +221,7 @@ impl Policy {
         notes.dedup();
         if let Some((budget, markers)) = self.max_growth.smallest().zip(report.markers.as_ref()) {
             let visible = Bytes(FINEST_GROWTH.0 / markers.iterations.saturating_sub(2).max(1) as f64);
-            if budget < visible && report.findings.is_empty() && report.reason.is_none() {
+            if budget < visible && report.findings.is_empty() && report.reason.is_none() && markers.unit != "second" {
                 notes.push(format!("A run this short may not show growth below {visible} per {}.", markers.unit));
             }
         }

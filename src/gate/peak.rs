@@ -1,43 +1,16 @@
 //! The most that any one process of a run used of each memory.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use memcreep_format::{FORMAT, Memory};
+use memcreep_format::Memory;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use crate::store::{self, Recording, Run, read};
-
-const PREFIX: &str = "peak-";
-
-/// The kernel's high-water mark, which sees between markers too.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    format: u32,
-    resident: u64,
-}
-
-/// Saves the largest resident size among the children that this process has waited for.
-pub fn record(run: &Path) -> anyhow::Result<()> {
-    // SAFETY: the structure is plain numbers, and the call only fills it in.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    let (file, _) = tempfile::Builder::new().prefix(PREFIX).suffix(".json").tempfile_in(run)?.keep()?;
-    Ok(serde_json::to_writer(file, &Record { format: FORMAT, resident: usage.ru_maxrss as u64 * 1024 })?)
-}
+use crate::store::{Recording, Run};
 
 pub fn measure(run: &Run) -> BTreeMap<Memory, u64> {
     let mut readings: Vec<_> = run.folders.par_iter().flat_map_iter(|folder| highest(at_markers(folder))).collect();
-    let mut parents: Vec<_> = run.folders.iter().filter_map(|folder| folder.parent()).collect();
-    parents.dedup();
-    let is_record = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
-    let records = parents.into_iter().filter(|parent| parent.starts_with(&run.path)).flat_map(store::list).flatten();
-    let records = records.filter(is_record).filter_map(|path| read::json::<Record>(&path, "peak record").ok());
-    readings.extend(records.map(|record| (Memory::Host, record.resident)));
+    readings.extend(run.launches.iter().filter_map(|launch| Some((Memory::Host, launch.peak?))));
     highest(readings)
 }
 

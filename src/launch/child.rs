@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -76,10 +76,11 @@ impl Child {
     }
 
     /// Waits for the command alone, not for a daemon that outlives it. Calls `meanwhile` about once a second.
-    pub fn wait(mut self, mut meanwhile: impl FnMut()) -> io::Result<Ending> {
-        let status = loop {
-            if let Some(status) = self.process.try_wait()? {
-                break status;
+    /// Also gives its peak resident size.
+    pub fn wait(mut self, mut meanwhile: impl FnMut()) -> io::Result<(Ending, u64)> {
+        let (status, peak) = loop {
+            if let Some(ended) = self.try_wait()? {
+                break ended;
             }
             match take_signal(&self.handled, PERIOD) {
                 None => meanwhile(),
@@ -91,11 +92,25 @@ impl Child {
         while take_signal(&self.handled, Duration::ZERO).is_some() {}
         // SAFETY: restores the mask that `spawn` saved.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, std::ptr::null_mut()) };
-        Ok(match status.signal() {
+        let ending = match status.signal() {
             Some(libc::SIGKILL) if out_of_memory_kills() > self.kills_before => Ending::OutOfMemory,
             Some(signal) => Ending::Signal(signal),
             None => Ending::Exit(status.code().unwrap_or(1)),
-        })
+        };
+        Ok((ending, peak))
+    }
+
+    /// This process's own account of its children would include those of a shell that it replaced.
+    fn try_wait(&self) -> io::Result<Option<(ExitStatus, u64)>> {
+        // SAFETY: both are plain numbers, which the call fills in.
+        unsafe {
+            let (mut status, mut usage): (c_int, libc::rusage) = std::mem::zeroed();
+            match libc::wait4(self.process.id() as libc::pid_t, &mut status, libc::WNOHANG, &mut usage) {
+                -1 => Err(io::Error::last_os_error()),
+                0 => Ok(None),
+                _ => Ok(Some((ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024))),
+            }
+        }
     }
 
     fn pass_on(&mut self, signal: c_int) {

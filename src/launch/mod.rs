@@ -66,6 +66,7 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
             .map(|(_, place)| place.clone()),
         unwatched: watchable::obstacle(program),
         ending: None,
+        peak: None,
         cards: Vec::new(),
     };
     let folder = Folder::claim(plan.out.as_deref(), &launch)?;
@@ -91,8 +92,8 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
         }
         meanwhile(&folder.path);
     };
-    let ending = child.wait(look).context("lost track of the command")?;
-    launch.ending = Some(ending);
+    let (ending, peak) = child.wait(look).context("lost track of the command")?;
+    (launch.ending, launch.peak) = (Some(ending), Some(peak));
     // The command's status matters more than the record of it.
     _ = folder.write(&launch);
     if cards::were_used(&folder.path, &launch.host) {

@@ -4,6 +4,7 @@ use super::{place, text};
 use crate::analysis::finding::Finding;
 use crate::analysis::process::Markers;
 use crate::analysis::{Report, Verdict};
+use crate::store::launch::Ending;
 use crate::units::{Bytes, counted, duration, grouped, roughly};
 
 /// The answer in one sentence.
@@ -21,7 +22,8 @@ pub fn title(report: &Report) -> String {
 
 /// Nothing once the memory has run out.
 pub fn forecast(report: &Report) -> Option<String> {
-    let (forecast, finding) = report.forecast.filter(|_| report.oom.is_none()).zip(report.findings.first())?;
+    let has_room = report.oom.is_none() && report.ending != Some(Ending::OutOfMemory);
+    let (forecast, finding) = report.forecast.filter(|_| has_room).zip(report.findings.first())?;
     let time = duration(forecast.seconds);
     Some(match finding.unit.as_str() {
         "second" => format!("At this rate it is full in about {time}."),

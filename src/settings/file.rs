@@ -32,11 +32,11 @@ fn read(path: &Path) -> Result<Option<Table>> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read the settings in {}", path.display()))?;
     let text = decode(&bytes);
     let is_shared = path.ends_with(PYPROJECT);
-    // A fault in another tool's settings is no reason to stop a job.
-    if is_shared && !text.lines().any(|line| line.to_lowercase().contains("memcreep")) {
-        return Ok(None);
-    }
-    let table = text.parse().map_err(anyhow::Error::from).and_then(|document| our_table(document, is_shared));
+    let table = match text.parse::<Table>() {
+        // A fault in another tool's settings is no reason to stop a job.
+        Err(_) if is_shared && !text.to_lowercase().contains("memcreep") => Ok(None),
+        document => document.map_err(anyhow::Error::from).and_then(|document| our_table(document, is_shared)),
+    };
     table.with_context(|| path.display().to_string())
 }
 
@@ -47,6 +47,12 @@ fn our_table(mut document: Table, is_shared: bool) -> Result<Option<Table>> {
         None => Table::new(),
     };
     ensure!(!document.contains_key("memcreep"), "[memcreep] is not read. Call the table [tool.memcreep]");
+    let misplaced = |(name, inner): (&String, &Value)| {
+        inner.get("memcreep").and(super::nearest(name, ["tool"])).map(|_| name.clone())
+    };
+    if let Some(slip) = document.iter().find_map(misplaced) {
+        bail!("[{slip}.memcreep] is not read. Call the table [tool.memcreep]");
+    }
     if let Some(slip) = tools.keys().find(|tool| *tool != "memcreep" && super::nearest(tool, ["memcreep"]).is_some()) {
         bail!("[tool.{slip}] is not read. Call the table [tool.memcreep]");
     }

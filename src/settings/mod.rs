@@ -13,6 +13,7 @@ use toml::{Table, Value};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     One,
+    Size,
     /// Relative to the file.
     Path,
     /// One value, a list of them, or a table by memory.
@@ -27,8 +28,8 @@ const KEYS: &[(&str, Form)] = &[
     ("interval", Form::One),
     ("signal", Form::One),
     ("no-search", Form::One),
-    ("min-growth", Form::One),
-    ("min-rate", Form::One),
+    ("min-growth", Form::Size),
+    ("min-rate", Form::Size),
     ("max-growth", Form::Budgets),
     ("max-peak", Form::Budgets),
     ("baseline", Form::Path),
@@ -92,10 +93,11 @@ fn words(value: Value, form: Form, folder: &Path) -> Result<Vec<String>> {
         (Form::Path, other) => bail!("expected a path in quotes, not {other}"),
         (Form::Budgets, Value::Table(sizes)) => {
             let budget =
-                |(memory, size): (String, Value)| Ok(format!("{memory}={}", scalar(size).context(memory.clone())?));
+                |(memory, most): (String, Value)| Ok(format!("{memory}={}", size(most).context(memory.clone())?));
             sizes.into_iter().map(budget).collect()
         }
-        (Form::Budgets, Value::Array(items)) => items.into_iter().map(scalar).collect(),
+        (Form::Budgets, Value::Array(items)) => items.into_iter().map(size).collect(),
+        (Form::Budgets | Form::Size, one) => Ok(vec![size(one)?]),
         (Form::Tables, Value::Array(items)) => items.into_iter().map(inline_table).collect(),
         (Form::Tables, one) => Ok(vec![inline_table(one)?]),
         (_, one) => Ok(vec![scalar(one)?]),
@@ -104,6 +106,16 @@ fn words(value: Value, form: Form, folder: &Path) -> Result<Vec<String>> {
 
 fn inline_table(value: Value) -> Result<String> {
     if value.is_table() { Ok(value.to_string()) } else { scalar(value) }
+}
+
+/// TOML reads `1.000` as one, which many people write for a thousand.
+fn size(value: Value) -> Result<String> {
+    match value {
+        Value::Float(..1000.0) => {
+            bail!("\"{value}\" is ambiguous: write a size in quotes with its unit, such as \"1.5MiB\"")
+        }
+        other => scalar(other),
+    }
 }
 
 fn scalar(value: Value) -> Result<String> {

@@ -19,6 +19,9 @@ pub struct Launch {
     pub unwatched: Option<String>,
     /// Nothing while it runs, or if `memcreep run` was killed too.
     pub ending: Option<Ending>,
+    /// The kernel's high-water mark of resident bytes, in the command or in any descendant that was waited for.
+    #[serde(default)]
+    pub peak: Option<u64>,
     /// The machine's cards, just after the latest failed allocation and after the command's end. Empty for a job that
     /// used none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

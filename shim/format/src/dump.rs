@@ -33,6 +33,9 @@ pub struct Process {
     /// Seconds since 1970.
     pub started: f64,
     pub rank: Option<u32>,
+    /// Made by `fork` alone, and so still running its parent's program.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forked: bool,
     pub python: Option<Python>,
     /// Versions of the imported packages.
     pub packages: BTreeMap<String, String>,

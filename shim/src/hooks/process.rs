@@ -30,6 +30,7 @@ extern "C" fn start() {
         malloc::identify_allocator();
         mmap::resolve();
         loader::resolve();
+        resolve_exit();
         let Some(settings) = Settings::from_environment() else {
             access::switch_off();
             return;
@@ -50,6 +51,22 @@ extern "C" fn start() {
 
 extern "C" fn finish() {
     recorder::with(|recorder, _| recorder.finish());
+}
+
+/// How `multiprocessing` ends a child. It may be called in a signal handler, or in a child of `vfork`.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    if recorder::is_writer() {
+        access::without_waiting(|recorder| recorder.write_exit_status(status & 0xff));
+    }
+    match resolve_exit() {
+        Some(forward) => forward(status),
+        None => std::process::abort(),
+    }
+}
+
+fn resolve_exit() -> Option<extern "C" fn(c_int) -> !> {
+    original!(extern "C" fn(c_int) -> !, symbols::next(c"_exit"))
 }
 
 fn export(name: &str, value: &[u8]) {

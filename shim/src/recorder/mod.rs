@@ -19,6 +19,7 @@ use loops::Loops;
 use markers::Markers;
 use memcreep_format::{Kind, Memory, Process, SeriesId};
 use output::Output;
+pub use output::is_writer;
 use series::Series;
 use settings::Settings;
 pub use snapshots::Wish;
@@ -80,7 +81,6 @@ pub struct Recorder {
     started: Duration,
     /// Whether this is the job's first process on this machine.
     is_first: bool,
-    forked: bool,
     /// Whether it has a training loop of its own, and so is nobody's worker.
     leads: bool,
 }
@@ -122,7 +122,6 @@ impl Recorder {
             dumping: Budget::new(Duration::from_millis(40), 0.003),
             started: sys::now(),
             is_first,
-            forked: false,
             leads: false,
         };
         recorder.set_pace(Pace::Starting);
@@ -145,7 +144,7 @@ impl Recorder {
         (self.process.pid, self.process.started) = (std::process::id(), sys::calendar_time().as_secs_f64());
         self.output = Output::new(&self.settings.out, &self.process.host, self.process.pid);
         (self.started, self.wish, self.searches) = (sys::now(), None, Searches::default());
-        (self.is_first, self.forked, self.leads) = (false, true, false);
+        (self.is_first, self.process.forked, self.leads) = (false, true, false);
         self.set_pace(self.pace.min(Pace::Forked));
         // Or every child would sample the same blocks.
         sampler::restart(thread::current());

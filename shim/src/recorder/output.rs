@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Result};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use memcreep_format::{SeriesId, files};
 
@@ -12,6 +13,13 @@ const MOST_DUMPS: usize = 256;
 const MOST_BYTES: u64 = 64 * MIB;
 /// Thinning spares the start of a series, which shows the warm-up, and its end, which shows the present.
 const KEPT_AT_EACH_END: usize = 16;
+
+static WRITER: AtomicU32 = AtomicU32::new(0);
+
+/// Whether this very process has a folder. Takes no lock, so a child of `vfork` may ask.
+pub fn is_writer() -> bool {
+    WRITER.load(Relaxed) == std::process::id()
+}
 
 /// A dump, ready to be written.
 pub struct Rendered {
@@ -73,6 +81,7 @@ impl Output {
         }
         if self.folder.is_none() {
             self.folder = check(self.make_folder(), &self.run);
+            WRITER.store(self.pid, Relaxed);
         }
         Some(self.folder.as_ref()?.join(name))
     }

@@ -33,7 +33,7 @@ impl Recorder {
         let follows = matches!(series.source, Source::Leader { .. });
         let mut usage = self.meter.read(
             may_ask_malloc && (series.writing || series.within.is_none()),
-            follows && self.forked && self.searches.running.is_empty(),
+            follows && self.process.forked && self.searches.running.is_empty(),
         );
         usage.arenas = super::arena_bytes();
         self.ledger.stamp += 1;

@@ -60,6 +60,13 @@ def _offer_notebook(walk: Walk) -> None:
     variables, system = _main_variables(), _variables("sys")
     kept = [("Out", variables["_oh"]), *((name, variables.get(name)) for name in ("_", "__", "___"))]
     kept += [(f"sys.{name}", system.get(name)) for name in ("last_traceback", "last_value")]
+    # A traceback starts in the shell's own frames, which lead to everything.
+    entry = system.get("last_traceback")
+    while entry is not None and kinds.short_name(type(entry)) == "traceback":
+        if is_users(entry.tb_frame.f_code.co_filename):
+            break
+        walk.seen[id(entry.tb_frame)] = entry.tb_frame
+        entry = entry.tb_next
     for name, value in kept:
         walk.run()
         walk.offer_root(value, "user", name)

@@ -1,4 +1,5 @@
-//! Records the status that a process exits with. Under plain `LD_PRELOAD` nothing else tells a crash from an end.
+//! Records the status that a process exits with. Under plain `LD_PRELOAD`, or behind a shell's pipe, nothing else
+//! tells a crash from an end.
 
 use std::ffi::{c_int, c_void};
 
@@ -33,7 +34,7 @@ extern "C" fn register() {
 
 impl Recorder {
     /// Fails in silence: the program may have removed the run on purpose.
-    pub(super) fn write_exit_status(&mut self, status: i32) {
+    pub fn write_exit_status(&mut self, status: i32) {
         if self.output.has_written()
             && let Some(path) = self.output.path(FILE)
         {
