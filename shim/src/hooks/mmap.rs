@@ -103,9 +103,9 @@ fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<Memory> {
 
 fn record(start: Pointer, length: usize, memory: Memory) {
     recorder::with(|recorder, from| {
-        let native = &mut recorder.stacks.native;
-        let caller = native.caller(from).and_then(|caller| native.module(&caller));
-        if caller.is_none_or(|module| module.header != OTHER_ALLOCATOR.load(Relaxed)) {
+        let (native, allocator) = (&mut recorder.stacks.native, OTHER_ALLOCATOR.load(Relaxed));
+        let caller = (allocator != 0).then(|| native.caller(from)).flatten().and_then(|caller| native.module(&caller));
+        if caller.is_none_or(|module| module.header != allocator) {
             let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64, 1.0);
             recorder.ledger.mappings.insert(start as usize, block);
         }

@@ -8,6 +8,8 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
+use crate::sys::arch::PAGE;
+
 #[repr(C, align(4096))]
 pub struct Filter {
     first: Level<{ 1 << 9 }, { 1 << 15 }>,
@@ -29,10 +31,11 @@ impl<const WORDS: usize, const SLOTS: usize> Level<WORDS, SLOTS> {
         Self { occupied: [const { AtomicU64::new(0) }; _], counts: [const { AtomicU8::new(0) }; _] }
     }
 
-    /// Neighbouring blocks get neighbouring slots, so a level is as hot as the heap that it shadows.
+    /// Neighbouring blocks get neighbouring slots, so a level is as hot as the heap that it shadows. The second one
+    /// also tells apart the large blocks, which all lie at the same place in a page.
     #[inline(always)]
     fn slot(address: usize) -> usize {
-        ((address >> 4) ^ (address >> (4 + SLOTS.ilog2()))) % SLOTS
+        ((address >> 4) ^ if WORDS * 8 > PAGE { address >> (4 + SLOTS.ilog2()) } else { 0 }) % SLOTS
     }
 
     #[inline(always)]

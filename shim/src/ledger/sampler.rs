@@ -33,8 +33,7 @@ pub enum Pace {
 static FINEST: AtomicU64 = AtomicU64::new(512 * KIB);
 /// The time that a thread aims to leave between samples.
 static PERIOD_NANOS: AtomicU64 = AtomicU64::new(200_000);
-/// By how much one batch of samples may widen the interval.
-static MOST_WIDENING: AtomicU64 = AtomicU64::new(2);
+static FORKED: AtomicBool = AtomicBool::new(false);
 static EVERY_ALIGNED: AtomicBool = AtomicBool::new(false);
 const EXACT: u64 = 0;
 const OFF: u64 = u64::MAX;
@@ -43,7 +42,7 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
     let crowding = 1 + live_blocks as u64 / COMFORTABLE_BLOCKS;
     let (finest, period) = match pace {
         Pace::Starting => (512 * KIB, 1_000_000),
-        Pace::Forked => (32 * KIB, 4_000_000),
+        Pace::Forked => (32 * KIB, 10_000_000),
         Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 3_000_000),
         Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 120_000),
         Pace::Exact => (EXACT, 0),
@@ -51,8 +50,7 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
     };
     FINEST.store(finest, Relaxed);
     PERIOD_NANOS.store(period, Relaxed);
-    // A worker may be gone before small steps have found its interval.
-    MOST_WIDENING.store(if pace == Pace::Forked { 16 } else { 2 }, Relaxed);
+    FORKED.store(pace == Pace::Forked, Relaxed);
     EVERY_ALIGNED.store(pace == Pace::Fragmenting && crowding == 1, Relaxed);
 }
 
@@ -91,7 +89,7 @@ pub fn weigh(thread: &Thread, size: usize) -> Option<f32> {
         }
     }
     let weight = weight(size, thread.interval.get());
-    draw(thread, adapt(thread).clamp(finest, COARSEST));
+    draw(thread, adapt(thread).max(finest));
     Some(weight)
 }
 
@@ -116,14 +114,17 @@ fn adapt(thread: &Thread) -> u64 {
     let samples = thread.batch_samples.get() + 1;
     let now = sys::now().as_nanos() as u64;
     let (elapsed, period) = (now - thread.batch_start.get(), PERIOD_NANOS.load(Relaxed));
-    if samples < BATCH && elapsed < u64::from(BATCH) * period {
+    // A worker may be gone before small steps have found its interval, and it is sampled mainly to notice markers.
+    let (batch, widening, coarsest) =
+        if FORKED.load(Relaxed) { (BATCH / 4, 16, 4 * COARSEST) } else { (BATCH, 2, COARSEST) };
+    if samples < batch && elapsed < u64::from(batch) * period {
         thread.batch_samples.set(samples);
         return thread.interval.get();
     }
     thread.batch_start.set(now);
     thread.batch_samples.set(0);
     let interval = thread.interval.get();
-    (interval * u64::from(samples) * period / elapsed.max(1)).min(interval * MOST_WIDENING.load(Relaxed))
+    (interval * u64::from(samples) * period / elapsed.max(1)).min(interval * widening).min(coarsest)
 }
 
 fn draw(thread: &Thread, interval: u64) {

@@ -39,8 +39,7 @@ pub struct Sites {
     index: Map<(Site, (u64, u64)), SiteId>,
     unwinding: Budget,
     peeking: Budget,
-    /// Before the first marker only the largest blocks are worth the time, and the pages of unwind tables.
-    starting: bool,
+    pace: Pace,
     pub merged: bool,
 }
 
@@ -51,7 +50,7 @@ impl Sites {
             index: Map::default(),
             unwinding: Budget::new(Duration::from_millis(10), 0.0),
             peeking: Budget::new(Duration::from_millis(3), 0.0),
-            starting: true,
+            pace: Pace::Starting,
             merged: false,
         }
     }
@@ -63,7 +62,7 @@ impl Sites {
             _ => 0.0004,
         };
         (self.unwinding.share, self.peeking.share) = (share, share);
-        self.starting = pace <= Pace::Forked;
+        self.pace = pace;
     }
 
     pub fn len(&self) -> usize {
@@ -104,9 +103,14 @@ impl Sites {
     #[inline(never)]
     fn unwind(&mut self, id: SiteId, stacks: &mut Stacks, from: Cursor, size: u64) {
         let entry = &mut self.entries[id.0 as usize];
+        // Most forked children are gone before a marker, and each page of our tables that they write to is copied.
+        if self.pace == Pace::Forked && matches!(entry.site.memory, Memory::Host | Memory::Shared) {
+            return;
+        }
         // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
         let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
-        let worthwhile = !self.starting || size >= sys::MIB;
+        // Before the first marker only the largest blocks are worth the time, and the pages of unwind tables.
+        let worthwhile = self.pace > Pace::Forked || size >= sys::MIB;
         entry.unwound = entry.site.kind == Kind::Direct
             || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve);
         if entry.unwound {
