@@ -241,6 +241,29 @@ for epoch in range(40):
 }
 
 #[test]
+fn a_forked_child_records_small_objects_again_from_its_first_marker() {
+    let script = "\
+import multiprocessing
+kept = None
+def grow(count):
+    global kept
+    for _ in range(count):
+        kept = (kept, None, None, None, None, None, None, None, None, None, None)
+def train():
+    for epoch in range(10):
+        grow(20_000)
+child = multiprocessing.get_context('fork').Process(target=train)
+child.start()
+child.join()
+";
+    on_each(&[("train.py", script)], &[], &["train.py"], |report, _| {
+        let finding = &report["findings"][0];
+        let rate = finding["bytes_per_iteration"].as_f64().unwrap_or(0.0) / 20_000.0;
+        assert!((100.0..200.0).contains(&rate) && finding["allocated_at"][0]["line"] == 6, "{report:#}");
+    });
+}
+
+#[test]
 fn a_syntax_error_in_an_import_has_its_usual_traceback() {
     // Code objects cannot be copied with another file name on 3.7.
     for python in pythons().iter().filter(|python| !python.ends_with("python3.7")) {

@@ -22,6 +22,9 @@ def read_stacks(prepare_script: Callable[[CodeType], CodeType], function: str, l
 def stop() -> None:
     """Writes what is left, and stops reading stacks."""
 
+def after_fork() -> None:
+    """Leaves small objects alone until this child takes a snapshot, as most workers never do."""
+
 def note(text: bytes, /) -> None:
     """Tells the report's reader about a limit of this recording."""
 

@@ -17,6 +17,7 @@ def start() -> None:
     requested = native.start(facts.describe, _search, gc, disable, not traced)
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(_stop)
+    os.register_at_fork(after_in_child=native.after_fork)
     facts.describe()
     watcher = loops.Watcher(requested)
     if native.read_stacks(watcher.prepare_script, "start", sys._getframe().f_lineno):

@@ -18,6 +18,9 @@ const OBJECT: c_int = 2;
 /// Larger requests are passed on to malloc, and counted there.
 const LARGEST: usize = 512;
 
+pub const REPLACED: &str =
+    "Python's small objects were not recorded: another tool or setting has replaced their allocator.";
+
 /// `PyMemAllocatorEx`. The context is left as it is, so that a hook can pass its arguments straight on.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -53,11 +56,7 @@ pub unsafe fn install(api: &Api) -> bool {
     // SAFETY: the structures have the layouts that these functions read and write, and hooks that forward may be
     // installed at any time.
     unsafe {
-        let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| {
-            let mut allocator = Allocator::default();
-            (api.PyMem_GetAllocator)(domain, (&raw mut allocator).cast());
-            allocator
-        });
+        let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| current(api, domain));
         if object.functions == raw.functions || object.functions != memory.functions {
             // With PYTHONMALLOC=malloc there is nothing to add.
             return object.functions == raw.functions && object.context == raw.context;
@@ -67,15 +66,46 @@ pub unsafe fn install(api: &Api) -> bool {
         NEXT.iter()
             .zip(object.functions.iter().chain(&arenas.functions))
             .for_each(|(slot, next)| slot.store(*next, Relaxed));
-        let functions = [malloc as *const (), calloc as _, realloc as _, free as _].map(|hook| hook as usize);
-        for (domain, old) in [(MEMORY, memory), (OBJECT, object)] {
-            let hooked = Allocator { functions, ..old };
-            (api.PyMem_SetAllocator)(domain, (&raw const hooked).cast());
-        }
+        exchange(api, object.functions, hooks());
         arenas.functions = [map_arena as *const (), unmap_arena as _].map(|hook| hook as usize);
         (api.PyObject_SetArenaAllocator)((&raw const arenas).cast());
     }
     true
+}
+
+/// Takes the hooks out, or puts them back, unless another tool has put its own there meanwhile. Returns whether it did.
+///
+/// # Safety
+/// The GIL is held.
+pub unsafe fn switch(api: &Api, on: bool) -> bool {
+    let originals = std::array::from_fn(|index| NEXT[index].load(Relaxed));
+    // SAFETY: the caller's promise. Neither set is in place unless `install` has stored the originals.
+    unsafe { if on { exchange(api, originals, hooks()) } else { exchange(api, hooks(), originals) } }
+}
+
+fn hooks() -> [usize; 4] {
+    [malloc as *const (), calloc as _, realloc as _, free as _].map(|hook| hook as usize)
+}
+
+/// # Safety
+/// The GIL is held, and `new` can free what `old` has allocated.
+unsafe fn exchange(api: &Api, old: [usize; 4], new: [usize; 4]) -> bool {
+    let domains = [MEMORY, OBJECT].map(|domain| (domain, current(api, domain)));
+    let fits = domains.iter().all(|(_, allocator)| allocator.functions == old);
+    for (domain, allocator) in domains.into_iter().filter(|_| fits) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (api.PyMem_SetAllocator)(domain, std::ptr::from_ref(&Allocator { functions: new, ..allocator }).cast())
+        };
+    }
+    fits
+}
+
+fn current(api: &Api, domain: c_int) -> Allocator {
+    let mut allocator = Allocator::default();
+    // SAFETY: the structure has the layout that this writes.
+    unsafe { (api.PyMem_GetAllocator)(domain, (&raw mut allocator).cast()) };
+    allocator
 }
 
 #[inline(always)]

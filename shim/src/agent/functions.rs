@@ -13,7 +13,9 @@ use memcreep_format::SeriesId;
 use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
-use super::{DESCRIBE, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources, ticks};
+use super::{
+    DESCRIBE, OBJECTS_PAUSED, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources, ticks,
+};
 use crate::recorder::loops::Tick;
 use crate::recorder::{self, settings};
 use crate::stack::python::Interpreter;
@@ -33,6 +35,7 @@ pub fn table() -> *const Method {
         (c"start", start as _, VARIABLE),
         (c"read_stacks", read_stacks as _, VARIABLE),
         (c"stop", stop as _, VARIABLE),
+        (c"after_fork", after_fork as _, VARIABLE),
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
         (c"add_loop", add_loop as _, VARIABLE),
@@ -83,7 +86,7 @@ function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: O
     DISABLE.store(api.share(disable), Relaxed);
     RUNNING.store(true, Release);
     if objects == 0 || !allocator::install(api) {
-        recorder::with(|recorder, _| recorder.note("Python's small objects were not recorded: another tool or setting has replaced their allocator."));
+        recorder::with(|recorder, _| recorder.note(allocator::REPLACED));
     }
     let requested = recorder::with(|recorder, _| CString::new(recorder.settings.requested_loop.clone()?).ok()).flatten();
     (api.Py_BuildValue)(c"z".as_ptr(), requested.as_deref().map_or(null(), CStr::as_ptr))
@@ -116,6 +119,14 @@ function!(fn stop(api, c"") {
         recorder.finish();
         recorder.stacks.python.detach();
     });
+    api.share(api.none)
+});
+
+function!(fn after_fork(api, c"") {
+    if recorder::in_place(|recorder| recorder.is_unmarked_fork()) == Some(true) && allocator::switch(api, false) {
+        OBJECTS_PAUSED.store(true, Relaxed);
+        recorder::with(|recorder, _| recorder.ledger.remove_objects());
+    }
     api.share(api.none)
 });
 

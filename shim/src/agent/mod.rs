@@ -26,6 +26,8 @@ use crate::sys::symbols;
 /// Whether the agent has started, and the interpreter has not begun to shut down.
 static RUNNING: AtomicBool = AtomicBool::new(false);
 static CALL_PENDING: AtomicBool = AtomicBool::new(false);
+/// Whether this forked child leaves Python's small objects alone until its first snapshot.
+static OBJECTS_PAUSED: AtomicBool = AtomicBool::new(false);
 /// The agent's functions.
 static DESCRIBE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static SEARCH: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -129,10 +131,16 @@ unsafe fn describe() -> bool {
     }
 }
 
+/// Follows each snapshot with what needs the interpreter.
+///
 /// # Safety
 /// The GIL is held.
 unsafe fn grant(wish: Option<Wish>) {
     crate::sys::keeping_errno(|| {
+        // SAFETY: the caller's promise.
+        if OBJECTS_PAUSED.swap(false, Relaxed) && !unsafe { allocator::switch(Api::get(), true) } {
+            recorder::with(|recorder, _| recorder.note(allocator::REPLACED));
+        }
         search::reap();
         if let Some(Wish::Search(series)) = wish {
             // SAFETY: the caller's promise.

@@ -89,6 +89,14 @@ impl Ledger {
         Some(block)
     }
 
+    /// For when the releases of Python's small objects will no longer be seen.
+    pub fn remove_objects(&mut self) {
+        let objects = self.host.iter().filter(|(_, block)| self.sites.get(block.site).kind == Kind::Object);
+        Vec::from_iter(objects.map(|(address, _)| *address))
+            .into_iter()
+            .for_each(|address| _ = self.remove_host(address));
+    }
+
     pub fn insert_tensor(&mut self, address: usize, block: Block) {
         self.remove_tensor(address);
         self.sites.count_block(block.site, 1);

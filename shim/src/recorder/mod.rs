@@ -150,6 +150,10 @@ impl Recorder {
         sampler::restart(thread::current());
     }
 
+    pub fn is_unmarked_fork(&self) -> bool {
+        self.process.forked && self.pace <= Pace::Forked
+    }
+
     /// A block that this thread is allocating now.
     pub fn new_block(&mut self, from: Cursor, memory: Memory, kind: Kind, size: u64, weight: f32) -> Block {
         let site = self.ledger.sites.current(&mut self.stacks, from, memory, kind, size);
