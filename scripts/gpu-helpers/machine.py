@@ -24,10 +24,13 @@ class Machine:
     python: str
     fake: bool
 
+    def on_gpu(self, command: list[str]) -> list[str]:
+        fake = [str(ROOT / "tests/fake_gpu/with-fake-gpu"), str(Path(self.python).parents[1])]
+        return fake + command if self.fake else command
+
     def run(self, command: list[str], settings: dict[str, str], must_succeed: bool = True) -> str:
         """Returns what the command printed."""
-        if self.fake:
-            command = [str(ROOT / "tests/fake_gpu/with-fake-gpu"), str(Path(self.python).parents[1]), *command]
+        command = self.on_gpu(command)
         try:
             result = subprocess.run(
                 command, env={**os.environ, **settings}, capture_output=True, text=True, timeout=MOST_SECONDS

@@ -122,6 +122,7 @@ impl PythonFrame<'_> {
 
 /// The installed package that a file belongs to.
 pub fn package_of(file: &str) -> Option<&str> {
-    let after = |folder: &str| Some(&file[memchr::memmem::rfind(file.as_bytes(), folder.as_bytes())? + folder.len()..]);
-    after("/site-packages/").or_else(|| after("/dist-packages/"))?.split(['/', '.']).next()
+    let is_folder = |at: &usize| file[..*at].ends_with("/site") || file[..*at].ends_with("/dist");
+    let mut hyphens = file.rmatch_indices('-').map(|(at, _)| at).filter(is_folder);
+    hyphens.find_map(|at| file[at..].strip_prefix("-packages/"))?.split(['/', '.']).next()
 }

@@ -1,10 +1,9 @@
 """usage: timing.py bare|history
 
-Prints the seconds that a training step takes, its number of tensors, and the seconds to make and free one tensor.
-Each time is the fastest of many short rounds, which a busy machine disturbs least.
+Prints the number of tensors in a training step. Then, for each line of input, prints the seconds that a step takes and
+the seconds to make and free one tensor.
 """
 
-import json
 import sys
 import time
 
@@ -29,20 +28,19 @@ def tensor():
     torch.empty(256, device=device)
 
 
-def fastest(work, repeats, seconds):
-    times, end = [], time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / repeats)
-    return min(times)
+def seconds(work, repeats):
+    work()  # Another process has had the caches.
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
 
 
-fastest(step, 5, 0.5)
+seconds(step, 300)
 before = torch.cuda.memory_stats()["allocation.all.allocated"]
 step()
-tensors = torch.cuda.memory_stats()["allocation.all.allocated"] - before
-print(json.dumps({"step": fastest(step, 3, 2), "tensors": tensors, "tensor": fastest(tensor, 500, 1)}))
+print(torch.cuda.memory_stats()["allocation.all.allocated"] - before, flush=True)
+for _ in sys.stdin:
+    print(seconds(step, 10), seconds(tensor, 2000), flush=True)
