@@ -67,8 +67,10 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
     for (id, history) in timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live())
     {
         let by_line = || lines.get(&history.stack.user_frame()?.place()).filter(|_| is_small(history)).cloned();
-        let was_searched = search.is_some_and(|search| !is_newer(history, timeline, search));
-        let by_package = || by_package(history, piles, &keys).filter(|_| was_searched);
+        let by_package = || {
+            search.filter(|search| !is_newer(history, timeline, search))?;
+            by_package(history, piles, &keys)
+        };
         let weights = owners.get(id).or_else(|| twins.get(&twin(history))).cloned().or_else(|| {
             if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
         });

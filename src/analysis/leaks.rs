@@ -117,8 +117,7 @@ impl Examiner<'_> {
     /// A note on a caching allocator that keeps taking segments for no more tensors.
     fn cache(&self, memory: Memory) -> Option<String> {
         let reserved = self.timeline.total(|history| history.memory == memory && history.kind == Kind::Reserved);
-        let growth = trend::growth(&self.axis, &reserved, |_| 0.0);
-        let growth = growth.filter(|growth| self.rule.calls_leak(growth, limit(self.timeline, memory)))?;
+        let growth = self.leak_along(memory, &self.axis, &reserved)?;
         Some(format!(
             "The framework's cache on {memory} grew by {} per {}, to {}, while its tensors did not. Changing shapes or \
              new streams do that. It gives unused segments back when the card is full.",
@@ -168,7 +167,7 @@ impl Examiner<'_> {
     /// Copying a page after a fork makes it private without making the process any larger.
     fn copied_pages(&self) -> Option<Finding> {
         let (axis, sizes) = accounting::copied(self.timeline);
-        let growth = self.leak_along(&axis, &sizes)?;
+        let growth = self.leak_along(Memory::Host, &axis, &sizes)?;
         // Every worker copies the pages of the modules that it uses, once.
         let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
         let is_copied = |site: SiteId| self.timeline.sites.get(&site).is_some_and(is_data);
@@ -180,11 +179,11 @@ impl Examiner<'_> {
     }
 
     fn leak_in(&self, sizes: &[f64]) -> Option<Growth> {
-        self.leak_along(&self.axis, sizes)
+        self.leak_along(Memory::Host, &self.axis, sizes)
     }
 
-    fn leak_along(&self, axis: &[f64], sizes: &[f64]) -> Option<Growth> {
-        let limit = limit(self.timeline, Memory::Host);
+    fn leak_along(&self, memory: Memory, axis: &[f64], sizes: &[f64]) -> Option<Growth> {
+        let limit = limit(self.timeline, memory);
         trend::growth(axis, sizes, |_| 0.0).filter(|growth| self.rule.calls_leak(growth, limit))
     }
 

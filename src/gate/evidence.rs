@@ -28,27 +28,31 @@ pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
 }
 
 fn ending(run: &Run, report: &Report) -> Option<String> {
+    let names: Vec<_> = run.folders.iter().map(|folder| real_name(folder)).collect();
     if run.launches.is_empty() {
-        return report.ranks.iter().find_map(|rank| own_ending(run, rank));
+        return report.ranks.iter().find_map(|rank| own_ending(run, &names, rank));
     }
     let crash = run.launches.iter().find_map(|launch| text::ending(launch.ending?));
     let unfinished = run.launches.iter().find(|launch| launch.ending.is_none());
     let unfinished =
         unfinished.map(|launch| format!("The job has not ended on {}, or memcreep was killed with it.", launch.host));
     // A command can succeed although the job in it failed, as `python train.py | tee log` does.
-    let hidden = || report.ranks.iter().filter(|rank| rank.trains).find_map(|rank| own_ending(run, rank));
+    let hidden = || report.ranks.iter().filter(|rank| rank.trains).find_map(|rank| own_ending(run, &names, rank));
     crash.or(unfinished).or_else(hidden)
 }
 
-fn own_ending(run: &Run, RankSummary { host, pid, is_pooled, .. }: &RankSummary) -> Option<String> {
+fn real_name(folder: &Path) -> Option<String> {
+    Some(folder.canonicalize().ok()?.file_name()?.to_str()?.to_owned())
+}
+
+/// `names` are those of the run's folders.
+fn own_ending(run: &Run, names: &[Option<String>], rank: &RankSummary) -> Option<String> {
+    let RankSummary { host, pid, is_pooled, .. } = rank;
     let name = format!("{}-{pid}", host.replace('/', "_"));
-    let is_own = |folder: &Path| {
-        let found =
-            std::fs::canonicalize(folder).ok().and_then(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
-        found.is_some_and(|found| found == name || found.starts_with(&format!("{name}-")))
-    };
-    let folders = run.folders.iter().filter(|folder| run.folders.len() == 1 || is_own(folder));
-    let exits = folders.filter_map(|folder| read::json::<Exit>(&folder.join("exit.json"), "exit record").ok());
+    let is_own = |found: &str| found.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'));
+    let folders = run.folders.iter().zip(names);
+    let folders = folders.filter(|(_, found)| names.len() == 1 || found.as_deref().is_some_and(is_own));
+    let exits = folders.filter_map(|(folder, _)| read::json::<Exit>(&folder.join("exit.json"), "exit record").ok());
     match exits.map(|exit| exit.status).max() {
         Some(status) => text::ending(Ending::Exit(status)),
         None if *is_pooled && !run.launches.is_empty() => None,
