@@ -52,3 +52,39 @@ fn each_tensor_has_its_own_line_without_the_caching_allocator() {
         assert_eq!(lines, BTreeMap::from([("first", 1 << 20), ("second", 4096), ("third", 3 * 512)]), "{setting:?}");
     }
 }
+
+/// Most of these tensors take the short way, through the journal.
+#[test]
+fn places_that_are_met_again_stay_apart() {
+    const ROUNDS: u64 = 300;
+    let scratch = Scratch::new();
+    let Some(_) = watch(&scratch, "places.py", &[("FAKE_GPU_COUNT", "2")]) else { return };
+    let shown = scratch.json(&["show", scratch.dumps("run").last().unwrap()]);
+    assert_eq!(shown["notes"], json!([]));
+    let (source, mut places) = (include_str!("programs/gpu/places.py"), BTreeMap::new());
+    for site in shown["sites"].as_array().unwrap().iter().filter(|site| site["kind"] == "tensor") {
+        let frames = site["stack"].as_array().unwrap();
+        let caller =
+            frames.iter().find(|frame| frame["function"] == "<module>" || frame["function"] == "aside").unwrap();
+        let (file, line) = (caller["file"].as_str().unwrap(), caller["line"].as_u64().unwrap() as usize);
+        let place = if file.ends_with("places.py") { source.lines().nth(line - 1).unwrap().trim() } else { file };
+        *places.entry((site["memory"].as_str().unwrap(), place)).or_default() += site["bytes"].as_u64().unwrap();
+        if place == "make(17)" {
+            let mut functions = frames.iter().filter_map(|frame| frame["function"].as_str());
+            assert!(functions.any(|function| function.starts_with("at::detail::empty_generic")), "{site}");
+        }
+    }
+    let expected = [
+        ("cuda:0", "make(17)", 17 * ROUNDS),
+        ("cuda:0", "make(5)", 5 * ROUNDS),
+        ("cuda:0", "make(1)", ROUNDS),
+        ("cuda:0", "make(2)", 2 * ROUNDS),
+        ("cuda:0", "make(3, device)", 3 * ROUNDS),
+        ("cuda:1", "make(3, device)", 3 * ROUNDS),
+        ("cuda:0", "kept += torch.autograd.grad(*prepare(7))", 7 * ROUNDS),
+        ("cuda:0", "kept += torch.autograd.grad(*prepare(11))", 11 * ROUNDS),
+        ("cuda:0", "<generated 0>", 13 * ROUNDS / 2),
+        ("cuda:0", "<generated 1>", 14 * ROUNDS / 2),
+    ];
+    assert_eq!(places, BTreeMap::from(expected.map(|(memory, place, blocks)| ((memory, place), blocks * 512))));
+}

@@ -4,11 +4,13 @@
 
 use std::ffi::c_void;
 
-use memcreep_format::{Kind, Memory};
+use memcreep_format::Memory;
 
 use super::cuda::{self, Asker};
 use super::original;
-use crate::recorder::{self, Recorder};
+use crate::recorder::tensors::{self, Tensor};
+use crate::stack::native;
+use crate::sys::arch::jump_with_stack_pointer;
 use crate::sys::symbols;
 
 /// `c10::Device`: the type in the low byte, the index in the high one.
@@ -17,10 +19,11 @@ use crate::sys::symbols;
 struct Device(u16);
 
 impl Device {
-    fn cuda(self) -> Option<Memory> {
+    /// The ordinal, if this is a GPU.
+    fn cuda(self) -> Option<u8> {
         const CUDA: u8 = 1;
         let [kind, index] = self.0.to_le_bytes();
-        (kind == CUDA && (index as i8) >= 0).then_some(Memory::Cuda(index))
+        (kind == CUDA && (index as i8) >= 0).then_some(index)
     }
 }
 
@@ -33,16 +36,29 @@ macro_rules! hooks {
         mod $module {
             use super::*;
 
+            #[unsafe(naked)]
             #[unsafe(export_name = $report)]
+            unsafe extern "C-unwind" fn entry(_: *mut c_void, _: i64, _: u64, _: u64, _: Device) {
+                jump_with_stack_pointer!(report)
+            }
+
+            /// `size` is negative for a release. `allocated` is torch's own total afterwards.
             unsafe extern "C-unwind" fn report(
                 address: *mut c_void,
                 size: i64,
                 allocated: u64,
                 reserved: u64,
                 device: Device,
+                caller_sp: u64,
             ) {
-                if let Some(memory) = device.cuda() {
-                    record(address as usize, size, allocated, memory);
+                match device.cuda() {
+                    Some(ordinal) if size > 0 => {
+                        let tensor = Tensor { address: address as usize, size: size as u64, total: allocated };
+                        // SAFETY: `entry` passed it on.
+                        tensors::add(tensor, ordinal, unsafe { native::fingerprint_at(caller_sp) });
+                    }
+                    Some(_) => tensors::remove(address as usize),
+                    None => {}
                 }
                 if let Some(forward) = original!(Report, symbols::anywhere(c"libc10.so", $c_report)) {
                     // SAFETY: torch's own call.
@@ -52,8 +68,8 @@ macro_rules! hooks {
 
             #[unsafe(export_name = $failure)]
             unsafe extern "C-unwind" fn failure(size: i64, allocated: u64, reserved: u64, device: Device) {
-                if let Some(memory) = device.cuda() {
-                    cuda::record_failure(memory, size as u64, Asker::Torch);
+                if let Some(ordinal) = device.cuda() {
+                    cuda::record_failure(Memory::Cuda(ordinal), size as u64, Asker::Torch);
                 }
                 if let Some(forward) = original!(ReportFailure, symbols::anywhere(c"libc10.so", $c_failure)) {
                     // SAFETY: torch's own call.
@@ -78,32 +94,6 @@ hooks!(
     "_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE",
     c"_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE"
 );
-
-/// `size` is negative for a release. `allocated` is torch's own total afterwards.
-#[inline(always)]
-fn record(address: usize, size: i64, allocated: u64, memory: Memory) {
-    if size <= 0 {
-        recorder::in_place(|recorder| recorder.ledger.remove_tensor(address));
-        return;
-    }
-    recorder::with(|recorder, from| {
-        recorder.ledger.segments.torch_reports = true;
-        recorder.ledger.segments.reserve(address, size as usize, false);
-        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
-        recorder.ledger.insert_tensor(address, block);
-        recorder.record_success(memory, size as u64);
-        if tensor_bytes(recorder, memory) != allocated {
-            recorder
-                .note("memcreep's count of GPU tensors differed from PyTorch's own at times, so some may be missing.");
-        }
-    });
-}
-
-/// TensorFlow or JAX may have blocks on the same device.
-fn tensor_bytes(recorder: &Recorder, memory: Memory) -> u64 {
-    let pooled = recorder.ledger.segments.pools.get(&memory).map_or(0, |pool| pool.used - pool.slack);
-    recorder.ledger.cards.get(&memory).map_or(0, |card| card.allocated.saturating_sub(pooled))
-}
 
 /// Whether autograd is recording in this thread. Nothing without PyTorch.
 pub fn is_autograd_on() -> Option<bool> {

@@ -98,19 +98,25 @@ impl Ledger {
     }
 
     pub fn insert_tensor(&mut self, address: usize, block: Block) {
-        self.remove_tensor(address);
         self.sites.count_block(block.site, 1);
         self.cards.entry(self.sites.get(block.site).memory).or_default().allocated += block.size;
-        self.tensors.insert(address, block);
+        if let Some(stale) = self.tensors.insert(address, block) {
+            self.uncount_tensor(stale);
+        }
     }
 
     /// Does not allocate.
     pub fn remove_tensor(&mut self, address: usize) {
         if let Some(block) = self.tensors.remove(&address) {
-            self.sites.count_block(block.site, -1);
-            if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
-                card.allocated -= block.size;
-            }
+            self.uncount_tensor(block);
+        }
+    }
+
+    #[inline]
+    fn uncount_tensor(&mut self, block: Block) {
+        self.sites.count_block(block.site, -1);
+        if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
+            card.allocated -= block.size;
         }
     }
 

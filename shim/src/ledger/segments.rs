@@ -42,6 +42,17 @@ pub struct Pool {
     pub slack: u64,
 }
 
+/// The addresses of the segments under one block.
+#[derive(Clone, Copy)]
+struct Span {
+    start: usize,
+    end: usize,
+    memory: Memory,
+}
+
+/// The size of the frameworks' smallest usual segment.
+const GRANULE: usize = 2 << 20;
+
 #[derive(Default)]
 pub struct Segments {
     pub pools: BTreeMap<Memory, Pool>,
@@ -54,8 +65,8 @@ pub struct Segments {
     all: Map<Key, Segment>,
     /// Where segments can be addressed: the length, and which one.
     ranges: BTreeMap<usize, (usize, Key)>,
-    /// The answers of `reserve` since the ranges last changed. Each step puts its blocks where the last one did.
-    reserved: Memo<Option<Memory>, 1024>,
+    /// For each `GRANULE` of addresses, the span that `reserve` last marked there, until the ranges change.
+    reserved: Memo<Option<Span>, 1024>,
 }
 
 impl Segments {
@@ -145,29 +156,29 @@ impl Segments {
 
     /// Marks the segments under a framework's block as reserved, and says which memory they are in.
     pub fn reserve(&mut self, address: usize, length: usize, pooled: bool) -> Option<Memory> {
-        let key = self.reserved.key([(address as u64, (length as u64) << 1 | u64::from(pooled))]);
-        self.reserved.get(key).unwrap_or_else(|| {
-            let memory = self.reserve_anew(address, length, pooled);
-            self.reserved.set(key, memory);
-            memory
-        })
+        let end = address.saturating_add(length.max(1));
+        let key = self.reserved.key([((address / GRANULE) as u64, pooled.into())]);
+        let known = self.reserved.get(key).flatten().filter(|span| span.start <= address && end <= span.end);
+        let span =
+            known.or_else(|| self.mark(address, end, pooled).inspect(|span| self.reserved.set(key, Some(*span))));
+        span.map(|span| span.memory)
     }
 
-    fn reserve_anew(&mut self, address: usize, length: usize, pooled: bool) -> Option<Memory> {
-        let mut memory = None;
-        for (start, (size, key)) in self.ranges.range(..address.saturating_add(length.max(1))).rev() {
+    fn mark(&mut self, address: usize, end: usize, pooled: bool) -> Option<Span> {
+        let mut span: Option<Span> = None;
+        for (&start, &(size, key)) in self.ranges.range(..end).rev() {
             if start + size <= address {
                 break;
             }
-            if let Some(segment) = self.all.get_mut(key) {
+            if let Some(segment) = self.all.get_mut(&key) {
                 (segment.reserved, segment.pooled) = (true, segment.pooled || pooled);
-                memory = Some(segment.memory);
+                span = Some(Span { start, end: span.map_or(start + size, |span| span.end), memory: segment.memory });
             }
-            if *start <= address {
+            if start <= address {
                 break;
             }
         }
-        memory
+        span
     }
 
     pub fn covers(&self, address: usize) -> bool {
@@ -190,5 +201,48 @@ impl Segments {
             }
         }
         merged
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::SiteId;
+
+    use super::*;
+
+    fn add(segments: &mut Segments, address: usize, size: u64, memory: Memory) {
+        let block = Block { size, weight: 1.0, site: SiteId(0), born: 0 };
+        let segment = Segment { block, memory, context: None, reserved: false, pooled: false, references: 1 };
+        segments.insert(Key::Address(address), segment);
+    }
+
+    #[test]
+    fn a_block_reserves_its_own_segments_and_no_neighbour() {
+        let (mut segments, gpu) = (Segments::default(), Memory::Cuda(0));
+        (0..4).for_each(|index| add(&mut segments, GRANULE + index * 1024, 1024, gpu));
+        let totals = |segments: &Segments| [segments.total(gpu, |it| it.reserved), segments.total(gpu, |it| it.pooled)];
+        for (offset, length, pooled, expected) in [
+            (1024, 512, false, [1024, 0]),
+            (1536, 512, false, [1024, 0]),
+            (1536, 513, false, [2048, 0]),
+            (1024, 512, true, [2048, 1024]),
+            (1023, 1, false, [3072, 1024]),
+        ] {
+            assert_eq!(segments.reserve(GRANULE + offset, length, pooled), Some(gpu));
+            assert_eq!(totals(&segments), expected, "after {length} bytes at {offset}");
+        }
+        assert_eq!(segments.reserve(GRANULE + 4096, 1, false), None);
+    }
+
+    #[test]
+    fn a_new_segment_at_an_old_address_is_reserved_anew() {
+        let mut segments = Segments::default();
+        for memory in [Memory::Cuda(0), Memory::Cuda(1)] {
+            add(&mut segments, GRANULE, 1024, memory);
+            assert_eq!(segments.reserve(GRANULE, 512, false), Some(memory));
+            assert_eq!(segments.total(memory, |segment| segment.reserved), 1024);
+            segments.release(Key::Address(GRANULE));
+            assert_eq!(segments.reserve(GRANULE, 512, false), None);
+        }
     }
 }

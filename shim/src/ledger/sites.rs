@@ -10,7 +10,7 @@ use memcreep_format::{Kind, Memory, SiteId};
 use super::budget::Budget;
 use super::sampler::{LARGE, Pace};
 use crate::stack::Stacks;
-use crate::stack::native::Cursor;
+use crate::stack::native::{Cursor, Fingerprint};
 use crate::stack::tree::Stack;
 use crate::sys::{self, Map};
 
@@ -28,15 +28,23 @@ pub struct Site {
     pub driven: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Unwinding {
+    Waiting,
+    /// To be done at the site's next block, whatever the budget then.
+    Booked,
+    Done,
+}
+
 struct Entry {
     site: Site,
-    unwound: bool,
+    unwinding: Unwinding,
     live_blocks: u32,
 }
 
 pub struct Sites {
     entries: Vec<Entry>,
-    index: Map<(Site, (u64, u64)), SiteId>,
+    index: Map<(Site, Fingerprint), SiteId>,
     unwinding: Budget,
     peeking: Budget,
     pace: Pace,
@@ -93,7 +101,7 @@ impl Sites {
             site.driven = site.python.is_some();
         }
         let id = self.intern(site, fingerprint);
-        if !self.entries[id.0 as usize].unwound {
+        if self.entries[id.0 as usize].unwinding != Unwinding::Done {
             self.unwind(id, stacks, from, size);
         }
         id
@@ -102,22 +110,36 @@ impl Sites {
     /// Gives a site its native stack if that is worth the time, or else its caller alone.
     #[inline(never)]
     fn unwind(&mut self, id: SiteId, stacks: &mut Stacks, from: Cursor, size: u64) {
-        let entry = &mut self.entries[id.0 as usize];
         // Most forked children are gone before a marker, and each page of our tables that they write to is copied.
-        if self.pace == Pace::Forked && matches!(entry.site.memory, Memory::Host | Memory::Shared) {
+        if self.pace == Pace::Forked && matches!(self.get(id).memory, Memory::Host | Memory::Shared) {
             return;
         }
-        // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
-        let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
-        // Before the first marker only the largest blocks are worth the time, and the pages of unwind tables.
-        let worthwhile = self.pace > Pace::Forked || size >= sys::MIB;
-        entry.unwound = entry.site.kind == Kind::Direct
-            || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(sys::now()) > reserve);
-        if entry.unwound {
+        self.book_unwinding(id, size, sys::now());
+        let entry = &mut self.entries[id.0 as usize];
+        if entry.unwinding == Unwinding::Booked {
+            entry.unwinding = Unwinding::Done;
             entry.site.native = self.unwinding.spend(|| stacks.unwind(from, usize::MAX));
         } else if entry.site.native.is_none() {
             entry.site.native = stacks.unwind(from, 1);
         }
+    }
+
+    /// Considers a block that a site has made, before it is counted. Returns whether that has earned the site its native
+    /// stack, which the next `current` there takes.
+    #[inline]
+    pub fn book_unwinding(&mut self, id: SiteId, size: u64, now: Duration) -> bool {
+        let entry = &mut self.entries[id.0 as usize];
+        // What stays live matters most, so sites that have shown neither size nor a survivor leave half alone.
+        let reserve = if size >= LARGE as u64 || entry.live_blocks > 0 { 0.0 } else { 0.5 };
+        // Before the first marker only the largest blocks are worth the time, and the pages of unwind tables.
+        let worthwhile = self.pace > Pace::Forked || size >= sys::MIB;
+        let earned = entry.unwinding == Unwinding::Waiting
+            && (entry.site.kind == Kind::Direct
+                || worthwhile && (entry.live_blocks >= GROWN || self.unwinding.level(now) > reserve));
+        if earned {
+            entry.unwinding = Unwinding::Booked;
+        }
+        earned
     }
 
     /// Tensors are too many to ask each time, and since every one is recorded the driver was seen a moment ago.
@@ -130,7 +152,7 @@ impl Sites {
         }
     }
 
-    pub fn intern(&mut self, mut site: Site, mut fingerprint: (u64, u64)) -> SiteId {
+    pub fn intern(&mut self, mut site: Site, mut fingerprint: Fingerprint) -> SiteId {
         if let Some(known) = self.index.get(&(site, fingerprint)) {
             return *known;
         }
@@ -142,7 +164,8 @@ impl Sites {
             }
         }
         *self.index.entry((site, fingerprint)).or_insert_with(|| {
-            self.entries.push(Entry { site, unwound: fingerprint == (0, 0), live_blocks: 0 });
+            let unwinding = if fingerprint == (0, 0) { Unwinding::Done } else { Unwinding::Waiting };
+            self.entries.push(Entry { site, unwinding, live_blocks: 0 });
             SiteId(self.entries.len() as u32 - 1)
         })
     }

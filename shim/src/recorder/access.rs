@@ -76,7 +76,7 @@ pub fn with<R>(work: impl FnOnce(&mut Recorder, Cursor) -> R) -> Option<R> {
     let from = Cursor::here();
     in_place(|recorder| {
         let (mut work, mut result) = (Some(work), None);
-        on_own_stack(&mut || result = work.take().map(|work| work(recorder, from)));
+        on_own_stack(recorder, &mut |recorder| result = work.take().map(|work| work(recorder, from)));
         result
     })?
 }
@@ -84,10 +84,11 @@ pub fn with<R>(work: impl FnOnce(&mut Recorder, Cursor) -> R) -> Option<R> {
 /// Like [`with`], but gives up if the lock is taken. A signal handler may have interrupted a thread that the lock's
 /// holder is waiting for.
 pub fn without_waiting(mut work: impl FnMut(&mut Recorder)) -> Option<()> {
-    locked(Lock::try_acquire, |recorder| on_own_stack(&mut || work(recorder)))
+    locked(Lock::try_acquire, |recorder| on_own_stack(recorder, &mut work))
 }
 
-/// Like [`with`] but on the caller's stack, for short work that neither allocates nor panics.
+/// Like [`with`] but on the caller's stack, for short work that neither allocates nor panics. The ledger may lack
+/// PyTorch's latest tensors.
 #[inline(always)]
 pub fn in_place<R>(work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     locked(|lock| (lock.acquire(), true).1, work)
@@ -109,11 +110,15 @@ fn locked<R>(acquire: impl FnOnce(&Lock) -> bool, work: impl FnOnce(&mut Recorde
     result
 }
 
-fn on_own_stack(mut work: &mut dyn FnMut()) {
+fn on_own_stack(recorder: &mut Recorder, work: &mut dyn FnMut(&mut Recorder)) {
     unsafe extern "C" fn call(work: *mut c_void) {
-        // SAFETY: `on_own_stack` passes a pointer to its own argument.
+        // SAFETY: `on_own_stack` passes a pointer to its own variable.
         unsafe { (*work.cast::<&mut dyn FnMut()>())() }
     }
+    let mut work: &mut dyn FnMut() = &mut || {
+        recorder.post_journal();
+        work(recorder);
+    };
     ON_STACK.store(thread::current().id(), Relaxed);
     // SAFETY: the lock gives us the stack, and the panic hook leaves it before any unwinding starts.
     sys::keeping_errno(|| unsafe {

@@ -55,6 +55,12 @@ impl Recorder {
         self.markers.failures.count = 0;
     }
 
+    /// Whether `record_success` has anything to do.
+    #[inline]
+    pub(super) fn awaits_success(&self) -> bool {
+        self.markers.failures.last.is_some()
+    }
+
     /// Hears of every device allocation that succeeds.
     #[inline]
     pub fn record_success(&mut self, memory: Memory, size: u64) {

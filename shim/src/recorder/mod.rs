@@ -10,6 +10,7 @@ mod series;
 pub mod settings;
 mod snapshots;
 pub mod suspects;
+pub mod tensors;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub use output::is_writer;
 use series::Series;
 use settings::Settings;
 pub use snapshots::Wish;
+use tensors::Journal;
 
 use crate::ledger::budget::Budget;
 use crate::ledger::sampler::{self, Pace};
@@ -70,6 +72,8 @@ pub struct Recorder {
     pub output: Output,
     pub wish: Option<Wish>,
     pub searches: Searches,
+    /// From PyTorch's first GPU tensor on.
+    journal: Option<Journal>,
     export: Export,
     markers: Markers,
     series: Vec<Series>,
@@ -112,6 +116,7 @@ impl Recorder {
             settings,
             wish: None,
             searches: Searches::default(),
+            journal: None,
             export: Export::default(),
             markers,
             series: Vec::new(),
@@ -136,6 +141,7 @@ impl Recorder {
         std::mem::forget(std::mem::take(&mut self.markers));
         std::mem::forget(std::mem::take(&mut self.series));
         std::mem::forget(std::mem::take(&mut self.export));
+        std::mem::forget(self.journal.take());
         self.markers.ancestors = ancestors;
         self.ledger.after_fork();
         self.loops.after_fork();

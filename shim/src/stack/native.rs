@@ -30,6 +30,24 @@ impl Cursor {
     }
 }
 
+/// The address in the function that called the hook, and the stack's depth there. Together they nearly always identify
+/// the whole stack, and finding them needs no unwinder.
+pub type Fingerprint = (u64, u64);
+
+/// # Safety
+/// `caller_sp` is the stack pointer with which the running hook was called.
+#[inline(always)]
+pub unsafe fn fingerprint_at(caller_sp: u64) -> Fingerprint {
+    // SAFETY: the caller's promise.
+    (unsafe { arch::return_address(caller_sp) }, depth(caller_sp))
+}
+
+/// A thread's storage lies at the top of its stack, so threads that do the same work get the same depth.
+#[inline(always)]
+fn depth(sp: u64) -> u64 {
+    sp.wrapping_sub(thread::current().id() as u64)
+}
+
 pub struct NativeStacks {
     pub modules: Modules,
     /// How many threads are unloading a library. Unwind tables may vanish meanwhile.
@@ -77,10 +95,8 @@ impl NativeStacks {
         Some(cursor)
     }
 
-    /// The address in the function that called the hook, and the stack's depth there. Together they nearly always
-    /// identify the whole stack, and finding them needs no unwinder.
     #[inline]
-    pub fn fingerprint(&mut self, from: Cursor) -> Option<(u64, u64)> {
+    pub fn fingerprint(&mut self, from: Cursor) -> Option<Fingerprint> {
         let (mut address, mut bottom) = (from.address.address(), from.registers.sp());
         while is_ours(address) {
             if let Some(size) = self.own_frames.get(self.own_frames.key([(address, 0)])) {
@@ -92,8 +108,7 @@ impl NativeStacks {
                 (address, bottom) = (caller.address.address(), caller.registers.sp());
             }
         }
-        // A thread's storage lies at the top of its stack, so threads that do the same work get the same depth.
-        Some((address, bottom.wrapping_sub(thread::current().id() as u64)))
+        Some((address, depth(bottom)))
     }
 
     pub fn module(&mut self, cursor: &Cursor) -> Option<Loaded> {

@@ -8,6 +8,13 @@ use crate::sys::Map;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stack(NonZeroU32);
 
+impl Stack {
+    /// Never zero.
+    pub fn number(self) -> u64 {
+        self.0.get().into()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     Native { module: u32, offset: u64 },

@@ -3,44 +3,62 @@
 //! Only a key's 64-bit digest is kept. Two keys are mistaken for each other about once in 10^15 lookups.
 
 pub struct Memo<V, const SLOTS: usize> {
-    slots: Box<[(u64, V)]>,
-    salt: u64,
+    slots: Box<[(u64, V); SLOTS]>,
+    generation: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Key(u64);
 
+impl Key {
+    /// The key of what this one stands for, followed by two more words.
+    #[inline(always)]
+    pub fn and(self, (a, b): (u64, u64)) -> Self {
+        let product = u128::from(self.0 ^ a ^ 0x243f_6a88_85a3_08d3) * u128::from(b ^ 0x9e37_79b9_7f4a_7c15);
+        Self(product as u64 ^ (product >> 64) as u64)
+    }
+
+    /// Never zero, which marks an empty slot.
+    #[inline(always)]
+    fn digest(self) -> u64 {
+        self.and((0, 0)).0 | 1 << 63
+    }
+}
+
 impl<V: Copy + Default, const SLOTS: usize> Default for Memo<V, SLOTS> {
     fn default() -> Self {
-        Self { slots: vec![(0, V::default()); SLOTS].into(), salt: 1 }
+        // Built on the heap, since the array may be larger than this thread's stack.
+        let Ok(slots) = vec![(0, V::default()); SLOTS].try_into() else { unreachable!("the length is SLOTS") };
+        Self { slots, generation: 1 }
     }
 }
 
 impl<V: Copy, const SLOTS: usize> Memo<V, SLOTS> {
+    /// Differs from every key made before the last `clear`.
     #[inline]
     pub fn key(&self, pairs: impl IntoIterator<Item = (u64, u64)>) -> Key {
-        let fold = |a: u64, b: u64| {
-            let product = u128::from(a ^ 0x243f_6a88_85a3_08d3) * u128::from(b ^ 0x9e37_79b9_7f4a_7c15);
-            product as u64 ^ (product >> 64) as u64
-        };
-        let digest = pairs.into_iter().fold(fold(self.salt, 0), |digest, (a, b)| fold(digest ^ a, b));
-        // An empty slot has the key zero.
-        Key(fold(digest, 0) | 1 << 63)
+        pairs.into_iter().fold(Key(self.generation).and((0, 0)), Key::and)
     }
 
     #[inline]
     pub fn get(&self, key: Key) -> Option<V> {
-        let (known, value) = self.slots[key.0 as usize % SLOTS];
-        (known == key.0).then_some(value)
+        let (known, value) = self.slots[key.digest() as usize % SLOTS];
+        (known == key.digest()).then_some(value)
     }
 
     pub fn set(&mut self, key: Key, value: V) {
-        self.slots[key.0 as usize % SLOTS] = (key.0, value);
+        self.slots[key.digest() as usize % SLOTS] = (key.digest(), value);
+    }
+
+    /// Changes at every `clear`.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     /// Takes no time and does not allocate.
     pub fn clear(&mut self) {
-        self.salt += 1;
+        self.generation += 1;
     }
 }
 

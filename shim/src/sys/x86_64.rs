@@ -122,3 +122,12 @@ macro_rules! jump_to_choice {
     };
 }
 pub(crate) use jump_to_choice;
+
+/// The body of a naked function with five integer arguments: jumps to `$target` with the caller's stack pointer, as
+/// [`return_address`] takes it, for a sixth.
+macro_rules! jump_with_stack_pointer {
+    ($target:path) => {
+        std::arch::naked_asm!(".cfi_startproc", "lea r9, [rsp + 8]", "jmp {target}", ".cfi_endproc", target = sym $target)
+    };
+}
+pub(crate) use jump_with_stack_pointer;

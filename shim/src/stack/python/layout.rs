@@ -2,6 +2,7 @@
 //!
 //! Nothing here needs the GIL: a thread's frames change only when that thread runs, and code objects are immutable.
 
+use crate::sys::memo::Key;
 use crate::sys::pages;
 
 /// Offsets in bytes.
@@ -64,6 +65,35 @@ impl RawFrame {
     }
 }
 
+/// Takes the frames of a walk, innermost first.
+pub trait Sink {
+    fn push(&mut self, frame: RawFrame);
+    /// The last frame was called by native code.
+    fn mark_entry(&mut self);
+}
+
+impl Sink for Vec<RawFrame> {
+    fn push(&mut self, frame: RawFrame) {
+        Vec::push(self, frame);
+    }
+
+    fn mark_entry(&mut self) {
+        self.last_mut().into_iter().for_each(|callee| callee.entry = true);
+    }
+}
+
+impl Sink for Key {
+    #[inline(always)]
+    fn push(&mut self, frame: RawFrame) {
+        *self = self.and(frame.words());
+    }
+
+    #[inline(always)]
+    fn mark_entry(&mut self) {
+        *self = self.and((0, 0));
+    }
+}
+
 /// A way to read the interpreter's memory.
 pub trait Reader {
     /// Bytes that start at `address`, of which only the first `length` may be used.
@@ -114,11 +144,12 @@ pub unsafe fn field<T: Copy>(base: usize, offset: usize) -> T {
 }
 
 impl Layout {
-    /// Appends up to `most` of a thread's frames to `into`, innermost first. No code object is read.
+    /// Gives up to `most` of a thread's frames to `into`. No code object is read.
     ///
     /// # Safety
     /// With [`Direct`], `thread` is the calling thread's state, in an interpreter with this layout.
-    pub unsafe fn walk(&self, reader: &mut impl Reader, thread: usize, most: usize, into: &mut Vec<RawFrame>) {
+    #[inline(always)]
+    pub unsafe fn walk(&self, reader: &mut impl Reader, thread: usize, most: usize, into: &mut impl Sink) {
         // SAFETY: each offset lies in the structure that it is applied to, which the reader has vouched for.
         unsafe {
             let mut pointer = |at: usize| reader.view(at, 8).map_or(0, |view| field::<usize>(view as usize, 0));
@@ -137,7 +168,7 @@ impl Layout {
                         into.push(RawFrame { code, offset, entry: true, generator: false });
                     }
                     Frames::Inline { owner, .. } if field::<u8>(view, owner) >= OWNED_BY_NATIVE_CODE => {
-                        into.last_mut().into_iter().for_each(|callee| callee.entry = true);
+                        into.mark_entry()
                     }
                     Frames::Inline { owner, bytecode, is_entry, .. } => into.push(RawFrame {
                         code,

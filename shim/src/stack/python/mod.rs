@@ -11,7 +11,7 @@ pub use layouts::LAYOUTS;
 
 use super::tree::{Call, Stack, Tree};
 use crate::sys::Map;
-use crate::sys::memo::Memo;
+use crate::sys::memo::{Key, Memo};
 
 const MOST_FRAMES: usize = 256;
 const MOST_FUNCTIONS: usize = 50_000;
@@ -130,6 +130,30 @@ impl PythonStacks {
             self.driver_seen = stack;
         }
         stack
+    }
+
+    /// Adds the calling thread's place to a key, as a quick way to know it again: where keys are equal, so are the answers of `current`
+    /// followed by `driver_last_seen`. Neither allocates nor panics.
+    #[inline(always)]
+    pub fn place(&self, start: Key) -> Option<Key> {
+        let interpreter = self.interpreter.as_ref()?;
+        // SAFETY: only reads a thread-specific value.
+        let thread = unsafe { (interpreter.this_thread)() };
+        let is_driver = thread != 0 && thread == self.driver;
+        let driver_at = if is_driver { u64::MAX } else { self.driver_seen.map_or(0, Stack::number) };
+        // That memo is cleared when code dies, so no key outlives the addresses in it.
+        let mut key = start.and((driver_at, self.remembered.generation()));
+        if thread != 0 {
+            // SAFETY: this thread's own state, with the layout promised to `attach`.
+            unsafe { interpreter.layout.walk(&mut Direct, thread, MOST_FRAMES, &mut key) };
+        }
+        Some(key)
+    }
+
+    /// Has the effect of `current`, given what `driver_last_seen` said after an earlier call at the same `place`.
+    #[inline(always)]
+    pub fn revisit(&mut self, driver_seen: Option<Stack>) {
+        self.driver_seen = driver_seen;
     }
 
     /// Where the driving thread stood when its stack was last read.
