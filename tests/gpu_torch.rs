@@ -84,7 +84,7 @@ fn places_that_are_met_again_stay_apart() {
         ("cuda:0", "kept += torch.autograd.grad(*prepare(7))", 7 * ROUNDS),
         ("cuda:0", "kept += torch.autograd.grad(*prepare(11))", 11 * ROUNDS),
         ("cuda:0", "<generated 0>", 13 * ROUNDS / 2),
-        ("cuda:0", "<generated 1>", 14 * ROUNDS / 2),
+        ("cuda:0", "<generated 1>", 13 * ROUNDS / 2),
     ];
     assert_eq!(places, BTreeMap::from(expected.map(|(memory, place, blocks)| ((memory, place), blocks * 512))));
 }

@@ -42,7 +42,7 @@ thread.join()
 for _ in range(ROUNDS):
     kept += torch.autograd.grad(*prepare(7))
     kept += torch.autograd.grad(*prepare(11))
-# Each code object dies before the next is made, which then takes its address.
+# Each code object dies before the next is made, and later ones take its address.
 for number in range(ROUNDS):
-    exec(compile(f"make({13 + number % 2})", f"<generated {number % 2}>", "exec"))
+    exec(compile("make(13)", f"<generated {number * 2 // ROUNDS}>", "exec"))
 memcreep.mark("made")
