@@ -107,6 +107,12 @@ fn a_batch_size_finder_is_not_dead() {
 }
 
 #[test]
+fn a_job_that_goes_on_from_the_cache_is_not_dead() {
+    let Some(outcome) = torch("cached_retry.py", &[]) else { return };
+    outcome.says(None, &["carried on after 1 failed allocation"]);
+}
+
+#[test]
 fn a_retry_of_the_allocator_is_no_failure() {
     let Some(outcome) = torch("retry.py", &[]) else { return };
     outcome.says(None, &["exited with status 1"]);

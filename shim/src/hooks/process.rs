@@ -124,6 +124,7 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
         _IO_list_resetlock();
         mark::WANTS_STACK.store(false, Relaxed);
         if access::after_fork() {
+            recorder::in_place(Recorder::abandon_journal);
             recorder::with(|recorder, _| recorder.after_fork());
         } else {
             // A signal handler forked while this thread was inside the shim.

@@ -124,8 +124,8 @@ impl Sites {
         }
     }
 
-    /// Considers a block that a site has made, before it is counted. Returns whether that has earned the site its native
-    /// stack, which the next `current` there takes.
+    /// Considers a block that a site has made, before it is counted. Returns whether that has earned the site its
+    /// native stack, which the next `current` there takes.
     #[inline]
     pub fn book_unwinding(&mut self, id: SiteId, size: u64, now: Duration) -> bool {
         let entry = &mut self.entries[id.0 as usize];

@@ -57,8 +57,10 @@ impl Recorder {
 
     /// Whether `record_success` has anything to do.
     #[inline]
-    pub(super) fn awaits_success(&self) -> bool {
-        self.markers.failures.last.is_some()
+    pub(super) fn awaits_success(&self, memory: Memory) -> bool {
+        self.markers.failures.last.as_ref().is_some_and(|last| {
+            !last.is_written || last.dump.failure.as_ref().is_some_and(|failure| failure.memory == memory)
+        })
     }
 
     /// Hears of every device allocation that succeeds.

@@ -141,7 +141,6 @@ impl Recorder {
         std::mem::forget(std::mem::take(&mut self.markers));
         std::mem::forget(std::mem::take(&mut self.series));
         std::mem::forget(std::mem::take(&mut self.export));
-        std::mem::forget(self.journal.take());
         self.markers.ancestors = ancestors;
         self.ledger.after_fork();
         self.loops.after_fork();

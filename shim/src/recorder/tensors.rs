@@ -2,16 +2,19 @@
 //!
 //! Between two tensors the job evicts our code and tables from the processor's caches. So a tensor from a place that is
 //! already known costs one lookup and one line in a journal, and the journal is posted to the ledger in one go: when it
-//! is full, and before anything else runs on the shim's stack. No reader can tell the difference.
+//! is full, and before anything else runs on the shim's stack. So every dump has every tensor. Only a site's
+//! native stack can come late: it is taken at the first tensor there after the posting that finds it due.
 
 use memcreep_format::{Kind, Memory, SiteId};
 
 use super::{Recorder, in_place, with};
 use crate::ledger::Block;
+use crate::ledger::sites::Site;
 use crate::stack::native::{Cursor, Fingerprint};
+use crate::stack::python::Place;
 use crate::stack::tree::Stack;
 use crate::sys;
-use crate::sys::memo::{Key, Memo};
+use crate::sys::memo::Memo;
 
 const LINES: usize = 256;
 const PLACES: usize = 4096;
@@ -78,7 +81,7 @@ pub fn remove(address: usize) {
 
 impl Recorder {
     #[inline(always)]
-    fn place(&self, ordinal: u8, caller: Fingerprint) -> Option<Key> {
+    fn place(&self, ordinal: u8, caller: Fingerprint) -> Option<Place> {
         let start = self.journal.as_ref()?.places.key([caller, (ordinal.into(), 0)]);
         self.stacks.python.place(start)
     }
@@ -86,10 +89,13 @@ impl Recorder {
     #[inline(always)]
     fn add_known_tensor(&mut self, tensor: Tensor, ordinal: u8, caller: Fingerprint) -> Option<()> {
         // That the job has survived a failure must be on disk before it can die of something else.
-        let place = self.place(ordinal, caller).filter(|_| !self.awaits_success())?;
+        if self.awaits_success(Memory::Cuda(ordinal)) {
+            return None;
+        }
+        let place = self.place(ordinal, caller)?;
         let journal = self.journal.as_mut()?;
-        let (site, driver_seen) = journal.places.get(place)?;
-        self.stacks.python.revisit(driver_seen);
+        let (site, driver_seen) = journal.places.get(place.key)?;
+        self.stacks.python.revisit(place, driver_seen);
         journal.write(Line::Added(tensor, site))
     }
 
@@ -98,11 +104,17 @@ impl Recorder {
         self.journal.get_or_insert_with(Journal::new);
         let (memory, place) = (Memory::Cuda(ordinal), self.place(ordinal, caller));
         let site = self.new_block(from, memory, Kind::Tensor, tensor.size, 1.0).site;
+        let place = place.filter(|place| is_lasting(*place, self.ledger.sites.get(site)));
         if let Some((journal, place)) = self.journal.as_mut().zip(place) {
-            journal.places.set(place, (site, self.stacks.python.driver_last_seen()));
+            journal.places.set(place.key, (site, self.stacks.python.driver_last_seen()));
         }
         self.post_tensor(tensor, site);
         self.record_success(memory, tensor.size);
+    }
+
+    /// For a forked child, before anything posts it: that would copy pages of tables which the child then leaves.
+    pub fn abandon_journal(&mut self) {
+        std::mem::forget(self.journal.take());
     }
 
     /// Brings the ledger up to date.
@@ -136,4 +148,9 @@ impl Recorder {
             self.note("memcreep's count of GPU tensors differed from PyTorch's own at times, so some may be missing.");
         }
     }
+}
+
+/// Whether a place will always have this site. It may not, if one of its stacks could not be read.
+fn is_lasting(place: Place, site: &Site) -> bool {
+    site.native.is_some() && (!place.has_frames || site.python.is_some() && !site.driven)
 }

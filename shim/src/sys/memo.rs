@@ -7,7 +7,7 @@ pub struct Memo<V, const SLOTS: usize> {
     generation: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key(u64);
 
 impl Key {

@@ -127,7 +127,13 @@ pub(crate) use jump_to_choice;
 /// [`return_address`] takes it, for a sixth.
 macro_rules! jump_with_stack_pointer {
     ($target:path) => {
-        std::arch::naked_asm!(".cfi_startproc", "lea r9, [rsp + 8]", "jmp {target}", ".cfi_endproc", target = sym $target)
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "lea r9, [rsp + 8]",
+            "jmp {target}",
+            ".cfi_endproc",
+            target = sym $target,
+        )
     };
 }
 pub(crate) use jump_with_stack_pointer;

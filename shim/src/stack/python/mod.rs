@@ -63,6 +63,15 @@ struct Code {
     lines: Map<i32, u32>,
 }
 
+/// Where a thread stands, in a form that is quick to take and good only for knowing the place again.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// Stands for the thread's frames or, if it has none, for where the driving thread was last seen.
+    pub key: Key,
+    pub has_frames: bool,
+    is_driver: bool,
+}
+
 #[derive(Default)]
 pub struct PythonStacks {
     interpreter: Option<Interpreter>,
@@ -132,28 +141,33 @@ impl PythonStacks {
         stack
     }
 
-    /// Adds the calling thread's place to a key, as a quick way to know it again: where keys are equal, so are the answers of `current`
-    /// followed by `driver_last_seen`. Neither allocates nor panics.
+    /// The calling thread's place, with a key that continues `start`. Neither allocates nor panics.
     #[inline(always)]
-    pub fn place(&self, start: Key) -> Option<Key> {
+    pub fn place(&self, start: Key) -> Option<Place> {
         let interpreter = self.interpreter.as_ref()?;
         // SAFETY: only reads a thread-specific value.
         let thread = unsafe { (interpreter.this_thread)() };
         let is_driver = thread != 0 && thread == self.driver;
-        let driver_at = if is_driver { u64::MAX } else { self.driver_seen.map_or(0, Stack::number) };
         // That memo is cleared when code dies, so no key outlives the addresses in it.
-        let mut key = start.and((driver_at, self.remembered.generation()));
+        let start = start.and((is_driver.into(), self.remembered.generation()));
+        let mut key = start;
         if thread != 0 {
             // SAFETY: this thread's own state, with the layout promised to `attach`.
             unsafe { interpreter.layout.walk(&mut Direct, thread, MOST_FRAMES, &mut key) };
         }
-        Some(key)
+        let has_frames = key != start;
+        if !has_frames {
+            key = key.and((self.driver_seen.map_or(0, Stack::number), 0));
+        }
+        Some(Place { key, has_frames, is_driver })
     }
 
-    /// Has the effect of `current`, given what `driver_last_seen` said after an earlier call at the same `place`.
+    /// Has the effect of `current`, given what `driver_last_seen` said after an earlier call at the same place.
     #[inline(always)]
-    pub fn revisit(&mut self, driver_seen: Option<Stack>) {
-        self.driver_seen = driver_seen;
+    pub fn revisit(&mut self, place: Place, driver_seen: Option<Stack>) {
+        if place.is_driver {
+            self.driver_seen = driver_seen;
+        }
     }
 
     /// Where the driving thread stood when its stack was last read.
