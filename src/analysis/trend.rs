@@ -1,9 +1,9 @@
 //! Decides whether a series of sizes is leaking. `docs/verdict.md` states the rule in words.
 
+pub use memcreep_format::LEAST_MARKERS;
+
 use crate::units::{Bytes, KIB, MIB};
 
-/// The first marker shows the warm-up, and growth needs three more steps to be a trend.
-pub const LEAST_MARKERS: usize = 5;
 const PARTS: usize = 4;
 /// Growth this slow an iteration is a leak anyway once it has taken this share of the memory.
 const LARGE_SHARE: f64 = 0.05;

@@ -18,6 +18,10 @@ pub use memory::Memory;
 /// The version written into every file.
 pub const FORMAT: u32 = 1;
 
+/// How many markers a series needs to be judged. The first shows the warm-up, and growth needs three more steps to be
+/// a trend.
+pub const LEAST_MARKERS: usize = 5;
+
 /// Names within a process's folder.
 pub mod files {
     pub const DUMP_PREFIX: &str = "dump-";

@@ -11,7 +11,7 @@ use crate::stack::tree::Stack;
 use crate::sys::{self, Map, thread};
 
 /// With this many markers a loop can be judged, and the loops inside it are not needed.
-pub const ENOUGH_MARKERS: u64 = 5;
+pub const ENOUGH_MARKERS: u64 = memcreep_format::LEAST_MARKERS as u64;
 /// An outer loop with longer iterations may never get that far, so its inner loop is written too.
 const LONG_ITERATION: Duration = Duration::from_secs(10);
 /// A loop that does not read like training is written once it has lasted this long.
