@@ -1,4 +1,4 @@
-//! The post-mortem, on a fake card of 1 GiB.
+//! The post-mortem, on a fake card of 1 GiB unless a test says otherwise.
 
 mod common;
 
@@ -16,7 +16,10 @@ struct Outcome {
 
 impl Outcome {
     fn of(scratch: &Scratch, command: &mut Command) -> Self {
-        let printed = stderr(&command.env("FAKE_GPU_MB", "1024").output().unwrap());
+        if command.get_envs().all(|(name, _)| name != "FAKE_GPU_MB") {
+            command.env("FAKE_GPU_MB", "1024");
+        }
+        let printed = stderr(&command.output().unwrap());
         let text = printed[printed.find("memcreep: ").expect(&printed)..].split_whitespace().collect::<Vec<_>>();
         Self { report: scratch.json(&["report", "run"]), text: text.join(" ") }
     }
@@ -28,10 +31,11 @@ impl Outcome {
     }
 }
 
+/// `program` may be followed by its arguments.
 fn python(framework: &str, program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
-    let (scratch, venv) = (Scratch::new(), environment(framework)?);
-    let mut command = scratch.watch_on_fake_gpu(&venv, &format!("oom/{program}"));
-    Some(Outcome::of(&scratch, command.envs(settings.iter().copied())))
+    let (scratch, venv, mut words) = (Scratch::new(), environment(framework)?, program.split(' '));
+    let mut command = scratch.watch_on_fake_gpu(&venv, &format!("oom/{}", words.next().unwrap()));
+    Some(Outcome::of(&scratch, command.args(words).envs(settings.iter().copied())))
 }
 
 fn torch(program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
@@ -126,6 +130,29 @@ fn cupy_fails_only_after_its_retries_and_gets_its_own_advice() {
     let cured = python("cupy", "cupy_pool.py", &[("RELEASE", "1")]).unwrap();
     assert_eq!(cured.report["ending"], json!({"exit": 0}));
     assert!(!cured.text.contains("failed allocation"), "{}", cured.text);
+}
+
+#[test]
+fn a_limit_of_the_framework_is_named_and_a_leak_is_measured_against_it() {
+    for (framework, refuser, setting) in [
+        ("torch", "refused by PyTorch's own limit", "set_per_process_memory_fraction"),
+        ("cupy", "refused by CuPy's own limit", "CUPY_GPU_MEMORY_LIMIT"),
+    ] {
+        let run = |way| python(framework, &format!("limit.py {framework} {way}"), &[("FAKE_GPU_MB", "16384")]);
+        let Some(leak) = run("leak") else { continue };
+        leak.says(Some("leak"), &[refuser, "20 MiB per epoch"]);
+        run("peak").unwrap().says(Some("peak"), &[refuser, setting, "100 MiB was live, and 300 MiB more"]);
+        let first = run("first").unwrap();
+        first.says(Some("peak"), &[refuser, setting, "failed at limit.py:"]);
+        assert!(first.report["oom"]["evidence"].as_array().unwrap().iter().all(|row| row[1] != ""), "{}", first.text);
+    }
+}
+
+#[test]
+fn other_errors_in_a_cupy_pool_are_not_put_down_to_its_limit() {
+    let Some(outcome) = python("cupy", "cupy_other_errors.py", &[]) else { return };
+    outcome.says(None, &["exited with status 7"]);
+    assert!(!outcome.text.contains("failed allocation"), "{}", outcome.text);
 }
 
 #[test]

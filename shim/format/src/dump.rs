@@ -124,6 +124,9 @@ pub struct Failure {
     /// The request was made to the device's `pool`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_pool: bool,
+    /// The package whose own limit refused the request, where that was seen. The driver was not asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limited_by: Option<String>,
     /// Whether PyTorch's autograd was recording in the failing thread.
     #[serde(default, skip_serializing_if = "is_default")]
     pub autograd: Option<bool>,

@@ -3,7 +3,7 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 
 use once_cell::race::OnceBox;
 
@@ -26,8 +26,9 @@ macro_rules! api {
             pub code_type: usize,
             pub definition_type: usize,
             pub float_type: usize,
-            /// Where the classes `RecursionError` and `MemoryError` are kept.
-            pub exhaustion_errors: [*const Object; 2],
+            /// Where these classes are kept.
+            pub recursion_error: *const Object,
+            pub memory_error: *const Object,
             $(pub $name: $type,)*
         }
 
@@ -38,7 +39,8 @@ macro_rules! api {
                     minor,
                     layout: LAYOUTS.iter().find(|layout| layout.minor == minor),
                     none: find("_Py_NoneStruct\0")?.get() as Object,
-                    exhaustion_errors: [find("PyExc_RecursionError\0")?.get() as _, find("PyExc_MemoryError\0")?.get() as _],
+                    recursion_error: find("PyExc_RecursionError\0")?.get() as _,
+                    memory_error: find("PyExc_MemoryError\0")?.get() as _,
                     code_type: find("PyCode_Type\0")?.get(),
                     float_type: find("PyFloat_Type\0")?.get(),
                     definition_type: find("PyModuleDef_Type\0")?.get(),
@@ -69,6 +71,8 @@ api! {
     PyDict_Update: unsafe extern "C" fn(Object, Object) -> c_int,
     PyErr_Clear: unsafe extern "C" fn(),
     PyErr_ExceptionMatches: unsafe extern "C" fn(Object) -> c_int,
+    PyErr_GetExcInfo: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
+    PyErr_GivenExceptionMatches: unsafe extern "C" fn(Object, Object) -> c_int,
     PyEval_EvalCode: unsafe extern "C" fn(Object, Object, Object) -> Object,
     PyEval_GetBuiltins: unsafe extern "C" fn() -> Object,
     PyEval_GetFrame: unsafe extern "C" fn() -> Object,
@@ -118,6 +122,21 @@ impl Api {
         // SAFETY: the caller's promise.
         unsafe { (self.Py_IncRef)(object) };
         object
+    }
+
+    /// Whether `sys.exc_info()` has a `MemoryError`.
+    ///
+    /// # Safety
+    /// The GIL is held.
+    pub unsafe fn is_handling_memory_error(&self) -> bool {
+        let [mut class, mut error, mut traceback] = [null_mut(); 3];
+        // SAFETY: the caller's promise. Each of the three is a new reference or null, and both functions accept null.
+        unsafe {
+            (self.PyErr_GetExcInfo)(&raw mut class, &raw mut error, &raw mut traceback);
+            let matches = (self.PyErr_GivenExceptionMatches)(class, *self.memory_error) != 0;
+            [class, error, traceback].into_iter().for_each(|object| (self.Py_DecRef)(object));
+            matches
+        }
     }
 }
 

@@ -122,8 +122,8 @@ unsafe fn describe() -> bool {
         let result = (api.PyObject_CallObject)(DESCRIBE.load(Relaxed), null_mut());
         (api.Py_DecRef)(result);
         // Running out of stack or memory here is our problem.
-        let ours =
-            result.is_null() && api.exhaustion_errors.iter().any(|class| (api.PyErr_ExceptionMatches)(**class) != 0);
+        let exhaustion = [api.recursion_error, api.memory_error];
+        let ours = result.is_null() && exhaustion.iter().any(|class| (api.PyErr_ExceptionMatches)(**class) != 0);
         if ours {
             (api.PyErr_Clear)();
         }

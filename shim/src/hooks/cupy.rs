@@ -35,9 +35,18 @@ static OURS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 /// Weak references to each device's first pools: the default one, and one that the program may put in its place.
 static POOLS: [[AtomicPtr<c_void>; 2]; 256] = [const { [const { AtomicPtr::new(null_mut()) }; _] }; _];
 
+/// How far an allocation went for a new segment.
+#[derive(Clone, Copy, Default)]
+enum Request {
+    #[default]
+    NotMade,
+    Made,
+    Refused(Memory),
+}
+
 thread_local! {
-    /// The device that refused this thread's latest request for a segment.
-    static REFUSED: Cell<Option<Memory>> = const { Cell::new(None) };
+    /// Of the allocation that this thread is in.
+    static REQUEST: Cell<Request> = const { Cell::new(Request::NotMade) };
 }
 
 /// What to hand out in place of the module's entry point. Only the first module of that name is followed.
@@ -138,12 +147,16 @@ callbacks! {
     }
 
     fn after_segment() {
-        REFUSED.set(cuda::leave_pool());
+        REQUEST.set(cuda::leave_pool().map_or(Request::Made, Request::Refused));
     }
 
     fn after_allocation(device_id, mem_ptr, mem_size, pmem_id) {
-        match (mem_ptr, REFUSED.take()) {
-            (0, Some(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
+        match (mem_ptr, REQUEST.take()) {
+            (0, Request::Refused(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
+            // CuPy calls this from a `finally`, so its error is the one being handled.
+            (0, Request::NotMade) if mem_size > 0 && Api::get().is_handling_memory_error() => {
+                cuda::record_failure(Memory::Cuda(device_id as u8), mem_size as u64, Asker::CupyLimit);
+            }
             (address, _) if address != 0 && is_followed(device_id, pmem_id as Object) => record(address, mem_size),
             _ => {}
         }

@@ -62,10 +62,10 @@ fn fix(case: &Case) -> &'static str {
             "Allocate long-lived arrays first, or set XLA_PYTHON_CLIENT_ALLOCATOR=platform, which is slower."
         }
         Some(_) => "Set TF_GPU_ALLOCATOR=cuda_malloc_async.",
-        None if is_cupy(case) && case.is_direct() => {
+        None if case.is_cupy() && case.is_direct() => {
             "Call cupy.get_default_memory_pool().free_all_blocks() before this line."
         }
-        None if is_cupy(case) => {
+        None if case.is_cupy() => {
             "Allocate long-lived arrays first, or call cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)."
         }
         None if case.is_direct() => "Call torch.cuda.empty_cache() before this line, or run it before the cache fills.",
@@ -77,11 +77,4 @@ fn fix(case: &Case) -> &'static str {
         }
         None => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or allocate long-lived tensors first.",
     }
-}
-
-/// Whether the cache is CuPy's. Beside PyTorch, that is known only if CuPy made the request.
-fn is_cupy(case: &Case) -> bool {
-    let (packages, asker) = (&case.state.process.packages, case.state.site(case.failure.site));
-    let asked = asker.is_some_and(|held| held.stack.native().any(|(module, _)| module.path.contains("/cupy/")));
-    asked || packages.contains_key("cupy") && !packages.contains_key("torch")
 }

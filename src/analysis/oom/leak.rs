@@ -5,7 +5,7 @@ use crate::analysis::ranks::Rank;
 use crate::analysis::trend::LEAST_MARKERS;
 use crate::units::{Bytes, counted};
 
-/// A leak under a twentieth of the card is not what filled it.
+/// A leak under a twentieth of the room is not what filled it.
 const LEAST_PART: u64 = 20;
 
 pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
@@ -28,7 +28,7 @@ pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
 
 fn matters(case: &Case, added: u64) -> bool {
     let wasted = if case.shortfall() == 0 { case.books.unused } else { 0 };
-    added >= case.shortfall().max(wasted).max(case.capacity() / LEAST_PART)
+    added >= case.shortfall().max(wasted).max(case.room() / LEAST_PART)
 }
 
 /// The first iteration is left out, since it builds gradients and optimizer state.

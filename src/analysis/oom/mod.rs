@@ -2,6 +2,7 @@
 
 mod fragmentation;
 mod leak;
+mod limit;
 mod other_process;
 mod peak;
 pub(super) mod preallocation;
@@ -93,13 +94,16 @@ impl Job<'_> {
         let asked = asked.map(|line| ("failed at".to_owned(), line));
         let card = case.books.index.filter(|index| Memory::Cuda(*index as u8) != failure.memory);
         let card = card.map_or("the card".into(), |index| format!("card {index}"));
+        // Nothing is known of a card that the process has yet to use.
+        let books = Some((card, case.books.summary())).filter(|(_, summary)| !summary.is_empty());
+        let surroundings = asked.into_iter().chain(books).chain(limit::evidence(&case));
         Some(Oom {
             cause,
             memory: failure.memory,
             rank: state.process.rank,
             requested: failure.requested,
             explanation,
-            evidence: asked.into_iter().chain([(card, case.books.summary())]).chain(evidence).collect(),
+            evidence: surroundings.chain(evidence).collect(),
             fix,
         })
     }
@@ -145,9 +149,23 @@ impl Case<'_> {
         self.state.site(self.failure.site).is_some_and(|held| held.kind == Kind::Direct)
     }
 
-    /// Whether the card had room, and a limit of the framework's own refused the request.
+    /// Whether a limit of the framework's own refused the request. Where that was not seen, room on the card shows it.
     fn is_capped(&self) -> bool {
-        !self.is_direct() && self.free() >= self.failure.requested.saturating_add(ROUNDING_BYTES)
+        self.failure.limited_by.is_some()
+            || !self.is_direct() && self.free() >= self.failure.requested.saturating_add(ROUNDING_BYTES)
+    }
+
+    /// How much there was to fill. A job that has met a limit has taken about all that it allows.
+    fn room(&self) -> u64 {
+        if self.is_capped() { self.state.taken() } else { self.capacity() }
+    }
+
+    /// Whether the cache is CuPy's. Beside PyTorch, that is known only if CuPy made the request.
+    fn is_cupy(&self) -> bool {
+        let (packages, asker) = (&self.state.process.packages, self.state.site(self.failure.site));
+        self.failure.limited_by.as_deref() == Some("cupy")
+            || asker.is_some_and(|held| held.stack.native().any(|(module, _)| module.path.contains("/cupy/")))
+            || packages.contains_key("cupy") && !packages.contains_key("torch")
     }
 
     /// How much more would have been needed if every unused byte could have served. A pool cannot join its own

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Case, Diagnosis, validation};
+use super::{Case, Diagnosis, limit, validation};
 use crate::store::stack::Stack;
 use crate::units::Bytes;
 
@@ -80,14 +80,8 @@ fn explain(case: &Case, parts: &[(Purpose, u64)]) -> (String, &'static str) {
         );
         return (explanation, "Run it under torch.no_grad(); model.eval() alone does not turn autograd off.");
     }
-    if case.is_capped() {
-        let fix = match case.pool() {
-            Some("jax") => "Raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default, or use a smaller batch.",
-            Some(_) => "Raise the device's memory_limit if one is set, or use a smaller batch.",
-            None => "Raise the limit given to torch.cuda.set_per_process_memory_fraction, or use a smaller batch.",
-        };
-        let free = Bytes::of(case.free());
-        return (format!("The framework reached a limit of its own while the card had {free} free. {need}"), fix);
+    if let Some((name, fix)) = limit::describe(case) {
+        return (format!("The job needs more at once than {name} may take. {need}"), fix);
     }
     let of_model = |purpose: &Purpose| !matches!(purpose, Purpose::Activations | Purpose::Other);
     let model: u64 = parts.iter().filter(|(purpose, _)| of_model(purpose)).map(|(_, bytes)| bytes).sum();

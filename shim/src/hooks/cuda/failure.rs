@@ -21,6 +21,8 @@ pub enum Asker {
     /// TensorFlow or JAX.
     Pool,
     Cupy,
+    /// CuPy, which refused it under its pool's limit.
+    CupyLimit,
 }
 
 thread_local! {
@@ -75,6 +77,7 @@ pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
         survived: false,
         largest_gap: 0,
         in_pool: asker == Asker::Pool,
+        limited_by: None,
         autograd,
     };
     recorder::with(|recorder, from| {
@@ -85,6 +88,7 @@ pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
         }
         let kind = if asker == Asker::Driver { Kind::Direct } else { Kind::Tensor };
         let site = recorder.new_block(from, memory, kind, requested, 1.0).site;
-        recorder.record_failure(Failure { site, ..failure });
+        let limited_by = (asker == Asker::CupyLimit).then(|| "cupy".into());
+        recorder.record_failure(Failure { site, limited_by, ..failure });
     });
 }
