@@ -6,8 +6,8 @@ mod views;
 
 use std::fs::File;
 
-use common::{MEMCREEP, Scratch, stderr, succeeded};
-use views::{Terminal, copy, wait_for};
+use common::{MEMCREEP, Scratch, stderr, succeeded, wait_for};
+use views::{Terminal, copy};
 
 const LEAKING: &str = "run -o run -- python3 progress.py 999 200";
 

@@ -7,8 +7,8 @@ mod views;
 use std::fs::File;
 use std::process::Stdio;
 
-use common::{MEMCREEP, Scratch, stderr};
-use views::{Terminal, copy, make_up, printed, wait_for};
+use common::{MEMCREEP, Scratch, stderr, wait_for};
+use views::{Terminal, copy, make_up, printed};
 
 #[test]
 fn piped_it_follows_a_job_in_plain_lines_and_ends_with_it() {

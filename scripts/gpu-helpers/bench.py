@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import os
-import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from machine import PROGRAMS, Failed, Machine, from_arguments
+from job import Failed, Job
+from machine import PROGRAMS, Machine, from_arguments
 
 ROUNDS = 9
 TURNS = 60
 WAYS = ("bare", "memcreep", "history")
 
 
-def ask(job: subprocess.Popen[str], line: str) -> list[float]:
-    assert job.stdin and job.stdout
-    print(end=line, file=job.stdin, flush=True)
-    answer = job.stdout.readline()
-    if not answer:
-        raise Failed(f"exited with status {job.wait()}")
-    return [float(word) for word in answer.split()]
+def ask(job: Job, line: str) -> list[float]:
+    return [float(word) for word in job.ask(line).split()]
 
 
 def one_round(machine: Machine) -> tuple[int, list[dict[str, list[float]]]]:
@@ -32,11 +28,12 @@ def one_round(machine: Machine) -> tuple[int, list[dict[str, list[float]]]]:
         for way in WAYS:
             watcher = machine.watching(Path(folder, "run")) if way == "memcreep" else []
             program = [machine.python, str(PROGRAMS / "timing.py"), "history" if way == "history" else "bare"]
-            pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-            job = subprocess.Popen(machine.on_gpu(watcher + program), stdin=pipe, stdout=pipe, stderr=quiet, text=True)
-            jobs[way] = stack.enter_context(job)
+            jobs[way] = stack.enter_context(machine.start(watcher + program, {}))
         count = int(max(ask(job, "")[0] for job in jobs.values()))
-        return count, [{way: ask(job, "\n") for way, job in jobs.items()} for _ in range(TURNS)]
+        turns = [{way: ask(job, "\n") for way, job in jobs.items()} for _ in range(TURNS)]
+        for job in jobs.values():
+            job.finish(must_succeed=True)
+        return count, turns
 
 
 def measure(machine: Machine, rounds: int) -> str:
@@ -59,4 +56,7 @@ def measure(machine: Machine, rounds: int) -> str:
 if __name__ == "__main__":
     for machine in from_arguments("gpu-bench", __doc__):
         print(f"{machine.python}, on {'the fake GPU' if machine.fake else 'hardware'}")
-        print(measure(machine, ROUNDS))
+        try:
+            print(measure(machine, ROUNDS))
+        except Failed as failure:
+            sys.exit(f"gpu-bench: a timed job {failure}")

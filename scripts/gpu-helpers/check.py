@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import bench
-from machine import PROGRAMS, Failed, Machine, from_arguments
+from job import Failed
+from machine import PROGRAMS, Machine, from_arguments
 
 FRAMEWORKS = ["torch", "tensorflow", "jax", "cupy"]
 # What every program leaks in a step, and how many steps it takes.
 LEAKED, STEPS = 4 << 20, 10
+STARVED = "frameworks/starved.py"
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Check:
     needs_hardware: bool = False
     # For a program that runs out of memory.
     cause: str | None = None
+    # Under PROGRAMS, if it is not the framework's own.
+    script: str | None = None
 
 
 CHECKS = [
@@ -41,12 +45,13 @@ CHECKS = [
     Check("cuDNN", "torch", ["cudnn"], needs_hardware=True),
     Check("torch.compile", "torch", ["compile"], needs_hardware=True),
     Check("training", "tensorflow"),
-    Check("a starved library", "tensorflow", ["tensorflow", "outside"], cause="preallocation"),
-    Check("a full pool", "tensorflow", ["tensorflow", "inside"], cause="peak"),
+    Check("a starved library", "tensorflow", ["tensorflow", "outside"], cause="preallocation", script=STARVED),
+    Check("a full pool", "tensorflow", ["tensorflow", "inside"], cause="peak", script=STARVED),
     Check("training", "jax"),
-    Check("a starved library", "jax", ["jax", "outside"], cause="preallocation"),
-    Check("a full pool", "jax", ["jax", "inside"], cause="peak"),
+    Check("a starved library", "jax", ["jax", "outside"], cause="preallocation", script=STARVED),
+    Check("a full pool", "jax", ["jax", "inside"], cause="peak", script=STARVED),
     Check("threads and pools", "cupy"),
+    *(Check("a leak under a limit", name, [name, "leak"], cause="leak", script="oom/limit.py") for name in FRAMEWORKS),
     Check("static runtime", "nvcc", needs_hardware=True),
 ]
 
@@ -70,8 +75,8 @@ def command(check: Check, machine: Machine, folder: Path) -> list[str]:
     if check.needs == "nvcc":
         machine.run(["nvcc", "-g", "-o", str(folder / "program"), str(PROGRAMS / "frameworks/with_nvcc.cu")], {})
         return [str(folder / "program")]
-    script = "starved.py" if check.cause else f"with_{check.needs}.py"
-    return [machine.python, str(PROGRAMS / "frameworks" / script), *check.arguments]
+    script = check.script or f"frameworks/with_{check.needs}.py"
+    return [machine.python, str(PROGRAMS / script), *check.arguments]
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -136,7 +141,7 @@ def main() -> int:
             except Failed as failure:
                 outcome, detail = "FAILED", str(failure)
             outcomes.append(outcome)
-            print(f"{outcome:8}{f'{check.needs} {version}':20}{check.name:21}{detail}", flush=True)
+            print(f"{outcome:8}{f'{check.needs} {version}':20}{check.name:22}{detail}", flush=True)
         if not installed.get("torch", "1.").startswith("1."):
             try:
                 print(bench.measure(machine, rounds=1), flush=True)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import subprocess
+import signal
+import sys
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+import job
+from job import Job
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs/gpu"
-MOST_SECONDS = 120
-
-
-class Failed(Exception):
-    """A check did not hold."""
 
 
 @dataclass
@@ -23,23 +23,16 @@ class Machine:
     memcreep: str
     python: str
     fake: bool
+    most_seconds: float
 
-    def on_gpu(self, command: list[str]) -> list[str]:
-        fake = [str(ROOT / "tests/fake_gpu/with-fake-gpu"), str(Path(self.python).parents[1])]
-        return fake + command if self.fake else command
+    def start(self, command: list[str], settings: dict[str, str]) -> AbstractContextManager[Job]:
+        fake = [str(ROOT / "tests/fake_gpu/with-fake-gpu"), str(Path(self.python).parents[1])] if self.fake else []
+        return job.start(fake + command, settings, self.most_seconds)
 
     def run(self, command: list[str], settings: dict[str, str], must_succeed: bool = True) -> str:
         """Returns what the command printed."""
-        command = self.on_gpu(command)
-        try:
-            result = subprocess.run(
-                command, env={**os.environ, **settings}, capture_output=True, text=True, timeout=MOST_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise Failed(f"did not end in {MOST_SECONDS} s") from None
-        if must_succeed and result.returncode != 0:
-            raise Failed(f"exited with status {result.returncode}:\n{result.stderr[-2000:]}")
-        return result.stdout
+        with self.start(command, settings) as running:
+            return running.finish(must_succeed)
 
     def watching(self, run: Path) -> list[str]:
         return [self.memcreep, "run", "-o", str(run), "--"]
@@ -50,10 +43,17 @@ def from_arguments(program: str, description: str | None) -> list[Machine]:
     parser = argparse.ArgumentParser(prog=program, description=description)
     parser.add_argument("--memcreep", help="the binary (default: the newest in target/, or the one on the path)")
     parser.add_argument("--fake", action="store_true", help="use the fake GPU; each PYTHON must be in a venv")
+    parser.add_argument("--time-limit", type=float, default=120, metavar="SECONDS", help="for each job (default: 120)")
     parser.add_argument("pythons", metavar="PYTHON", nargs="*", default=["python3"])
     arguments = parser.parse_args()
+    if not 0 < arguments.time_limit < 1e6:
+        parser.error("--time-limit needs a number of seconds above 0 and under a million")
+    # Jobs are out of reach of a signal to this process's group, so leave by the way that ends them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     built = max(ROOT.glob("target/*/memcreep"), key=lambda path: path.stat().st_mtime, default="memcreep")
     found = []
     for name in [arguments.memcreep or str(built), *arguments.pythons]:
         found.append(os.path.abspath(shutil.which(name) or parser.error(f"cannot run {name}")))
-    return [Machine(found[0], python, arguments.fake) for python in found[1:]]
+    return [Machine(found[0], python, arguments.fake, arguments.time_limit) for python in found[1:]]

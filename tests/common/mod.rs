@@ -7,11 +7,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 pub const MEMCREEP: &str = env!("CARGO_BIN_EXE_memcreep");
 pub const MIB: u64 = 1 << 20;
+/// Only a test that is going to fail waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// A path in the repository.
 pub fn project(path: &str) -> PathBuf {
@@ -83,6 +86,20 @@ pub fn stderr(output: &Output) -> String {
 pub fn succeeded(output: Output) -> Output {
     assert!(output.status.success(), "{}\n{}{}", output.status, stdout(&output), stderr(&output));
     output
+}
+
+/// Waits until what `look` returns holds `wanted`, and returns it.
+#[track_caller]
+pub fn wait_for(wanted: &str, look: impl Fn() -> String) -> String {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let seen = look();
+        if seen.contains(wanted) {
+            return seen;
+        }
+        assert!(Instant::now() < deadline, "{wanted:?} never appeared in:\n{seen}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// An empty working directory that is removed afterwards.

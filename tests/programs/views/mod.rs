@@ -3,12 +3,8 @@
 #![allow(dead_code)] // Each test program uses a part.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use crate::common::{MEMCREEP, Scratch, project, skip, stdout, succeeded};
-
-/// Only a test that is going to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+use crate::common::{MEMCREEP, Scratch, project, skip, stdout, succeeded, wait_for};
 
 /// Copies one of the programs here, so that reports name it by a short path.
 pub fn copy(scratch: &Scratch, program: &str) {
@@ -38,20 +34,6 @@ pub fn printed(scratch: &Scratch, arguments: &str) -> String {
 
 pub fn works(command: &[&str]) -> bool {
     Command::new(command[0]).args(&command[1..]).output().is_ok_and(|output| output.status.success())
-}
-
-/// Waits until what `look` returns holds `wanted`, and returns it.
-#[track_caller]
-pub fn wait_for(wanted: &str, look: impl Fn() -> String) -> String {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let seen = look();
-        if seen.contains(wanted) {
-            return seen;
-        }
-        assert!(Instant::now() < deadline, "{wanted:?} never appeared in:\n{seen}");
-        std::thread::sleep(Duration::from_millis(100));
-    }
 }
 
 /// A tmux server of the test's own, with one window of 80 by 24.
