@@ -213,6 +213,13 @@ fn an_idle_pool_is_blamed_or_warned_of_and_a_full_one_is_a_peak() {
 }
 
 #[test]
+fn the_margin_that_tensorflow_leaves_is_not_called_a_limit() {
+    let outcome = native(&["pool:900", "pool:30"], &[]);
+    outcome.says(Some("peak"), &["102 MiB free", "more at once than the card can give it"]);
+    assert!(!outcome.text.contains("limit"), "{}", outcome.text);
+}
+
+#[test]
 fn an_idle_pool_in_another_process_of_the_job_is_blamed() {
     let scratch = Scratch::new();
     let script = "mkfifo in out; ./takes $0 mark wait mark <in >out & exec 3>in; read _ <out

@@ -2,6 +2,9 @@
 
 use super::Case;
 
+/// TensorFlow always has a limit, a little short of the card. With under a fifth free, the card is as good as full.
+const LEAST_PART: u64 = 5;
+
 /// Says why a card with free memory ran out.
 pub(super) fn evidence(case: &Case) -> Option<(String, String)> {
     let (name, _) = describe(case)?;
@@ -10,7 +13,8 @@ pub(super) fn evidence(case: &Case) -> Option<(String, String)> {
 
 /// The framework whose limit was met, and how to get past it.
 pub(super) fn describe(case: &Case) -> Option<(&'static str, &'static str)> {
-    case.is_capped().then(|| match case.pool() {
+    let is_default = case.pool() == Some("tensorflow") && case.free() < case.capacity() / LEAST_PART;
+    (case.is_capped() && !is_default).then(|| match case.pool() {
         Some("jax") => {
             ("JAX", "Raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default, or use a smaller batch.")
         }

@@ -32,7 +32,11 @@ else:
     driver.cuInit(0)
     driver.cuDeviceTotalMem_v2(ctypes.byref(capacity), 0)
     os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(LIMIT / capacity.value)
-    from jax.numpy import ones as make
+    from jax.numpy import ones
+
+    def make(shape):
+        return ones(shape).block_until_ready()  # Otherwise the error waits in the array.
+
 
 FLOATS = MIB // 4
 kept = []
