@@ -197,6 +197,13 @@ fn without_nvml_another_process_is_only_probable() {
 }
 
 #[test]
+fn the_forecast_counts_only_the_room_that_others_leave() {
+    let steps = ["direct:10", "mark"].repeat(10);
+    let outcome = native(&steps, &[("FAKE_GPU_OTHERS", "1:700"), ("FAKE_GPU_CONTEXT_MB", "24")]);
+    outcome.says(None, &["leaks 10 MiB per iteration", "full in 20 iterations"]);
+}
+
+#[test]
 fn a_large_context_or_a_small_neighbour_is_not_blamed() {
     for setting in [("FAKE_GPU_CONTEXT_MB", "600"), ("FAKE_GPU_OTHERS", "1:100")] {
         native(&["direct:300", "direct:700"], &[setting]).says(Some("peak"), &["300 MiB takes.cpp:"]);

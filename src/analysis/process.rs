@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use memcreep_format::{Dump, Memory, Process, SeriesId, Source};
+use memcreep_format::{Device, Dump, Memory, Process, SeriesId, Source};
 use serde::Serialize;
 
 use super::accounting::Accounting;
@@ -145,7 +145,11 @@ fn courses(timeline: &Timeline) -> Vec<Course> {
         let live = timeline.live(memory);
         let limit = leaks::limit(timeline, memory);
         let room = match memory {
-            Memory::Cuda(_) => limit.map(|limit| (limit - live[live.len() - 1]) as u64),
+            Memory::Cuda(_) => last
+                .devices
+                .iter()
+                .find(|device| device.memory == memory)
+                .and_then(|device| room_on(device, live[live.len() - 1] as u64)),
             _ => limit.map(|_| last.usage.available),
         };
         let rate = trend::growth(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
@@ -161,4 +165,34 @@ fn courses(timeline: &Timeline) -> Vec<Course> {
         }
     };
     memories.into_iter().map(course).collect()
+}
+
+/// What others held was measured earlier. If this process has since taken some of it, that figure is out of date.
+fn room_on(device: &Device, live: u64) -> Option<u64> {
+    let capacity = device.capacity.filter(|capacity| *capacity > 0)?;
+    let outside = device
+        .outside
+        .filter(|outside| *outside <= capacity.saturating_sub(device.reserved.saturating_add(device.direct)));
+    Some(capacity.saturating_sub(outside.unwrap_or(0)).saturating_sub(live))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_others_held_counts_until_this_process_has_taken_it() {
+        let device = |reserved| Device {
+            memory: Memory::Cuda(0),
+            allocated: 100,
+            reserved,
+            direct: 0,
+            capacity: Some(1000),
+            free: None,
+            uuid: None,
+            outside: Some(700),
+            pool: None,
+        };
+        assert_eq!([300, 301].map(|reserved| room_on(&device(reserved), 100)), [Some(200), Some(900)]);
+    }
 }
