@@ -48,11 +48,17 @@ impl Accounting {
         let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };
         // A shared mapping takes memory whether or not this process has touched it.
         let (shared, touched) = (rate(timeline.live(Memory::Shared)), usage(|usage| usage.shared as f64));
+        // A framework's pool is touched only as its tensors fill it.
+        let outside_pools = if counted {
+            usage(|usage| usage.heap_used.unwrap_or(0) as f64).saturating_sub(sites(Kind::Reserved))
+        } else {
+            sites(Kind::Heap)
+        };
         Self {
             resident: usage(|usage| usage.resident as f64)
                 .saturating_add(copied)
                 .saturating_add(shared.saturating_sub(touched).max(0)),
-            heap: if counted { usage(|usage| usage.heap_used.unwrap_or(0) as f64) } else { sites(Kind::Heap) },
+            heap: outside_pools.saturating_add(sites(Kind::Tensor)),
             python_objects: objects,
             allocator_free: malloc_free.saturating_add(usage(|usage| usage.arenas as f64)).saturating_sub(objects),
             mappings: sites(Kind::Mapping),

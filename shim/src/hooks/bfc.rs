@@ -1,5 +1,5 @@
 //! `BFCAllocator`, the caching allocator of TensorFlow and JAX, and the hooks of TensorFlow's exported copy. It also
-//! serves pinned and plain host pools, so a block is classified by the segment that it lies in.
+//! serves pinned and plain host pools, so a block is classified by the segment or heap block that it lies in.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -107,7 +107,10 @@ pub fn forget(address: Pointer) {
 
 fn record(package: &'static str, pool: Pointer, address: usize, size: usize, chunk: usize) {
     recorder::with(|recorder, from| {
-        let Some(memory) = recorder.ledger.segments.reserve(address, size, true) else { return };
+        let from_driver = recorder.ledger.segments.reserve(address, size, true);
+        let Some(memory) = from_driver.or_else(|| recorder.ledger.reserve_host(address).then_some(Memory::Host)) else {
+            return;
+        };
         let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
         recorder.ledger.insert_tensor(address, block);
         if let Memory::Cuda(ordinal) = memory {

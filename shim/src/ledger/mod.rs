@@ -3,12 +3,13 @@
 pub mod budget;
 pub mod filter;
 pub mod histogram;
+mod host_pools;
 mod mappings;
 pub mod sampler;
 pub mod segments;
 pub mod sites;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use filter::FILTER;
 use mappings::Mappings;
@@ -51,6 +52,8 @@ pub struct Ledger {
     pub sites: Sites,
     pub stamp: Stamp,
     host: Map<usize, Block>,
+    /// Where the reserved ones among them start.
+    host_pools: BTreeSet<usize>,
     /// The parent's host blocks at the fork.
     inherited: Map<usize, Block>,
     pub mappings: Mappings,
@@ -64,8 +67,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new() -> Self {
-        let (host, inherited, mappings, tensors, arrays, segments, cards) = Default::default();
-        Self { sites: Sites::new(), stamp: 0, host, inherited, mappings, tensors, arrays, segments, cards }
+        let (host, host_pools, inherited, mappings, tensors, arrays, segments, cards) = Default::default();
+        Self { sites: Sites::new(), stamp: 0, host, host_pools, inherited, mappings, tensors, arrays, segments, cards }
     }
 
     pub fn host_blocks(&self) -> usize {
@@ -149,7 +152,8 @@ impl Ledger {
 
     pub fn end_context(&mut self, context: usize) {
         self.segments.end_context(context);
-        let gone: Vec<_> = self.tensors().filter(|(address, _)| !self.segments.covers(*address)).collect();
+        let from_driver = self.tensors().filter(|(_, block)| self.sites.get(block.site).memory != Memory::Host);
+        let gone: Vec<_> = from_driver.filter(|(address, _)| !self.segments.covers(*address)).collect();
         for (address, _) in gone {
             self.remove_tensor(address);
             self.remove_array(address);
@@ -161,6 +165,7 @@ impl Ledger {
     pub fn after_fork(&mut self) {
         FILTER.clear();
         std::mem::forget(std::mem::replace(&mut self.inherited, std::mem::take(&mut self.host)));
+        std::mem::forget(std::mem::take(&mut self.host_pools));
         std::mem::forget(std::mem::take(&mut self.mappings));
         std::mem::forget(std::mem::take(&mut self.tensors));
         std::mem::forget(std::mem::take(&mut self.arrays));
@@ -183,7 +188,7 @@ impl Ledger {
             if segment.reserved {
                 block.site = self.sites.intern(Site { kind: Kind::Reserved, ..*self.sites.get(block.site) }, (0, 0));
             }
-            visit(if let (Key::Address(address), false) = (key, segment.reserved) { address } else { 0 }, block);
+            visit(if let Key::Address(address) = key { address } else { 0 }, block);
         }
     }
 

@@ -97,7 +97,7 @@ impl Sites {
             return self.intern(site, (0, 0));
         }
         if site.python.is_none() {
-            site.python = self.driver(stacks, kind, size);
+            site.python = self.driver(stacks, &site, size);
             site.driven = site.python.is_some();
         }
         let id = self.intern(site, fingerprint);
@@ -142,10 +142,10 @@ impl Sites {
         earned
     }
 
-    /// Tensors are too many to ask each time, and since every one is recorded the driver was seen a moment ago.
-    fn driver(&mut self, stacks: &mut Stacks, kind: Kind, size: u64) -> Option<Stack> {
+    /// GPU tensors are too many to ask each time, and since every one is recorded the driver was seen a moment ago.
+    fn driver(&mut self, stacks: &mut Stacks, site: &Site, size: u64) -> Option<Stack> {
         let reserve = if size >= LARGE as u64 { 0.0 } else { 0.5 };
-        if kind != Kind::Tensor && self.peeking.level(sys::now()) > reserve {
+        if (site.kind != Kind::Tensor || site.memory == Memory::Host) && self.peeking.level(sys::now()) > reserve {
             self.peeking.spend(|| stacks.python.driver_now(&mut stacks.tree))
         } else {
             stacks.python.driver_last_seen()

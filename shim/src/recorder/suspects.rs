@@ -50,7 +50,8 @@ impl Recorder {
             let kind = self.ledger.sites.get(block.site).kind;
             Suspect { address, block, kind, lingers: lingering.contains(&block.born), claimed: false }
         };
-        let all = blocks.into_iter().map(suspect).collect();
+        // A pool shares its address with its first tensor.
+        let all = blocks.into_iter().map(suspect).filter(|suspect| suspect.kind != Kind::Reserved).collect();
         Suspects {
             series: id,
             iteration: series.iteration,

@@ -14,7 +14,11 @@ pub fn diagnose(evidence: &Evidence) -> Option<Diagnosis> {
     }
     let in_python = evidence.process.python.is_some();
     let searched = !in_python || evidence.search.is_some_and(|search| search.thorough);
-    let native = evidence.share(|history| matches!(history.kind, Kind::Heap | Kind::Mapping | Kind::Direct));
+    let native = evidence.share(|history| match history.kind {
+        // Whether a host tensor comes from a pool or from malloc depends on the processor.
+        Kind::Tensor => history.memory == Memory::Host,
+        kind => matches!(kind, Kind::Heap | Kind::Mapping | Kind::Direct),
+    });
     if !searched || native < 0.8 {
         return None;
     }
