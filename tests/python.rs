@@ -381,3 +381,23 @@ fn endless_new_call_sites_are_merged_and_the_report_says_so() {
     let report = Scratch::new().watch("run", &["python3", "-c", script]);
     assert!(report["notes"].to_string().contains("were merged"), "{report:#}");
 }
+
+#[test]
+fn a_buffer_that_doubles_as_it_fills_is_named() {
+    let script = "\
+import ctypes
+grow = ctypes.CDLL(None).realloc
+grow.restype, grow.argtypes = ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_size_t]
+buffer, used, capacity, piece = None, 0, 0, 4 << 20
+for epoch in range(8):
+    if used == capacity:
+        capacity = 2 * capacity or piece
+        buffer = grow(buffer, capacity)
+    ctypes.memset(buffer + used, 1, piece)
+    used += piece
+";
+    on_each(&[("train.py", script)], &[], &["train.py"], |report, _| {
+        let said = report["notes"].to_string();
+        assert!(said.contains("the blocks from train.py:8 grew in ever larger steps"), "{report:#}");
+    });
+}

@@ -13,7 +13,7 @@ use super::markers;
 use super::trend::{self, Growth, Rule};
 use crate::store::Recording;
 use crate::store::timeline::{History, Timeline};
-use crate::symbols::Names;
+use crate::symbols::{Names, file_name};
 use crate::units::{Bytes, MIB};
 
 /// Steady growth below the rule is mentioned from this size.
@@ -118,9 +118,14 @@ impl Examiner<'_> {
     fn cache(&self, memory: Memory) -> Option<String> {
         let reserved = self.timeline.total(|history| history.memory == memory && history.kind == Kind::Reserved);
         let growth = self.leak_along(memory, &self.axis, &reserved)?;
+        let relief = if matches!(memory, Memory::Cuda(_)) {
+            " It gives unused segments back when the card is full."
+        } else {
+            ""
+        };
         Some(format!(
             "The framework's cache on {memory} grew by {} per {}, to {}, while its tensors did not. Changing shapes or \
-             new streams do that. It gives unused segments back when the card is full.",
+             new streams do that.{relief}",
             Bytes(growth.rate),
             markers::unit(&self.timeline.source),
             Bytes(reserved[reserved.len() - 1])
@@ -133,7 +138,13 @@ impl Examiner<'_> {
         let unit = markers::unit(&self.timeline.source);
         let Some(free) = self.leak_in(&self.timeline.usage(|usage| usage.heap_free.unwrap_or(0) as f64)) else {
             let live = self.timeline.live(Memory::Host);
-            if trend::slope(&self.axis[resident.current..], &live[resident.current..]) < resident.rate / 2.0 {
+            if let Some(place) = self.doubling(&resident) {
+                leaks.notes.push(format!(
+                    "Resident memory grew by {} per {unit}, while the blocks from {place} grew in ever larger steps. \
+                     An array or a pool that doubles looks like this. If it never stops filling, it is a leak.",
+                    Bytes(resident.rate)
+                ));
+            } else if trend::slope(&self.axis[resident.current..], &live[resident.current..]) < resident.rate / 2.0 {
                 leaks.notes.push(format!(
                     "Resident memory grew by {} per {unit} without any live block to explain it.",
                     Bytes(resident.rate)
@@ -162,6 +173,16 @@ impl Examiner<'_> {
                 Bytes(growth.rate)
             )),
         }
+    }
+
+    /// The place whose blocks explain the resident growth by doubling. They are touched, and so resident, only later.
+    fn doubling(&self, resident: &Growth) -> Option<String> {
+        let live = self.timeline.sites.values().filter(|site| site.memory == Memory::Host && site.kind.is_live());
+        let doubled = live.filter_map(|site| Some((site, trend::doubling(&site.bytes)?)));
+        let (site, _) =
+            doubled.filter(|(_, added)| *added >= resident.added / 2.0).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let origin = self.names.origin(&site.stack).and_then(|frame| frame.file.zip(frame.line));
+        Some(origin.map_or("one place".into(), |(file, line)| format!("{}:{line}", file_name(&file))))
     }
 
     /// Copying a page after a fork makes it private without making the process any larger.

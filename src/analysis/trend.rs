@@ -61,6 +61,15 @@ pub fn late_rise(sizes: &[f64]) -> Option<f64> {
         .then_some(added)
 }
 
+/// How much was added after the warm-up, if it came in steps that each outgrew the last, as a capacity's do.
+pub fn doubling(sizes: &[f64]) -> Option<f64> {
+    const LEAST_FACTOR: f64 = 1.4;
+    let changes = sizes.windows(2).skip(1).map(|pair| pair[1] - pair[0]);
+    let steps: Vec<_> = changes.filter(|change| *change != 0.0).collect();
+    let widens = steps.is_sorted_by(|earlier, later| *earlier > 0.0 && *later >= earlier * LEAST_FACTOR);
+    (steps.len() >= 2 && widens).then(|| steps.iter().sum())
+}
+
 fn rise(axis: &[f64], sizes: &[f64], from: usize) -> Option<Growth> {
     let (xs, ys) = (&axis[from..], &sizes[from..]);
     let (lows, highs) = parts(xs, ys)?;
@@ -209,6 +218,14 @@ mod tests {
                 (0..2000).filter(|_| leak((0..length).map(|_| random()).collect::<Vec<_>>()).is_some()).count();
             assert!(alarms <= 20, "{alarms} of 2000 series of {length}");
         }
+    }
+
+    #[test]
+    fn only_widening_steps_are_doubling() {
+        assert_eq!(doubling(&[0.0, 4.0, 12.0, 12.0, 12.0, 28.0, 28.0]), Some(24.0));
+        assert_eq!(doubling(&[0.0, 4.0, 4.0, 4.0, 28.0, 28.0]), None, "one step");
+        assert_eq!(doubling(&[0.0, 4.0, 12.0, 12.0, 20.0, 20.0]), None, "equal steps");
+        assert_eq!(doubling(&[0.0, 4.0, 2.0, 2.0, 28.0, 28.0]), None, "a fall");
     }
 
     #[test]
