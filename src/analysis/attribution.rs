@@ -115,8 +115,8 @@ fn keys<'a>(piles: &'a [Pile], timeline: &'a Timeline) -> Vec<Key<'a>> {
 }
 
 fn key<'a>(index: usize, pile: &'a Pile, timeline: &'a Timeline) -> Key<'a> {
-    let holder = pile.holder();
-    let is_machinery = matches!(holder.role, Some(Role::Operations | Role::Traces))
+    let is_machinery = pile.holder().role == Some(Role::Traces)
+        || pile.path.iter().any(|step| step.role == Some(Role::Operations))
         || pile.root == Root::Library && pile.passes(Role::Figure);
     if !is_machinery && (pile.root == Root::User || !pile.stored_at().is_empty()) && !is_inside_machinery(pile) {
         return pile.stored_at().first().map_or(Key::Pile(index), Key::Line);

@@ -116,7 +116,10 @@ impl<'a> Tree<'a> {
             let (now, then) = (&self.holders[index], &old.holders[earlier]);
             let counts =
                 [(now.objects, then.objects), (now.items, then.items)].into_iter().find(|(now, then)| now > then);
-            let items = counts.map(|(now, then)| (now, (now - then) as f64 / iterations));
+            let is_heavier = self.bytes[index] >= old.bytes[earlier].saturating_add(LEAST_BYTES);
+            let items = counts
+                .filter(|_| is_heavier || !self.is_in_graph(index))
+                .map(|(now, then)| (now, (now - then) as f64 / iterations));
             if items.is_some() || own(now) >= own(then).saturating_add(LEAST_BYTES) {
                 grown.push((index, items));
             } else {
@@ -124,6 +127,12 @@ impl<'a> Tree<'a> {
             }
         }
         grown
+    }
+
+    /// The parts of a TensorFlow graph refer to each other, and each counts for the path that reaches it first. That
+    /// changes from one search to the next, so a higher count alone is no growth there.
+    fn is_in_graph(&self, index: usize) -> bool {
+        self.ancestry(index).skip(1).any(|above| self.holders[above].role == Some(Role::Operations))
     }
 
     fn roots(&self) -> impl Iterator<Item = usize> {
@@ -255,5 +264,34 @@ impl Pile {
             _ => "",
         };
         format!("{prefix}{}{suffix}", steps.concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::FORMAT;
+
+    use super::*;
+
+    /// The paths that grew, given the operations of a graph and the objects and bytes of one of its parts.
+    fn grown(role: Option<Role>, searches: [(u64, u64, u64); 2]) -> Vec<String> {
+        let census = |(iteration, (items, objects, bytes))| {
+            let graph = Holder { step: "graph".into(), root: Some(Root::User), role, items, ..Holder::default() };
+            let blocks = vec![(SiteId(0), bytes)];
+            let part = Holder { parent: Some(0), step: "._part".into(), objects, blocks, ..Holder::default() };
+            let holders = vec![graph, part];
+            Census { format: FORMAT, series: SeriesId(0), iteration, thorough: true, collector_enabled: true, holders }
+        };
+        let censuses: Vec<_> = (3..).zip(searches).map(census).collect();
+        compare(&censuses, SeriesId(0)).unwrap().piles.iter().map(|pile| pile.holder().step.clone()).collect()
+    }
+
+    #[test]
+    fn a_part_of_a_graph_grows_only_if_its_bytes_do() {
+        let graph = Some(Role::Operations);
+        assert_eq!(grown(graph, [(243, 134, 45_000), (243, 152, 56_000)]), [""; 0]);
+        assert_eq!(grown(graph, [(243, 134, 45_000), (243, 152, 956_000)]), ["._part"]);
+        assert_eq!(grown(graph, [(243, 134, 45_000), (250, 152, 56_000)]), ["graph"]);
+        assert_eq!(grown(None, [(243, 134, 45_000), (243, 152, 56_000)]), ["._part"]);
     }
 }
