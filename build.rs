@@ -8,7 +8,7 @@ use std::process::Command;
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
-    for path in ["shim/src", "shim/agent", "shim/format", "shim/Cargo.toml"] {
+    for path in ["shim/src", "shim/agent", "shim/format", "shim/build.rs", "shim/Cargo.toml"] {
         println!("cargo::rerun-if-changed={path}");
     }
     // The outer cargo holds the lock on its own folder. Every profile of the CLI shares this one.

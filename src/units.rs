@@ -80,12 +80,13 @@ pub fn roughly(number: f64) -> u64 {
 
 /// `3 epochs`, `1 epoch`.
 pub fn counted(count: u64, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", grouped(count))
+    format!("{} {}", grouped(count), if count == 1 { noun.into() } else { plural(noun) })
+}
+
+/// `epochs`, `processes`, `calls of predict_step`.
+pub fn plural(noun: &str) -> String {
+    let (head, rest) = noun.split_at(noun.find(" of ").unwrap_or(noun.len()));
+    format!("{head}{}{rest}", if head.ends_with('s') { "es" } else { "s" })
 }
 
 pub fn duration(seconds: f64) -> String {

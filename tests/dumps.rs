@@ -3,7 +3,8 @@
 mod common;
 
 use common::{MIB, Scratch, project, stderr, stdout, succeeded};
-use memcreep::analysis::{self, diff::Contents, trend::Rule};
+use memcreep::analysis::{diff::Contents, growth::Rule};
+use memcreep::report::answer::Report;
 use memcreep::store::{Run, read};
 use memcreep::symbols::Names;
 use proptest::prelude::*;
@@ -103,7 +104,7 @@ proptest! {
             text.replace_range(start..start + length, &number.to_string());
         }
         std::fs::write(&path, text).unwrap();
-        let report = analysis::analyse(&run, Rule::default(), &Names::default(), || {});
+        let report = Report::of(&run, Rule::default(), &Names::default(), || {});
         prop_assert!(memcreep::report::text::render(&report, &run.path).starts_with("memcreep: "));
         prop_assert!(report.problems.iter().all(|problem| problem.contains(path.to_str().unwrap())));
         if let Ok(dump) = read::dump(&path) {

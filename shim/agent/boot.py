@@ -1,51 +1,92 @@
-"""Runs as the built-in module `sitecustomize`: starts the agent, then gives way to the real `sitecustomize`."""
+"""Runs as the built-in module `sitecustomize`: starts the agent, then gives way to the real `sitecustomize`.
+
+The job may patch anything: `open`, `__import__`, `os.stat`, `time.thread_time`, `sys.meta_path`. So the agent has a
+copy of the built-ins, and an `import` of its own that gives copies of the interpreter's modules as they were at the
+start. Its modules are not in `sys.modules`.
+"""
 
 import sys
 from _frozen_importlib import BuiltinImporter, ModuleSpec, module_from_spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from types import ModuleType
+    from typing import Any
 
     from _memcreep import native
+else:
+    ModuleType = type(sys)
+
+# All are built in, or loaded before this runs.
+_COPIED = ("_ast", "_frozen_importlib_external", "_warnings", "atexit", "gc", "posix", "sys", "time")
+# Importing `__future__` would cost time and show in `sys.modules`, so the feature's flag is passed instead.
+_POSTPONED_ANNOTATIONS = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
+
+_builtins: "dict[str, Any]" = globals()["__builtins__"]
+_usual_import = __import__
+_loaded: "dict[str, ModuleType]" = {}
 
 
-class EmbeddedFinder:
-    """Serves the agent's modules. It comes last, so an installed `memcreep` package wins over the stand-in."""
+def execute(file: str, module: ModuleType) -> None:
+    source = (native.source(file) or "").replace("from __future__ import annotations", "", 1)
+    vars(module)["__builtins__"] = _builtins
+    exec(compile(source, f"<memcreep>/{file}.py", "exec", _POSTPONED_ANNOTATIONS, True), vars(module))
+
+
+def load(name: str) -> "ModuleType | None":
+    file = name.replace(".", "/")
+    if name not in _loaded and native.source(f"{file}/__init__") is not None:
+        # Its own modules import from it.
+        execute(f"{file}/__init__", _loaded.setdefault(name, ModuleType(name)))
+    elif name not in _loaded and native.source(file) is not None:
+        # Another thread must not see it before it is whole.
+        module = ModuleType(name)
+        execute(file, module)
+        _loaded.setdefault(name, module)
+    return _loaded.get(name)
+
+
+def private_import(
+    name: str, variables: "Any" = None, local: "Any" = None, names: "Sequence[str]" = (), level: int = 0
+) -> object:
+    module = load(name)
+    if module is None:
+        # Native code imports through the built-ins of whoever called it.
+        return _usual_import(name, variables, local, names, level)
+    for inner in names or ():
+        if inner not in vars(module) and load(f"{name}.{inner}"):
+            setattr(module, inner, load(f"{name}.{inner}"))
+    return module
+
+
+class StandInFinder:
+    """Serves `memcreep` to a program that lacks the package. It comes last, so an installed one wins."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        package, _, rest = ("_memcreep.public" if name == "memcreep" else name).partition(".")
-        if package == "_memcreep":
-            stem = rest.replace(".", "/")
-            for file in (stem, f"{stem}/__init__".lstrip("/")):
-                if native.source(file) is not None:
-                    return ModuleSpec(name, self, loader_state=file, is_package=file != stem)  # type: ignore[arg-type]
-        return None
+        return ModuleSpec(name, self) if name == "memcreep" else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, module: "ModuleType") -> None:
-        assert module.__spec__
-        file = module.__spec__.loader_state
-        # The import would cost time and show in `sys.modules`, so the feature's flag is passed instead.
-        postponed_annotations = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
-        source = (native.source(file) or "").replace("from __future__ import annotations", "", 1)
-        exec(compile(source, f"<memcreep>/{file}.py", "exec", postponed_annotations, True), vars(module))
+    def exec_module(self, module: ModuleType) -> None:
+        execute("_memcreep/public", module)
 
     def invalidate_caches(self) -> None:
         pass
 
 
-def start_agent() -> None:
-    sys.meta_path.append(EmbeddedFinder())
-    sys.modules["_memcreep.native"] = native
-    try:
-        from _memcreep.start import start
+def start_agent(_: None) -> None:
+    for name in _COPIED:
+        _loaded[name] = ModuleType(name)
+        vars(_loaded[name]).update(vars(_usual_import(name)))
+    # The `memcreep` package looks for it there.
+    _loaded["_memcreep.native"] = sys.modules["_memcreep.native"] = native
+    _builtins["__import__"] = private_import
+    sys.meta_path.append(StandInFinder())
+    from _memcreep.start import start
 
-        start()
-    except Exception as error:
-        native.note(f"memcreep's Python agent failed to start: {error!r}".encode(errors="replace"))
+    start()
 
 
 def import_real_sitecustomize() -> None:
@@ -60,5 +101,5 @@ def import_real_sitecustomize() -> None:
 
 
 if native is not None:
-    start_agent()
+    native.enter(start_agent, None)
 import_real_sitecustomize()

@@ -1,6 +1,7 @@
 //! The preload library. It lives in someone else's process, so its first duty is to do no harm.
 //!
-//! Imports run one way: `hooks -> agent -> recorder -> ledger -> stack -> sys`. See `docs/architecture.md`.
+//! Imports run one way: `hooks -> agent -> recorder -> schedule, search, writer -> ledger -> stack -> sys`.
+//! See `docs/architecture.md`.
 
 // Unit tests leave the hooks out, or the test program would interpose on itself.
 #![cfg_attr(test, allow(dead_code, unused_imports, unused_macros))]
@@ -13,5 +14,9 @@ mod agent;
 mod hooks;
 mod ledger;
 mod recorder;
+mod schedule;
+mod search;
+mod settings;
 mod stack;
 mod sys;
+mod writer;

@@ -3,8 +3,7 @@
 use memcreep_format::{Kind, Memory, Usage};
 use serde::Serialize;
 
-use super::leaks::anonymous;
-use super::trend;
+use super::growth;
 use crate::store::timeline::Timeline;
 
 /// Bytes for each iteration. The other fields add up to `resident`.
@@ -25,6 +24,11 @@ pub struct Accounting {
     pub unexplained: i64,
 }
 
+/// Resident memory that is neither a file, shared, nor memcreep's.
+pub fn anonymous(usage: &Usage) -> f64 {
+    usage.resident as f64 - usage.files as f64 - usage.shared as f64 - usage.own as f64
+}
+
 /// Up to a constant, the pages that a forked process has copied from its parent, with their places on the axis.
 /// A worker has no count while a holder search shares its pages.
 pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
@@ -38,13 +42,13 @@ impl Accounting {
         let axis = timeline.axis();
         let from =
             axis.partition_point(|x| *x < (axis[0] + axis[axis.len() - 1]) / 2.0).min(axis.len().saturating_sub(4));
-        let rate = |sizes: Vec<f64>| trend::slope(&axis[from..], &sizes[from..]).round() as i64;
+        let rate = |sizes: Vec<f64>| growth::slope(&axis[from..], &sizes[from..]).round() as i64;
         let usage = |read: fn(&Usage) -> f64| rate(timeline.usage(read));
         let sites = |kind| rate(timeline.total(|history| history.kind == kind && history.memory == Memory::Host));
         let counted = timeline.points[from..].iter().all(|point| point.usage.heap_used.is_some());
         let (at, pages) = copied(timeline);
         let recent = (at.len() / 2).min(at.len().saturating_sub(4));
-        let (objects, copied) = (sites(Kind::Object), trend::slope(&at[recent..], &pages[recent..]).round() as i64);
+        let (objects, copied) = (sites(Kind::Object), growth::slope(&at[recent..], &pages[recent..]).round() as i64);
         let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };
         // A shared mapping takes memory whether or not this process has touched it.
         let (shared, touched) = (rate(timeline.live(Memory::Shared)), usage(|usage| usage.shared as f64));
@@ -87,25 +91,9 @@ impl Accounting {
         .balanced()
     }
 
-    /// The parts, with their names for people.
-    pub fn rows(&self) -> [(&'static str, i64); 9] {
-        [
-            ("live heap", self.heap),
-            ("Python objects", self.python_objects),
-            ("free in the allocator", self.allocator_free),
-            ("mappings", self.mappings),
-            ("shared memory", self.shared),
-            ("copied in workers", self.copied),
-            ("mapped files", self.files),
-            ("memcreep", self.memcreep),
-            ("unexplained", self.unexplained),
-        ]
-    }
-
     fn balanced(self) -> Self {
-        Self {
-            unexplained: self.rows().iter().fold(self.resident, |rest, (_, part)| rest.saturating_sub(*part)),
-            ..self
-        }
+        let Self { heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep, .. } = self;
+        let parts = [heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep];
+        Self { unexplained: parts.into_iter().fold(self.resident, i64::saturating_sub), ..self }
     }
 }

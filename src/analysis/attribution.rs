@@ -5,40 +5,43 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId};
+use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId, Step};
 
-use super::holders::{Pile, Search};
+use super::holders::{GrowingHolder, Search};
+use super::thresholds::SMALL_BLOCK;
+use crate::knowledge::{self, family};
 use crate::store::stack::PythonFrame;
 use crate::store::timeline::{History, Timeline};
-
-/// A larger block of a tensor library would have been matched with its tensor.
-const SMALL_BLOCK: f64 = 16.0 * 1024.0;
 
 /// The sites of one leak, each with the share of it that belongs here.
 #[derive(Default)]
 pub struct Group<'a> {
-    pub piles: Vec<&'a Pile>,
+    pub holders: Vec<&'a GrowingHolder>,
     pub sites: Vec<(SiteId, f64)>,
+}
+
+impl<'a> Group<'a> {
+    /// The holder that speaks for the group: a traced function or a graph before the tables that serve it.
+    pub fn main_holder(&self) -> Option<&'a GrowingHolder> {
+        let most = self.holders.iter().map(|holder| holder.bytes()).max()?;
+        let merit = |holder: &&GrowingHolder| {
+            let is = |role| holder.last().role == Some(role);
+            let is_users = holder.root == Root::User && !holder.stored_at().is_empty();
+            let has_traces = is(Role::Traces) || holder.roles.contains_key(&Role::Traces);
+            (is_users && has_traces, is(Role::Operations) && holder.bytes() >= most / 4, holder.bytes())
+        };
+        self.holders.iter().copied().max_by_key(merit)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key<'a> {
-    Pile(usize),
+    Holder(usize),
     /// One statement may fill several containers, such as a metric's predictions and targets.
     Line(&'a Place),
     /// A library keeps one leak in many of its own tables.
     Library(&'a str),
     Unowned,
-}
-
-/// Packages that leak together.
-pub fn family(package: &str) -> &str {
-    match package {
-        "keras" | "tf_keras" | "tensorflow_core" | "google" | "optree" => "tensorflow",
-        "jaxlib" | "jax_plugins" => "jax",
-        "mpl_toolkits" | "seaborn" => "matplotlib",
-        other => other,
-    }
 }
 
 /// The package that the user's code called to make this allocation.
@@ -47,15 +50,15 @@ fn called(history: &History) -> Option<&str> {
 }
 
 pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Search>) -> Vec<Group<'a>> {
-    let piles = search.map_or(&[][..], |search| &search.piles);
-    let keys = keys(piles, timeline);
+    let holders = search.map_or(&[][..], |search| &search.holders);
+    let keys = keys(holders, timeline);
     let mut owners: HashMap<SiteId, BTreeMap<Key, f64>> = HashMap::new();
     let mut twins: HashMap<Twin, BTreeMap<Key, f64>> = HashMap::new();
     let mut lines: HashMap<Place, BTreeMap<Key, f64>> = HashMap::new();
     let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
-    for (pile, key) in piles.iter().zip(&keys) {
-        groups.entry(*key).or_default().piles.push(pile);
-        for (site, bytes) in &pile.blocks {
+    for (holder, key) in holders.iter().zip(&keys) {
+        groups.entry(*key).or_default().holders.push(holder);
+        for (site, bytes) in &holder.blocks {
             *owners.entry(*site).or_default().entry(*key).or_default() += *bytes as f64;
             let Some(history) = timeline.sites.get(site) else { continue };
             *twins.entry(twin(history)).or_default().entry(*key).or_default() += *bytes as f64;
@@ -69,7 +72,7 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
         let by_line = || lines.get(&history.stack.user_frame()?.place()).filter(|_| is_small(history)).cloned();
         let by_package = || {
             search.filter(|search| !is_newer(history, timeline, search))?;
-            by_package(history, piles, &keys)
+            by_package(history, holders, &keys)
         };
         let weights = owners.get(id).or_else(|| twins.get(&twin(history))).cloned().or_else(|| {
             if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
@@ -102,50 +105,52 @@ fn is_small(history: &History) -> bool {
 }
 
 /// A library's own tables grow with each compiled function or model that the user keeps, and are then part of that leak.
-fn keys<'a>(piles: &'a [Pile], timeline: &'a Timeline) -> Vec<Key<'a>> {
-    let own: Vec<_> = piles.iter().enumerate().map(|(index, pile)| key(index, pile, timeline)).collect();
+fn keys<'a>(holders: &'a [GrowingHolder], timeline: &'a Timeline) -> Vec<Key<'a>> {
+    let own: Vec<_> = holders.iter().enumerate().map(|(index, holder)| key(index, holder, timeline)).collect();
     let keeper = |name: &str| {
-        let keeps = |pile: &Pile| {
-            [Role::Traces, Role::Operations].iter().any(|role| pile.roles.contains_key(role))
-                && pile.packages.iter().any(|package| family(package) == name)
+        let keeps = |holder: &GrowingHolder| {
+            [Role::Traces, Role::Operations].iter().any(|role| holder.roles.contains_key(role))
+                && holder.packages.iter().any(|package| family(package) == name)
         };
-        piles.iter().zip(&own).find(|(pile, key)| matches!(key, Key::Line(_)) && keeps(pile)).map(|(_, key)| *key)
+        holders.iter().zip(&own).find(|(holder, key)| matches!(key, Key::Line(_)) && keeps(holder)).map(|(_, key)| *key)
     };
     own.iter().map(|key| if let Key::Library(name) = key { keeper(name).unwrap_or(*key) } else { *key }).collect()
 }
 
-fn key<'a>(index: usize, pile: &'a Pile, timeline: &'a Timeline) -> Key<'a> {
-    let is_machinery = pile.holder().role == Some(Role::Traces)
-        || pile.path.iter().any(|step| step.role == Some(Role::Operations))
-        || pile.root == Root::Library && pile.passes(Role::Figure);
-    if !is_machinery && (pile.root == Root::User || !pile.stored_at().is_empty()) && !is_inside_machinery(pile) {
-        return pile.stored_at().first().map_or(Key::Pile(index), Key::Line);
+fn key<'a>(index: usize, holder: &'a GrowingHolder, timeline: &'a Timeline) -> Key<'a> {
+    let is_machinery = holder.last().role == Some(Role::Traces)
+        || holder.path.iter().any(|step| step.role == Some(Role::Operations))
+        || holder.root == Root::Library && holder.passes(Role::Figure);
+    if !is_machinery && (holder.root == Root::User || !holder.stored_at().is_empty()) && !is_inside_machinery(holder) {
+        return holder.stored_at().first().map_or(Key::Holder(index), Key::Line);
     }
-    let heaviest = pile.blocks.iter().max_by_key(|(_, bytes)| **bytes).and_then(|(site, _)| timeline.sites.get(site));
-    let owner = pile.steps().find_map(|step| step.package.as_deref()).map(family);
-    owner.or_else(|| called(heaviest?)).map_or(Key::Pile(index), Key::Library)
+    let heaviest = holder.blocks.iter().max_by_key(|(_, bytes)| **bytes).and_then(|(site, _)| timeline.sites.get(site));
+    let owner = holder.steps().find_map(|step| step.package.as_deref()).map(family);
+    owner.or_else(|| called(heaviest?)).map_or(Key::Holder(index), Key::Library)
 }
 
 /// Whether a path from the user's variable ends in a library's private state, which no line of the user's fills.
-fn is_inside_machinery(pile: &Pile) -> bool {
-    let private = pile.path.windows(2).any(|pair| pair[0].package.is_some() && pair[1].step.starts_with("._"));
-    private && pile.stored_at().is_empty() && pile.holder().role != Some(Role::Graph)
+fn is_inside_machinery(holder: &GrowingHolder) -> bool {
+    let is_private = |step: &Step| matches!(step, Step::Attribute(name) if name.starts_with('_'));
+    let private = holder.path.windows(2).any(|pair| pair[0].package.is_some() && is_private(&pair[1].step));
+    private && holder.stored_at().is_empty() && holder.last().role != Some(Role::Graph)
 }
 
-fn by_package<'a>(history: &'a History, piles: &[Pile], keys: &[Key<'a>]) -> Option<BTreeMap<Key<'a>, f64>> {
+fn by_package<'a>(history: &'a History, holders: &[GrowingHolder], keys: &[Key<'a>]) -> Option<BTreeMap<Key<'a>, f64>> {
     let families: Vec<_> = history.stack.packages().map(family).collect();
     let mut weights = BTreeMap::new();
-    for (pile, key) in piles.iter().zip(keys) {
+    for (holder, key) in holders.iter().zip(keys) {
         let has =
-            |name: &str| pile.packages.iter().any(|package| family(package) == name) || *key == Key::Library(name);
-        let related = families.iter().any(|name| match *name {
-            "torch" => has(name) && (is_small(history) || pile.graph_nodes > 0),
-            "numpy" => has(name) && is_small(history),
-            _ => has(name),
-        });
+            |name: &str| holder.packages.iter().any(|package| family(package) == name) || *key == Key::Library(name);
+        let could_be_its = |name: &str| {
+            let is_claimed = knowledge::of_package(name).is_some_and(|framework| framework.large_blocks_are_claimed);
+            // The search claims no block for the nodes of an autograd graph.
+            !is_claimed || is_small(history) || holder.graph_nodes > 0 && name == knowledge::pytorch::FRAMEWORK.package
+        };
+        let related = families.iter().any(|name| has(name) && could_be_its(name));
         if related {
-            let objects = pile.items.map_or(1.0, |(count, _)| count as f64);
-            *weights.entry(*key).or_default() += objects + pile.graph_nodes as f64;
+            let objects = holder.items.map_or(1.0, |(count, _)| count as f64);
+            *weights.entry(*key).or_default() += objects + holder.graph_nodes as f64;
         }
     }
     (!weights.is_empty()).then_some(weights)

@@ -7,13 +7,8 @@ use memcreep_format::{Kind, Memory};
 use serde::Serialize;
 
 use super::device_state::DeviceState;
+use super::thresholds::{CLOCK_SECONDS, RECENT_SECONDS};
 use crate::store::launch::{Card, Launch, Tenant};
-use crate::units::Bytes;
-
-/// A survey this many seconds from a moment still speaks of it.
-const RECENT_SECONDS: f64 = 30.0;
-/// How far the times of two processes may disagree.
-const CLOCK_SECONDS: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Books {
@@ -86,21 +81,6 @@ impl Books {
 
     pub fn others_bytes(&self) -> u64 {
         total(&self.others)
-    }
-
-    /// `1.0 GiB = 466 MiB tensors + 442 MiB reserved but unused + 116 MiB free`
-    pub fn summary(&self) -> String {
-        let overhead = if self.others_listed { "context and overhead" } else { "context and any other processes" };
-        let direct = self.direct.iter().map(|direct| (direct.bytes, format!("direct from {}", direct.library)));
-        let outside = [(self.overhead.unwrap_or(0), overhead.into()), (self.others_bytes(), "other processes".into())];
-        let own = [(self.tensors, "tensors".into()), (self.unused, "reserved but unused".into())];
-        let parts = own.into_iter().chain(direct).chain(outside).filter(|(bytes, _)| *bytes > 0);
-        let parts = parts.chain(self.free.map(|free| (free, "free".into())));
-        let parts: Vec<_> = parts.map(|(bytes, name)| format!("{} {name}", Bytes::of(bytes))).collect();
-        match self.capacity.filter(|_| self.free.is_some()) {
-            Some(capacity) => format!("{} = {}", Bytes::of(capacity), parts.join(" + ")),
-            None => parts.join(" + "),
-        }
     }
 }
 

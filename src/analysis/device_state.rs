@@ -2,6 +2,7 @@
 
 use memcreep_format::{Device, Dump, Failure, Kind, Process, SiteId};
 
+use crate::knowledge::{self, Framework, cuda};
 use crate::store::Recording;
 use crate::store::stack::{Stack, Tables};
 use crate::symbols::file_name;
@@ -75,39 +76,21 @@ impl DeviceState {
     pub fn taken(&self) -> u64 {
         self.device.reserved + self.device.direct
     }
-
-    /// Whether its TensorFlow or JAX has reserved most of the card and has never used half of that.
-    pub fn has_idle_pool(&self) -> bool {
-        let (pool, capacity) = (self.device.pool.as_ref(), self.device.capacity);
-        pool.zip(capacity).is_some_and(|(pool, capacity)| pool.reserved > capacity / 2 && pool.peak < pool.reserved / 2)
-    }
 }
 
 impl Held {
-    /// The library that asked for the memory, past the CUDA runtime that it asked through.
+    /// The path of the library that asked for the memory, past the CUDA runtime that it asked through.
+    fn asker(&self) -> Option<&str> {
+        self.stack.native().map(|(module, _)| module.path.as_str()).find(|path| !cuda::is_go_between(path))
+    }
+
+    pub fn framework(&self) -> Option<&'static Framework> {
+        knowledge::of_library(self.asker()?)
+    }
+
+    /// The name of that library, as the books list it.
     pub fn library(&self) -> &str {
-        const KNOWN: [(&str, &str); 8] = [
-            ("libc10", "PyTorch"),
-            ("libtorch", "PyTorch"),
-            ("libtensorflow", "TensorFlow"),
-            ("xla_cuda_plugin", "JAX"),
-            ("libcublas", "cuBLAS"),
-            ("libcudnn", "cuDNN"),
-            ("libcufft", "cuFFT"),
-            ("libnccl", "NCCL"),
-        ];
-        let is_runtime = |path: &&str| {
-            path.contains("/cuda/bindings/")
-                || ["libcudart", "libcuda.", "libffi"].iter().any(|name| file_name(path).starts_with(name))
-        };
-        let Some(path) = self.stack.native().map(|(module, _)| module.path.as_str()).find(|path| !is_runtime(path))
-        else {
-            return "unknown code";
-        };
-        match KNOWN.iter().find(|(prefix, _)| file_name(path).starts_with(prefix)) {
-            Some((_, name)) => name,
-            None if path.contains("/cupy_backends/") || path.contains("/cupy/") => "CuPy",
-            None => file_name(path),
-        }
+        let name = |path| cuda::library(path).or(self.framework().map(|it| it.name)).unwrap_or(file_name(path));
+        self.asker().map_or("unknown code", name)
     }
 }

@@ -5,13 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Dump, FORMAT, Kind, Marker, Memory, Process, SizeClass, Usage};
+use memcreep_format::{Dump, Kind, Marker, Memory, Process, SizeClass, Usage};
 use serde::Serialize;
 
-use super::finding::Line;
+use super::leak::Line;
 use crate::store::stack::Tables;
 use crate::symbols::frames::Frame;
 use crate::symbols::{Names, file_name};
+
+/// The version of `show --json` and `diff --json`, which stays while fields are only added.
+const FORMAT: u32 = 1;
 
 /// One dump, with its stacks named. This is `show --json`.
 #[derive(Serialize)]

@@ -2,19 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Census, Holder, Place, Role, Root, Sample, SeriesId, SiteId};
+use memcreep_format::{Census, Holder, Place, Role, Root, Sample, SiteId, Step};
 
-/// Less growth in a holder's own bytes is batches of different sizes, or sampling.
-const LEAST_BYTES: u64 = 256 << 10;
-const LONGEST_PATH: usize = 160;
-const MOST_COMPARED: usize = 3;
+use super::thresholds::{HEAVY_SHARE, LEAST_HOLDER_BYTES, MOST_COMPARED, NODE_BYTES};
+use crate::store::timeline::Timeline;
 
 /// How many items a holder has, and gains in an iteration. Nothing when only its size grows.
 type Items = Option<(u64, f64)>;
 
 /// The outermost place on a path at which things pile up.
 #[derive(Clone, Debug)]
-pub struct Pile {
+pub struct GrowingHolder {
     pub root: Root,
     /// From the root to the holder.
     pub path: Vec<Holder>,
@@ -33,7 +31,7 @@ pub struct Pile {
 /// What the searches of a series show.
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    pub piles: Vec<Pile>,
+    pub holders: Vec<GrowingHolder>,
     /// Of the last search.
     pub iteration: u64,
     /// Whether the searches covered libraries and unreachable objects too.
@@ -48,29 +46,46 @@ struct Tree<'a> {
     bytes: Vec<u64>,
 }
 
-/// What grew up to the last search. Something that is added to only now and then shows against an older one.
-pub fn compare(censuses: &[Census], series: SeriesId) -> Option<Search> {
-    let mut own: Vec<_> = censuses.iter().filter(|census| census.series == series).collect();
-    own.sort_by_key(|census| census.iteration);
-    let (after, earlier) = own.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
+/// What grew up to the last search in a timeline. Something that is added to only now and then shows against an older one.
+pub fn compare(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
+    let own = searches_of(censuses, timeline);
+    let (&(iteration, after), earlier) = own.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
     let new = Tree::new(&after.holders);
     let mut grown: Vec<(usize, Items)> = Vec::new();
-    for before in earlier.iter().rev().take(MOST_COMPARED) {
+    for (then, before) in earlier.iter().rev().take(MOST_COMPARED) {
         let taken: BTreeSet<_> = grown.iter().map(|(index, _)| *index).collect();
         let above: BTreeSet<_> = taken.iter().flat_map(|index| new.ancestry(*index)).collect();
         let is_new = |(index, _): &(usize, Items)| {
             !above.contains(index) && new.ancestry(*index).all(|step| !taken.contains(&step))
         };
-        let iterations = (after.iteration - before.iteration).max(1) as f64;
+        let iterations = iteration.saturating_sub(*then).max(1) as f64;
         grown.extend(new.grown_since(&Tree::new(&before.holders), iterations).into_iter().filter(is_new));
     }
-    let piles = grown.into_iter().map(|(index, items)| new.pile(index, items)).collect();
-    let thorough = after.thorough && earlier.iter().any(|before| before.thorough);
-    Some(Search { piles, iteration: after.iteration, thorough, collector_enabled: after.collector_enabled })
+    let holders = grown.into_iter().map(|(index, items)| new.growing(index, items)).collect();
+    let thorough = after.thorough && earlier.iter().any(|(_, before)| before.thorough);
+    Some(Search { holders, iteration, thorough, collector_enabled: after.collector_enabled })
+}
+
+/// The searches to compare, in order, each with its iteration in this timeline.
+///
+/// They are all from the markers of one series, since at other moments the job holds other things. That is the
+/// timeline's own, or else one that ran beside it or inside it.
+fn searches_of<'a>(censuses: &'a [Census], timeline: &Timeline) -> Vec<(u64, &'a Census)> {
+    let mut by_series: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for census in censuses {
+        let is_own = census.series == timeline.id;
+        let iteration =
+            if is_own { Some(census.iteration) } else { census.seconds.and_then(|at| timeline.iteration_at(at)) };
+        by_series.entry(census.series).or_default().extend(iteration.map(|iteration| (iteration, census)));
+    }
+    by_series.values_mut().for_each(|searches| searches.sort_by_key(|(_, census)| census.iteration));
+    let spans_iterations = |searches: &Vec<(u64, _)>| searches.first().map(|it| it.0) < searches.last().map(|it| it.0);
+    let best = by_series.into_iter().filter(|(_, searches)| spans_iterations(searches));
+    best.max_by_key(|(series, searches)| (*series == timeline.id, searches.len())).map(|(_, it)| it).unwrap_or_default()
 }
 
 /// The container with the most recorded bytes of the given sites among its items, whether or not it grows.
-pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool) -> Option<Pile> {
+pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool) -> Option<GrowingHolder> {
     let tree = Tree::new(&censuses.last()?.holders);
     let wanted = |index: usize| {
         tree.holders[index]
@@ -83,7 +98,7 @@ pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool
     let heaviest = (0..tree.holders.len()).filter(|index| wanted(*index) > 0).max_by_key(|index| wanted(*index))?;
     let most = tree.ancestry(heaviest).map(|index| tree.holders[index].items).max()?;
     let container = tree.ancestry(heaviest).filter(|index| tree.holders[*index].items >= (most / 100).max(2)).last()?;
-    Some(tree.pile(container, Some((tree.holders[container].items, 0.0))))
+    Some(tree.growing(container, Some((tree.holders[container].items, 0.0))))
 }
 
 impl<'a> Tree<'a> {
@@ -116,11 +131,11 @@ impl<'a> Tree<'a> {
             let (now, then) = (&self.holders[index], &old.holders[earlier]);
             let counts =
                 [(now.objects, then.objects), (now.items, then.items)].into_iter().find(|(now, then)| now > then);
-            let is_heavier = self.bytes[index] >= old.bytes[earlier].saturating_add(LEAST_BYTES);
+            let is_heavier = self.bytes[index] >= old.bytes[earlier].saturating_add(LEAST_HOLDER_BYTES);
             let items = counts
                 .filter(|_| is_heavier || !self.is_in_graph(index))
                 .map(|(now, then)| (now, (now - then) as f64 / iterations));
-            if items.is_some() || own(now) >= own(then).saturating_add(LEAST_BYTES) {
+            if items.is_some() || own(now) >= own(then).saturating_add(LEAST_HOLDER_BYTES) {
                 grown.push((index, items));
             } else {
                 queue.extend(pair(&self.children[index], &old.children[earlier]));
@@ -143,32 +158,40 @@ impl<'a> Tree<'a> {
         std::iter::successors(Some(index), |index| self.holders[*index].parent.map(|parent| parent as usize))
     }
 
-    fn pile(&self, index: usize, items: Items) -> Pile {
+    fn growing(&self, index: usize, items: Items) -> GrowingHolder {
         let mut path: Vec<_> = self.ancestry(index).map(|index| self.holders[index].clone()).collect();
         path.reverse();
         let root = path[0].root.unwrap_or(Root::Library);
         let (blocks, roles, packages) = Default::default();
-        let mut pile =
-            Pile { root, path, below: self.heaviest_path(index), items, blocks, roles, graph_nodes: 0, packages };
+        let mut found = GrowingHolder {
+            root,
+            path,
+            below: self.heaviest_path(index),
+            items,
+            blocks,
+            roles,
+            graph_nodes: 0,
+            packages,
+        };
         let mut queue = vec![index];
         while let Some(index) = queue.pop() {
             let holder = &self.holders[index];
             for (site, bytes) in &holder.blocks {
-                pile.blocks.entry(*site).and_modify(|sum| *sum = sum.saturating_add(*bytes)).or_insert(*bytes);
+                found.blocks.entry(*site).and_modify(|sum| *sum = sum.saturating_add(*bytes)).or_insert(*bytes);
             }
             let outermost =
                 |role: &Role| self.ancestry(index).skip(1).all(|above| self.holders[above].role != Some(*role));
             if let Some(role) = holder.role {
-                let sum = pile.roles.entry(role).or_default();
+                let sum = found.roles.entry(role).or_default();
                 *sum = sum.saturating_add(if outermost(&role) { self.bytes[index] } else { 0 });
             }
             if holder.role == Some(Role::Graph) {
-                pile.graph_nodes = pile.graph_nodes.saturating_add(holder.items);
+                found.graph_nodes = found.graph_nodes.saturating_add(holder.items);
             }
-            pile.packages.extend(holder.package.clone());
+            found.packages.extend(holder.package.clone());
             queue.extend(&self.children[index]);
         }
-        pile
+        found
     }
 
     /// Follows the children that have most of the bytes. A graph's nodes count too, though no block of theirs is known.
@@ -177,18 +200,18 @@ impl<'a> Tree<'a> {
             let graphs = std::iter::once(&index).chain(&self.children[index]).map(|index| &self.holders[*index]);
             let nodes: f64 =
                 graphs.filter(|holder| holder.role == Some(Role::Graph)).map(|holder| holder.items as f64).sum();
-            self.bytes[index] as f64 + nodes * super::NODE_BYTES
+            self.bytes[index] as f64 + nodes * NODE_BYTES
         };
         let heaviest = |index: &usize| {
             let child = self.children[*index].iter().copied().max_by(|a, b| weight(*a).total_cmp(&weight(*b)))?;
-            (weight(child) > 0.0 && weight(child) >= weight(*index) * 0.4).then_some(child)
+            (weight(child) > 0.0 && weight(child) >= weight(*index) * HEAVY_SHARE).then_some(child)
         };
         std::iter::successors(Some(start), heaviest).skip(1).map(|index| self.holders[index].clone()).collect()
     }
 }
 
-impl Pile {
-    pub fn holder(&self) -> &Holder {
+impl GrowingHolder {
+    pub fn last(&self) -> &Holder {
         &self.path[self.path.len() - 1]
     }
 
@@ -209,7 +232,7 @@ impl Pile {
 
     pub fn stored_at(&self) -> &[Place] {
         let inner = self.below.iter().filter(|_| self.root != Root::User && self.root != Root::Library);
-        std::iter::once(self.holder())
+        std::iter::once(self.last())
             .chain(inner)
             .map(|step| step.stored_at.as_slice())
             .find(|places| !places.is_empty())
@@ -218,80 +241,41 @@ impl Pile {
 
     /// The tensor or array that the holder keeps.
     pub fn sample(&self) -> Option<&Sample> {
-        std::iter::once(self.holder()).chain(&self.below).find_map(|step| step.sample.as_ref())
+        std::iter::once(self.last()).chain(&self.below).find_map(|step| step.sample.as_ref())
     }
 
     /// The last variable or attribute on the way to the holder, with its keys, to use in advice.
-    pub fn name(&self) -> String {
-        let named =
-            self.path.iter().rposition(|step| !step.step.is_empty() && !step.step.starts_with('[')).unwrap_or(0);
-        let name = self.path[named].step.rsplit(['.', ' ']).next().unwrap_or_default();
-        let keys = self.path[named + 1..].iter().map(|step| step.step.as_str()).take_while(|step| *step != "[*]");
-        std::iter::once(name).chain(keys).collect()
+    pub fn name(&self) -> Vec<Step> {
+        let is_key = |step: &Step| matches!(step, Step::Item | Step::Key(_) | Step::Index(_) | Step::Hidden);
+        let named = self.path.iter().rposition(|step| !is_key(&step.step)).unwrap_or(0);
+        self.path[named..].iter().map(|step| step.step.clone()).take_while(|step| *step != Step::Item).collect()
     }
 
-    /// The path as a person would write it.
-    pub fn text(&self) -> String {
-        let prefix = match self.root {
-            Root::Garbage => "an unreachable cycle: ",
-            Root::Native => "native code: ",
-            Root::User | Root::Library => "",
-        };
-        // The inside of a library's cache or graph means nothing to its user.
-        let opaque = [Role::Cache, Role::Traces, Role::Operations, Role::Figure];
-        let shown = self
-            .steps()
-            .skip(self.path.len() - 1)
-            .position(|step| step.role.is_some_and(|role| opaque.contains(&role)));
-        let mut steps: Vec<_> = self
-            .steps()
-            .take(self.path.len().saturating_add(shown.unwrap_or(6)))
-            .map(|step| step.step.as_str())
-            .collect();
-        let length = |steps: &[&str]| steps.iter().map(|step| step.chars().count()).sum::<usize>();
-        while length(&steps) > LONGEST_PATH && steps.len() > self.path.len() + 1 {
-            steps.pop();
+    /// The way to the memory, as far as it means something to a user. The inside of a cache or a graph does not.
+    pub fn outline(&self) -> Path {
+        const MOST_BELOW: usize = 6;
+        let is_opaque =
+            |step: &Holder| matches!(step.role, Some(Role::Cache | Role::Traces | Role::Operations | Role::Figure));
+        let shown = self.steps().skip(self.path.len() - 1).position(is_opaque).unwrap_or(MOST_BELOW);
+        let steps = |holders: &[Holder]| holders.iter().map(|holder| holder.step.clone()).collect();
+        Path {
+            root: self.root,
+            steps: steps(&self.path),
+            below: steps(&self.below[..shown.min(self.below.len())]),
+            role: self.last().role,
         }
-        while length(&steps) > LONGEST_PATH && steps.len() > 4 {
-            steps.splice(1..3, [" … "]);
-        }
-        let suffix = match self.holder().role {
-            Some(Role::Cache) => " -> its cache",
-            Some(Role::Traces) => " -> its traces",
-            Some(Role::Operations) => " -> the graph's operations",
-            // Strings and numbers have no step of their own.
-            Some(Role::Container) if self.below.is_empty() => "[*]",
-            _ => "",
-        };
-        format!("{prefix}{}{suffix}", steps.concat())
     }
+}
+
+/// The way from a variable to a holder, and on to its memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Path {
+    pub root: Root,
+    pub steps: Vec<Step>,
+    pub below: Vec<Step>,
+    /// The holder's.
+    pub role: Option<Role>,
 }
 
 #[cfg(test)]
-mod tests {
-    use memcreep_format::FORMAT;
-
-    use super::*;
-
-    /// The paths that grew, given the operations of a graph and the objects and bytes of one of its parts.
-    fn grown(role: Option<Role>, searches: [(u64, u64, u64); 2]) -> Vec<String> {
-        let census = |(iteration, (items, objects, bytes))| {
-            let graph = Holder { step: "graph".into(), root: Some(Root::User), role, items, ..Holder::default() };
-            let blocks = vec![(SiteId(0), bytes)];
-            let part = Holder { parent: Some(0), step: "._part".into(), objects, blocks, ..Holder::default() };
-            let holders = vec![graph, part];
-            Census { format: FORMAT, series: SeriesId(0), iteration, thorough: true, collector_enabled: true, holders }
-        };
-        let censuses: Vec<_> = (3..).zip(searches).map(census).collect();
-        compare(&censuses, SeriesId(0)).unwrap().piles.iter().map(|pile| pile.holder().step.clone()).collect()
-    }
-
-    #[test]
-    fn a_part_of_a_graph_grows_only_if_its_bytes_do() {
-        let graph = Some(Role::Operations);
-        assert_eq!(grown(graph, [(243, 134, 45_000), (243, 152, 56_000)]), [""; 0]);
-        assert_eq!(grown(graph, [(243, 134, 45_000), (243, 152, 956_000)]), ["._part"]);
-        assert_eq!(grown(graph, [(243, 134, 45_000), (250, 152, 56_000)]), ["graph"]);
-        assert_eq!(grown(None, [(243, 134, 45_000), (243, 152, 56_000)]), ["._part"]);
-    }
-}
+mod tests;

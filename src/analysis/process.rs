@@ -1,51 +1,65 @@
-//! Everything that one process's recording says, reduced to what the report needs.
+//! Judges each phase of one process, and reduces its recording to what the report needs.
 
 use std::collections::BTreeSet;
 
-use memcreep_format::{Device, Dump, Memory, Process, SeriesId, Source};
+use memcreep_format::{Device, Memory, Process, SeriesId, Source};
 use serde::Serialize;
 
 use super::accounting::Accounting;
-use super::finding::Line;
-use super::leaks::{self, Leaks};
-use super::markers;
-use super::trend::{self, Rule};
+use super::examiner::{self, Found};
+use super::growth::{self, Pattern, Rule};
+use super::leak::Line;
+use super::phases::{self, Phase, Role, Unit};
+use super::remarks::{Doubt, Note};
+use super::thresholds::{LEAST_MARKERS, MOST_WORKERS, NOTABLE};
+use crate::knowledge::pools;
 use crate::store::Recording;
 use crate::store::timeline::Timeline;
 use crate::symbols::{self, Names};
 use crate::units::Bytes;
 
-/// A worker's growth is judged together with its fellows', of which there may be this many.
-const MOST_WORKERS: f64 = 16.0;
-
-pub struct Study {
+pub struct JudgedProcess {
     pub process: Process,
-    pub markers: Option<Markers>,
-    pub leaks: Leaks,
-    pub memories: Vec<Course>,
-    pub accounting: Accounting,
-    pub failure: Option<Dump>,
-    pub notes: BTreeSet<String>,
-    pub problems: Vec<String>,
+    /// In order. Empty for a process that left no dump.
+    pub phases: Vec<JudgedPhase>,
+    /// Whether it was last seen inside a `for` or `while` that was one of its phases.
+    pub was_in_loop: bool,
+    /// Whether a pool may end it by a signal once its work is done.
+    pub is_pooled: bool,
+    pub notes: Vec<Note>,
 }
 
-/// The series of markers that a process is judged by.
-#[derive(Clone, Debug, Serialize)]
-pub struct Markers {
-    /// `loop`, `explicit`, `notebook`, `timer`, `signal`, `worker` or `exit`.
-    pub source: &'static str,
-    pub unit: String,
-    pub at: Option<Line>,
-    /// How many iterations had begun at the last dump. For the timer, seconds.
-    pub iterations: u64,
-    pub dumps: usize,
-    pub seconds: f64,
-    #[serde(skip)]
+#[derive(Clone, Debug)]
+pub struct JudgedPhase {
     pub series: SeriesId,
-    #[serde(skip)]
-    pub origin: Source,
-    #[serde(skip)]
+    pub source: Source,
+    pub role: Role,
+    pub trains: bool,
+    pub unit: Unit,
+    pub at: Option<Line>,
+    pub iterations: u64,
+    pub seconds: f64,
+    pub has_ended: bool,
+    /// How often the `for` or `while` that it stands in for has come round.
+    pub outer_iterations: Option<u64>,
+    pub can_be_judged: bool,
+    /// That of the memory where it is most alarming.
+    pub pattern: Pattern,
+    /// Whatever its role. It is for the rank to leave out what the role excuses.
+    pub found: Found,
+    pub dumps: Option<Dumps>,
+}
+
+/// What the dumps of a phase show.
+#[derive(Clone, Debug)]
+pub struct Dumps {
+    pub count: usize,
+    /// How many iterations had begun at the last. For the timer, seconds.
+    pub iterations: u64,
+    pub seconds: f64,
     pub seconds_per_iteration: f64,
+    pub memories: Vec<Course>,
+    pub accounting: Accounting,
 }
 
 /// One memory over time.
@@ -62,36 +76,107 @@ pub struct Course {
     pub room: Option<u64>,
 }
 
-impl Study {
-    pub fn of(recording: Recording, rule: Rule, names: &Names) -> Self {
-        let chosen = markers::choose(&recording.timelines);
-        let is_worker = chosen.is_some_and(|timeline| matches!(timeline.source, Source::Leader { .. }));
-        let share = if is_worker { MOST_WORKERS } else { 1.0 };
-        let rule = Rule { min_growth: Bytes(rule.min_growth.0 / share), min_rate: Bytes(rule.min_rate.0 / share) };
-        chosen.into_iter().for_each(|timeline| remember_users_code(timeline, &recording.process, names));
-        let leaks = chosen.map(|timeline| leaks::find(&recording, timeline, rule, names)).unwrap_or_default();
-        let mut notes = recording.notes.clone();
-        if recording.process.python.as_ref().is_some_and(|python| python.stdlib.is_empty()) {
-            notes.insert("memcreep's Python agent did not start, so there are no Python lines, loops or holders. It needs CPython 3.7 or later, with a GIL and without -S.".into());
+pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess {
+    let cut = phases::cut(recording);
+    let phases: Vec<_> = cut.iter().map(|phase| judge_phase(recording, phase, rule, names)).collect();
+    let lacks_holder = phases.iter().flat_map(|phase| &phase.found.leaks).any(|leak| leak.holder.is_none());
+    let has_no_agent = recording.process.python.as_ref().is_some_and(|python| python.stdlib.is_empty());
+    let own = [
+        (recording.unfinished_searches > 0 && lacks_holder).then_some(Note::SearchUnfinished),
+        has_no_agent.then_some(Note::NoAgent),
+    ];
+    let is_running = |id: SeriesId| recording.series.iter().any(|series| series.id == id && series.running);
+    let is_marked = cut.iter().any(|phase| phase.series.source == Source::Explicit);
+    JudgedProcess {
+        process: recording.process.clone(),
+        was_in_loop: recording.series.iter().any(|series| is_marked && series.running)
+            || cut.iter().any(|phase| is_running(phase.series.id) || phase.series.within.is_some_and(is_running)),
+        is_pooled: is_pooled(recording),
+        notes: own.into_iter().flatten().chain(recording.notes.iter().cloned().map(Note::Recorded)).collect(),
+        phases,
+    }
+}
+
+impl JudgedProcess {
+    pub fn main_phase(&self) -> Option<&JudgedPhase> {
+        self.phases.iter().find(|phase| phase.role == Role::Main)
+    }
+}
+
+fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) -> JudgedPhase {
+    let (series, process) = (phase.series, &recording.process);
+    let share = if matches!(series.source, Source::Leader { .. }) { MOST_WORKERS } else { 1.0 };
+    let rule = Rule { min_growth: Bytes(rule.min_growth.0 / share), min_rate: Bytes(rule.min_rate.0 / share), ..rule };
+    let at = place(&series.source, phase.timeline, process, names);
+    let (mut found, pattern) = match phase.timeline {
+        Some(timeline) => {
+            remember_users_code(timeline, process, names);
+            let patterns = memories(timeline).map(|memory| growth::pattern(&timeline.axis(), &timeline.live(memory)));
+            (examiner::examine(recording, timeline, rule, names), patterns.max().unwrap_or_default())
         }
-        if recording.unfinished_searches > 0 && leaks.findings.iter().any(|finding| finding.held_by.is_none()) {
-            notes.insert(
-                "A search for what holds the memory has not finished: it is still running, or it failed.".into(),
-            );
+        None => judge_totals(&series.live, rule, &at),
+    };
+    if found.leaks.is_empty() {
+        let own = phase.timeline.filter(|_| !phase.can_be_judged());
+        let few = phase.outer_timeline.or(own).filter(|few| few.source.as_loop().is_some());
+        found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, process, names)));
+    }
+    let outer = recording.series.iter().find(|outer| Some(outer.id) == series.within);
+    JudgedPhase {
+        series: series.id,
+        source: series.source.clone(),
+        role: phase.role,
+        trains: phase.trains,
+        unit: Unit::of(&series.source, phase.timeline),
+        at,
+        iterations: if series.source.is_timed() { phase.seconds().ceil() as u64 } else { series.iterations },
+        seconds: phase.seconds(),
+        has_ended: series.ended.is_some() && !series.muted,
+        outer_iterations: outer.filter(|outer| outer.running || outer.iterations > 1).map(|outer| outer.iterations),
+        can_be_judged: phase.can_be_judged(),
+        pattern: found.leaks.iter().map(|leak| leak.growth.pattern).max().unwrap_or(pattern),
+        found,
+        dumps: phase.timeline.map(Dumps::of),
+    }
+}
+
+/// A loop without dumps has only the totals in its tally, which can show growth but not what grows.
+fn judge_totals(live: &[(u64, u64)], rule: Rule, at: &Option<Line>) -> (Found, Pattern) {
+    let (axis, sizes): (Vec<_>, Vec<_>) =
+        live.iter().map(|&(iteration, bytes)| (iteration as f64, bytes as f64)).unzip();
+    let growth = growth::fit(&axis, &sizes, |_| 0.0).filter(|growth| rule.calls_leak(growth, None));
+    let doubts = growth.map(|growth| Doubt::Undumped { added: growth.added, at: at.clone() }).into_iter().collect();
+    (Found { doubts, ..Found::default() }, growth::pattern(&axis, &sizes))
+}
+
+/// Whether every iteration of a loop with too few for a trend began with more than the one before.
+///
+/// Its first marker comes before the warm-up. An inner loop's second marker comes after it, and takes its place.
+fn rise_in_each(few: &Timeline, phase: &Phase, process: &Process, names: &Names) -> Option<Doubt> {
+    memories(few).find_map(|memory| {
+        let inner = phase.timeline.filter(|inner| inner.id != few.id && few.points.len() == 2);
+        let warm = inner.and_then(|inner| inner.live(memory).get(1).copied());
+        let sizes: Vec<_> = warm.into_iter().chain(few.live(memory).into_iter().skip(1)).collect();
+        let rises = sizes.len() > 1 && sizes.is_sorted_by(|earlier, later| later - earlier >= NOTABLE);
+        rises.then(|| Doubt::EachOfFew {
+            memory,
+            added: sizes[sizes.len() - 1] - sizes[0],
+            iterations: few.points.len() as u64,
+            unit: Unit::of(&few.source, Some(few)),
+            at: place(&few.source, Some(few), process, names),
+        })
+    })
+}
+
+fn place(source: &Source, timeline: Option<&Timeline>, process: &Process, names: &Names) -> Option<Line> {
+    let line = |file: String, line| Line::at(file, line, names, process.started);
+    match source {
+        Source::Loop(watched) if !source.is_cells() => Some(line(watched.file.clone(), Some(watched.line))),
+        Source::Explicit => {
+            let frame = names.origin(timeline?.marked_at.as_ref()?)?;
+            Some(line(frame.file?, frame.line))
         }
-        Self {
-            markers: chosen.map(|timeline| Markers::of(timeline, &recording.process, names)),
-            memories: chosen.map(courses).unwrap_or_default(),
-            accounting: chosen
-                .filter(|timeline| timeline.points.len() >= trend::LEAST_MARKERS)
-                .map(Accounting::of)
-                .unwrap_or_default(),
-            leaks,
-            notes,
-            problems: recording.problems.iter().map(ToString::to_string).collect(),
-            failure: recording.failure,
-            process: recording.process,
-        }
+        _ => None,
     }
 }
 
@@ -106,65 +191,47 @@ fn remember_users_code(timeline: &Timeline, process: &Process, names: &Names) {
     }
 }
 
-impl Markers {
-    fn of(timeline: &Timeline, process: &Process, names: &Names) -> Self {
-        let line = |file: String, line| Line::at(file, line, names, process.started);
-        let (source, at) = match &timeline.source {
-            source if markers::is_cells(source) => ("notebook", None),
-            Source::Loop(watched) => ("loop", Some(line(watched.file.clone(), Some(watched.line)))),
-            Source::Explicit => {
-                let frame = timeline.marked_at.as_ref().and_then(|stack| names.origin(stack));
-                ("explicit", frame.and_then(|frame| Some(line(frame.file?, frame.line))))
-            }
-            Source::Leader { .. } => ("worker", None),
-            Source::Timer => ("timer", None),
-            Source::Signal => ("signal", None),
-            Source::Failure | Source::Exit => ("exit", None),
-        };
+/// The stack under its markers shows that. Without one, any child of the usual libraries may be.
+fn is_pooled(recording: &Recording) -> bool {
+    let stacks = recording.timelines.iter().filter_map(|timeline| timeline.marked_at.as_ref());
+    let mut in_python = stacks.filter(|stack| stack.python().next().is_some()).peekable();
+    let Process { forked, command, .. } = &recording.process;
+    match in_python.peek() {
+        Some(_) => in_python.any(|stack| stack.calls(pools::WORKERS)),
+        None => *forked || command.iter().any(|word| pools::COMMANDS.iter().any(|name| word.contains(name))),
+    }
+}
+
+fn memories(timeline: &Timeline) -> impl Iterator<Item = Memory> + use<> {
+    BTreeSet::from_iter(timeline.sites.values().map(|history| history.memory).chain([Memory::Host])).into_iter()
+}
+
+impl Dumps {
+    fn of(timeline: &Timeline) -> Self {
         let axis = timeline.axis();
         let half = axis.len().saturating_sub(1) / 2;
         let times: Vec<_> = timeline.points.iter().map(|point| point.seconds).collect();
         Self {
-            source,
-            unit: markers::unit(&timeline.source).to_owned(),
-            at,
+            count: axis.len(),
             iterations: (axis[axis.len() - 1] as u64).saturating_add(1),
-            dumps: axis.len(),
             seconds: times[times.len() - 1] - times[0],
-            series: timeline.id,
-            origin: timeline.source.clone(),
-            seconds_per_iteration: trend::slope(&axis[half..], &times[half..]),
+            seconds_per_iteration: growth::slope(&axis[half..], &times[half..]),
+            memories: memories(timeline).map(|memory| course(timeline, memory)).collect(),
+            accounting: if axis.len() >= LEAST_MARKERS { Accounting::of(timeline) } else { Accounting::default() },
         }
     }
 }
 
-fn courses(timeline: &Timeline) -> Vec<Course> {
-    let memories: BTreeSet<_> = timeline.sites.values().map(|history| history.memory).chain([Memory::Host]).collect();
-    let (axis, last) = (timeline.axis(), timeline.last());
-    let course = |memory| {
-        let live = timeline.live(memory);
-        let limit = leaks::limit(timeline, memory);
-        let room = match memory {
-            Memory::Cuda(_) => last
-                .devices
-                .iter()
-                .find(|device| device.memory == memory)
-                .and_then(|device| room_on(device, live[live.len() - 1] as u64)),
-            _ => limit.map(|_| last.usage.available),
-        };
-        let rate = trend::growth(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
-        let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
-        let bytes = shown.into_iter().map(|size| size as u64).collect();
-        Course {
-            memory,
-            iterations: axis.clone(),
-            bytes,
-            bytes_per_iteration: rate,
-            limit: limit.map(|limit| limit as u64),
-            room,
-        }
+fn course(timeline: &Timeline, memory: Memory) -> Course {
+    let (axis, live, last, limit) = (timeline.axis(), timeline.live(memory), timeline.last(), timeline.limit(memory));
+    let room = match last.devices.iter().find(|device| device.memory == memory) {
+        Some(device) => room_on(device, live[live.len() - 1] as u64),
+        None => limit.map(|_| last.usage.available),
     };
-    memories.into_iter().map(course).collect()
+    let rate = growth::fit(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
+    let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
+    let bytes = shown.into_iter().map(|size| size as u64).collect();
+    Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, limit, room }
 }
 
 /// What others held was measured earlier. If this process has since taken some of it, that figure is out of date.

@@ -1,123 +1,151 @@
 //! Groups a job's processes into ranks, each a main process with the workers that follow its markers.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use memcreep_format::Source;
 
-use super::accounting::Accounting;
-use super::finding::Finding;
-use super::markers::{Standing, standing};
-use super::process::{Markers, Study};
-use super::trend::Rule;
-
-/// A process without a training loop is judged beside those that have one only if it ran this long.
-const LASTING_SECONDS: f64 = 10.0;
+use super::growth::Rule;
+use super::leak::Leak;
+use super::process::{JudgedPhase, JudgedProcess};
+use super::thresholds::LASTING_SECONDS;
 
 pub struct Rank {
-    pub main: Study,
-    pub markers: Markers,
+    /// Each phase has its workers' leaks and accounts too.
+    pub main: JudgedProcess,
     pub workers: u32,
-    pub findings: Vec<Finding>,
-    pub accounting: Accounting,
+    /// Of the phases that can leak, each leak once, with the index of its phase.
+    pub leaks: Vec<(usize, Leak)>,
+}
+
+/// How much a process looks like the one that does the job's work. Here the names in its loops count.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Idle,
+    Working,
+    Training,
 }
 
 /// The ranks, the one with the surest and longest loop first. Launchers and helpers are left out.
-pub fn group(mut studies: Vec<Study>, rule: Rule) -> Vec<Rank> {
+pub fn group(mut processes: Vec<JudgedProcess>, rule: Rule) -> Vec<Rank> {
+    processes.retain(|process| !process.phases.is_empty());
     // A shared folder that was copied from two machines has each process twice. The longer copy counts.
-    studies.sort_by_key(|study| std::cmp::Reverse(study.markers.as_ref().map(|markers| markers.dumps)));
+    processes.sort_by_key(|process| Reverse(dumps(process)));
     let mut seen = HashSet::new();
-    studies.retain(|Study { process, .. }| {
+    processes.retain(|JudgedProcess { process, .. }| {
         seen.insert((process.host.clone(), process.pid, process.rank, process.started.to_bits()))
     });
-    let (workers, mains): (Vec<_>, Vec<_>) = studies
-        .into_iter()
-        .filter_map(|study| Some((study.markers.clone()?, study)))
-        .partition(|(markers, _)| markers.source == "worker");
-    let mut ranks: Vec<_> = mains.into_iter().map(|(markers, main)| Rank::new(markers, main)).collect();
-    for (markers, worker) in workers {
-        let leads = |rank: &&mut Rank| {
-            rank.main.process.host == worker.process.host
-                && markers.origin == Source::Leader { pid: rank.main.process.pid, series: rank.markers.series }
-        };
-        if let Some(rank) = ranks.iter_mut().find(leads) {
-            rank.add(worker);
-        }
+    let (workers, mains): (Vec<_>, Vec<_>) =
+        processes.into_iter().partition(|process| matches!(process.phases[0].source, Source::Leader { .. }));
+    let mut ranks: Vec<_> = mains.into_iter().map(|main| Rank { main, workers: 0, leaks: Vec::new() }).collect();
+    for worker in workers {
+        ranks.iter_mut().any(|rank| rank.adopt(&worker));
     }
-    for rank in &mut ranks {
-        // Each worker was held to a share of the rule.
-        let (leaks, small) = std::mem::take(&mut rank.findings).into_iter().partition(|finding| {
-            finding.workers == 0
-                || finding.bytes_added as f64 >= rule.min_growth.0
-                    && finding.bytes_per_iteration as f64 >= rule.min_rate.0
-        });
-        rank.findings = leaks;
-        rank.main.leaks.small.extend::<Vec<Finding>>(small);
-    }
-    ranks.sort_by_key(|rank| (std::cmp::Reverse((rank.standing(), rank.markers.dumps)), rank.main.process.rank));
-    let Some((best, seconds)) = ranks.first().map(|rank| (rank.standing(), rank.markers.seconds)) else { return ranks };
-    ranks.retain(|rank| rank.standing() == best || rank.markers.seconds >= LASTING_SECONDS.max(seconds / 2.0));
+    ranks.iter_mut().for_each(|rank| rank.gather(rule));
+    ranks.sort_by_key(|rank| (Reverse((rank.activity(), dumps(&rank.main))), rank.main.process.rank));
+    let Some((best, seconds)) = ranks.first().map(|rank| (rank.activity(), rank.seconds())) else { return ranks };
+    ranks.retain(|rank| rank.activity() == best || rank.seconds() >= LASTING_SECONDS.max(seconds / 2.0));
     // torchrun itself lasts as long as its ranks, and under Slurm it has a rank number too.
-    let numbered = |rank: &Rank| rank.standing() == best && rank.main.process.rank.is_some();
+    let numbered = |rank: &Rank| rank.activity() == best && rank.main.process.rank.is_some();
     let numbers: HashSet<_> = ranks.iter().filter(|rank| numbered(rank)).map(|rank| rank.main.process.rank).collect();
     let is_launcher = |rank: &Rank| {
         let number = rank.main.process.rank;
-        !numbered(rank) && rank.standing() < Standing::Training && (number.is_none() || numbers.contains(&number))
+        !numbered(rank) && rank.activity() < Activity::Training && (number.is_none() || numbers.contains(&number))
     };
-    ranks.retain(|rank| numbers.is_empty() || !is_launcher(rank) || !rank.findings.is_empty());
+    ranks.retain(|rank| numbers.is_empty() || !is_launcher(rank) || !rank.leaks.is_empty());
     ranks
 }
 
-/// One finding for each leak, from the rank where it is fastest. The fastest leak comes first.
-pub fn merge(ranks: &[Rank]) -> Vec<Finding> {
-    let mut all: Vec<_> = ranks
-        .iter()
-        .enumerate()
-        .flat_map(|(index, rank)| rank.findings.iter().map(move |finding| (index, finding)))
-        .collect();
-    all.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.bytes_per_iteration));
-    let mut merged: Vec<(usize, Finding)> = Vec::new();
-    for (index, finding) in all {
-        match merged.iter_mut().find(|(first, known)| *first != index && known.is_same_leak(finding)) {
-            Some((_, known)) => known.ranks.extend(finding.rank),
-            None => merged.push((index, finding.clone())),
+fn dumps(process: &JudgedProcess) -> usize {
+    process.main_phase().and_then(|phase| phase.dumps.as_ref()).map_or(0, |dumps| dumps.count)
+}
+
+/// A leak of the whole job.
+pub struct SharedLeak {
+    /// As it is in the rank where it is fastest, with the indices of that rank and of its phase.
+    pub leak: Leak,
+    pub rank: usize,
+    pub phase: usize,
+    /// The numbers of the ranks that have it.
+    pub ranks: Vec<u32>,
+}
+
+/// Each leak once, the fastest first.
+pub fn merge(ranks: &[Rank]) -> Vec<SharedLeak> {
+    let mut all: Vec<_> =
+        ranks.iter().enumerate().flat_map(|(index, rank)| rank.leaks.iter().map(move |leak| (index, leak))).collect();
+    all.sort_by(|(_, (_, a)), (_, (_, b))| b.growth.rate.total_cmp(&a.growth.rate));
+    let mut merged: Vec<SharedLeak> = Vec::new();
+    for (rank, (phase, leak)) in all {
+        let number = ranks[rank].main.process.rank;
+        match merged.iter_mut().find(|known| known.rank != rank && known.leak.identity().is_same(&leak.identity())) {
+            Some(known) => known.ranks.extend(number),
+            None => merged.push(SharedLeak { leak: leak.clone(), rank, phase: *phase, ranks: Vec::from_iter(number) }),
         }
     }
-    for (_, finding) in &mut merged {
-        finding.ranks.sort_unstable();
-        finding.ranks.dedup();
+    for shared in &mut merged {
+        shared.ranks.sort_unstable();
+        shared.ranks.dedup();
     }
-    merged.into_iter().map(|(_, finding)| finding).collect()
+    merged
 }
 
 impl Rank {
-    fn new(markers: Markers, mut main: Study) -> Self {
-        Self {
-            markers,
-            workers: 0,
-            findings: std::mem::take(&mut main.leaks.findings),
-            accounting: main.accounting,
-            main,
-        }
+    /// A rank has at least one phase, and so a main one.
+    pub fn main_phase(&self) -> &JudgedPhase {
+        self.main.main_phase().unwrap_or(&self.main.phases[0])
     }
 
-    fn standing(&self) -> Standing {
-        match standing(&self.markers.origin) {
-            Standing::Loop => Standing::Timed,
-            other => other.min(Standing::Training),
-        }
+    pub fn activity(&self) -> Activity {
+        let of = |phase: &JudgedPhase| match &phase.source {
+            Source::Failure | Source::Exit => Activity::Idle,
+            Source::Explicit => Activity::Training,
+            Source::Loop(watched) if phase.trains || watched.trains || watched.requested => Activity::Training,
+            _ => Activity::Working,
+        };
+        self.main.phases.iter().filter(|phase| phase.dumps.is_some()).map(of).max().unwrap_or(Activity::Idle)
     }
 
-    fn add(&mut self, worker: Study) {
-        self.workers += 1;
-        self.accounting = self.accounting.plus(worker.accounting);
-        for finding in worker.leaks.findings {
-            let (rank, unit) = (self.main.process.rank, self.markers.unit.clone());
-            let finding = Finding { workers: 1, rank, ranks: rank.into_iter().collect(), unit, ..finding };
-            match self.findings.iter_mut().find(|known| known.memory == finding.memory && known.is_same_leak(&finding))
-            {
-                Some(known) => known.absorb(finding),
-                None => self.findings.push(finding),
+    fn seconds(&self) -> f64 {
+        self.main.phases.iter().map(|phase| phase.seconds).sum()
+    }
+
+    /// Adds a worker's phases to those that they follow. Returns whether any were this rank's.
+    fn adopt(&mut self, worker: &JudgedProcess) -> bool {
+        let (pid, mut is_ours) = (self.main.process.pid, false);
+        for phase in self.main.phases.iter_mut().filter(|_| self.main.process.host == worker.process.host) {
+            let leader = Source::Leader { pid, series: phase.series };
+            let Some(following) = worker.phases.iter().find(|own| own.source == leader) else { continue };
+            is_ours = true;
+            if let Some((ours, theirs)) = phase.dumps.as_mut().zip(following.dumps.as_ref()) {
+                ours.accounting = ours.accounting.plus(theirs.accounting);
             }
+            for leak in &following.found.leaks {
+                let leak = Leak { workers: 1, unit: phase.unit.clone(), ..leak.clone() };
+                match phase.found.leaks.iter_mut().find(|known| known.is_beside(&leak)) {
+                    Some(known) => known.absorb(leak),
+                    None => phase.found.leaks.push(leak),
+                }
+            }
+        }
+        self.workers += u32::from(is_ours);
+        is_ours
+    }
+
+    fn gather(&mut self, rule: Rule) {
+        for found in self.main.phases.iter_mut().map(|phase| &mut phase.found) {
+            // Each worker was held to a share of the rule.
+            let is_small = |leak: &mut Leak| leak.workers > 0 && !rule.calls_leak(&leak.growth, None);
+            found.small.extend(found.leaks.extract_if(.., is_small));
+        }
+        let mut phases: Vec<_> =
+            self.main.phases.iter().enumerate().filter(|(_, phase)| phase.role.can_leak()).collect();
+        // One mistake often shows in several phases. It is told of the longest.
+        phases.sort_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds));
+        for (index, phase) in phases {
+            let is_new = |leak: &&Leak| !self.leaks.iter().any(|(_, known)| known.is_beside(leak));
+            let new: Vec<_> = phase.found.leaks.iter().filter(is_new).map(|leak| (index, leak.clone())).collect();
+            self.leaks.extend(new);
         }
     }
 }

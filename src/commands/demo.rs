@@ -39,7 +39,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     super::print(&format!("$ memcreep run -- {}\n", command.join(" ".as_ref()).display()))?;
     let (run, ending) = launch::run(Plan { command, ..Plan::default() }, |_| {})?;
     ensure!(ending.is_success(), "the demonstration failed. {}", text::ending(ending).unwrap_or_default());
-    super::print(&text::render(&analyse(&run, &Judging::default())?, &Path::new(&folder).join(run)))
+    super::print(&text::render(&analyse(&run, Judging::default().rule())?, &Path::new(&folder).join(run)))
 }
 
 fn train_natively() {

@@ -67,12 +67,12 @@ impl Gating {
     }
 
     pub fn judge(&self, mut policy: Policy, folder: &Path, judging: &Judging) -> Result<Outcome> {
-        let mut report = analyse(folder, judging)?;
+        let mut report = analyse(folder, judging.rule())?;
         let run = Run::open(folder)?;
         let mut doubts = evidence::doubts(&run, &report);
         doubts.extend(policy.doubt(&report));
         if let Some(rule) = policy.finer_rule(judging.rule()) {
-            policy.add_finer(&mut report, analyse(folder, &Judging::from(rule))?);
+            policy.add_finer(&mut report, analyse(folder, rule)?);
         }
         let wants_peaks = policy.needs_peaks() || self.save_baseline.is_some();
         let peaks = if wants_peaks { peak::measure(&run) } else { Default::default() };

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::analysis::trend::Rule;
-use crate::analysis::{self, Report};
+use crate::analysis::growth::Rule;
+use crate::report::answer::Report;
 use crate::report::secrets;
 use crate::store::Run;
 use crate::symbols::Names;
@@ -23,7 +23,8 @@ pub struct Judging {
     /// Steady growth is a leak once it has added this much [default: 4MiB]
     #[arg(long, value_name = "SIZE", env = "MEMCREEP_MIN_GROWTH")]
     min_growth: Option<Bytes>,
-    /// Slower growth per iteration is a leak only once it has taken 5% of the memory [default: 1KiB]
+    /// Slower growth per iteration is a leak only once it has taken 5% of the memory [default: 1KiB, for small
+    /// objects up to 128MiB]
     #[arg(long, value_name = "SIZE", env = "MEMCREEP_MIN_RATE")]
     min_rate: Option<Bytes>,
 }
@@ -34,18 +35,13 @@ impl Judging {
         Rule {
             min_growth: self.min_growth.unwrap_or(usual.min_growth),
             min_rate: self.min_rate.unwrap_or(usual.min_rate),
+            rate_is_chosen: self.min_rate.is_some(),
         }
     }
 }
 
-impl From<Rule> for Judging {
-    fn from(rule: Rule) -> Self {
-        Self { min_growth: Some(rule.min_growth), min_rate: Some(rule.min_rate) }
-    }
-}
-
 /// Shows progress on a terminal once it has taken a while.
-pub fn analyse(folder: &Path, judging: &Judging) -> Result<Report> {
+pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
     let run = Run::open(folder)?;
     let began = Instant::now();
     let bar = ProgressBar::with_draw_target(Some(run.folders.len() as u64), ProgressDrawTarget::hidden());
@@ -58,7 +54,7 @@ pub fn analyse(folder: &Path, judging: &Judging) -> Result<Report> {
     };
     run.wait_for_searches(SEARCH_PATIENCE, || show("waiting for the holder search"));
     let names = Names::of_run(folder);
-    let mut report = analysis::analyse(&run, judging.rule(), &names, || (bar.inc(1), show("reading processes")).1);
+    let mut report = Report::of(&run, rule, &names, || (bar.inc(1), show("reading processes")).1);
     bar.finish_and_clear();
     names.save();
     report.command = secrets::in_command(&report.command);

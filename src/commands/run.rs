@@ -83,7 +83,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         }
         return Ok(launch::end_like(ending));
     }
-    match analyse(&folder, &arguments.judging) {
+    match analyse(&folder, arguments.judging.rule()) {
         Ok(report) => _ = std::io::stderr().write_all(text::render(&report, &folder).as_bytes()),
         Err(error) => super::complain(&error),
     }

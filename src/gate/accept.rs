@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::budget::Scope;
-use crate::analysis::finding::Finding;
+use crate::report::answer::Finding;
 use crate::settings;
 use crate::store::stack::package_of;
 use crate::units::Bytes;

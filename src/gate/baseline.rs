@@ -7,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use memcreep_format::Memory;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::finding::Finding;
+use crate::report::answer::Finding;
 use crate::settings;
 use crate::symbols::file_name;
 
 /// Every release reads the formats of all earlier ones.
 const FORMAT: u32 = 1;
+const SECOND: &str = "second";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Baseline {
@@ -24,7 +25,7 @@ pub struct Baseline {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leak {
     memory: Memory,
-    pub bytes_per_iteration: u64,
+    bytes_per_iteration: u64,
     unit: String,
     held_by: Option<String>,
     /// The name of the file that allocates most, without its folder, which differs between checkouts.
@@ -74,6 +75,12 @@ impl Leak {
         }
     }
 
+    /// Its rate by a finding's iterations. A job that was judged by the timer may since have had its loop found.
+    pub fn rate_for(&self, finding: &Finding) -> u64 {
+        let scale = if self.unit == finding.unit { 1.0 } else { finding.seconds_per_iteration };
+        (self.bytes_per_iteration as f64 * scale) as u64
+    }
+
     /// By holder where both have one, and otherwise by the text of the allocating line.
     pub fn is(&self, finding: &Finding) -> bool {
         let other = Self::of(finding);
@@ -83,6 +90,7 @@ impl Leak {
             (Some(ours), Some(theirs)) => ours == theirs,
             _ => self.file == other.file && self.function == other.function && same_source,
         };
-        same_place && self.unit == other.unit && (self.memory == other.memory || on_device(self) && on_device(&other))
+        let comparable = self.unit == other.unit || self.unit == SECOND;
+        same_place && comparable && (self.memory == other.memory || on_device(self) && on_device(&other))
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use memcreep_format::files;
 use serde::Deserialize;
 
-use crate::analysis::trend::LEAST_MARKERS;
-use crate::analysis::{RankSummary, Report};
+use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::report::answer::{RankSummary, Report};
 use crate::report::text;
 use crate::store::launch::Ending;
 use crate::store::{Run, read};
@@ -23,7 +24,7 @@ pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
     let unreadable = report.problems.first().map(|problem| {
         format!("{} of the run could not be read. The first: {problem}.", counted(report.problems.len() as u64, "file"))
     });
-    let markers = report.reason.clone().or(report.late_growth.clone()).or_else(|| unjudged_rank(report));
+    let markers = report.reason.clone().or(report.unjudged_growth.clone()).or_else(|| unjudged_rank(report));
     [ending(run, report), markers, unreadable].into_iter().flatten().collect()
 }
 
@@ -37,7 +38,9 @@ fn ending(run: &Run, report: &Report) -> Option<String> {
     let unfinished =
         unfinished.map(|launch| format!("The job has not ended on {}, or memcreep was killed with it.", launch.host));
     // A command can succeed although the job in it failed, as `python train.py | tee log` does.
-    let hidden = || report.ranks.iter().filter(|rank| rank.trains).find_map(|rank| own_ending(run, &names, rank));
+    // Beside other processes, one that only loops may be a helper, which is killed when the job is done.
+    let does_the_work = |rank: &&RankSummary| rank.trains || report.ranks.iter().all(|rank| rank.was_in_loop);
+    let hidden = || report.ranks.iter().filter(does_the_work).find_map(|rank| own_ending(run, &names, rank));
     crash.or(unfinished).or_else(hidden)
 }
 
@@ -47,23 +50,27 @@ fn real_name(folder: &Path) -> Option<String> {
 
 /// `names` are those of the run's folders.
 fn own_ending(run: &Run, names: &[Option<String>], rank: &RankSummary) -> Option<String> {
-    let RankSummary { host, pid, is_pooled, .. } = rank;
+    let RankSummary { host, pid, is_pooled, was_in_loop, .. } = rank;
     let name = format!("{}-{pid}", host.replace('/', "_"));
     let is_own = |found: &str| found.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'));
     let folders = run.folders.iter().zip(names);
     let folders = folders.filter(|(_, found)| names.len() == 1 || found.as_deref().is_some_and(is_own));
-    let exits = folders.filter_map(|(folder, _)| read::json::<Exit>(&folder.join("exit.json"), "exit record").ok());
+    let exits = folders.filter_map(|(folder, _)| read::json::<Exit>(&folder.join(files::EXIT), "exit record").ok());
     match exits.map(|exit| exit.status).max() {
         Some(status) => text::ending(Ending::Exit(status)),
-        None if *is_pooled && !run.launches.is_empty() => None,
+        // A pool ends its workers by a signal, but only once they are idle.
+        None if *is_pooled && !was_in_loop && !run.launches.is_empty() => None,
+        None if *was_in_loop && !run.launches.is_empty() => Some(format!(
+            "Process {pid} on {host} left no exit status, and was last seen inside its loop: it was killed, or is still running."
+        )),
         None => Some(format!("Process {pid} on {host} left no exit status: it is still running, or it was killed.")),
     }
 }
 
 /// A rank that is missing or stopped early may be the one that leaks.
 fn unjudged_rank(report: &Report) -> Option<String> {
-    let judged = |rank: &&RankSummary| rank.memories.first().is_some_and(|course| course.bytes.len() >= LEAST_MARKERS);
-    let judged: BTreeSet<_> = report.ranks.iter().filter(judged).filter_map(|rank| rank.rank).collect();
+    let judged: BTreeSet<_> =
+        report.ranks.iter().filter(|rank| rank.can_be_judged).filter_map(|rank| rank.rank).collect();
     let short = report.ranks.iter().filter_map(|rank| rank.rank).find(|rank| !judged.contains(rank))?;
     Some(format!("Rank {short} gave fewer than {LEAST_MARKERS} markers, too few to judge it."))
 }

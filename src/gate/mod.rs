@@ -15,9 +15,8 @@ use budget::{Budgets, Scope};
 use memcreep_format::Memory;
 use serde::Serialize;
 
-use crate::analysis::Report;
-use crate::analysis::finding::Finding;
-use crate::analysis::trend::Rule;
+use crate::analysis::growth::Rule;
+use crate::report::answer::{Finding, Report};
 use crate::report::text;
 use crate::units::{Bytes, MIB};
 
@@ -85,7 +84,7 @@ impl Policy {
         let least = |a: Bytes, b: Bytes| Bytes(a.0.min(b.0));
         let min_rate = least(usual.min_rate, self.max_growth.smallest()?);
         let chosen = usual.min_growth != Rule::default().min_growth;
-        Some(Rule { min_growth: if chosen { usual.min_growth } else { FINEST_GROWTH }, min_rate })
+        Some(Rule { min_growth: if chosen { usual.min_growth } else { FINEST_GROWTH }, min_rate, ..usual })
     }
 
     /// Adds the smaller growth in memories that have a budget.
@@ -96,7 +95,7 @@ impl Policy {
             *report = Report { findings: found, ..finer };
         } else {
             // The finer rule may divide one finding, so its version is the one to keep.
-            report.findings.retain(|known| !found.iter().any(|finding| finding.is_same_leak(known)));
+            report.findings.retain(|known| !found.iter().any(|finding| finding.identity.is_same(&known.identity)));
             report.findings.extend(found);
             report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes_per_iteration));
         }
@@ -133,7 +132,7 @@ impl Policy {
         let mut known: Vec<_> = self.baseline.iter().flat_map(|baseline| &baseline.leaks).collect();
         let mut excuse = |finding: &Finding| {
             let stored = known.iter().position(|leak| leak.is(finding)).map(|index| known.remove(index));
-            self.accepted(finding).or_else(|| Some(self.against_baseline(finding, stored?.bytes_per_iteration)))
+            self.accepted(finding).or_else(|| Some(self.against_baseline(finding, stored?.rate_for(finding))))
         };
         let excused: Vec<_> = report.findings.iter().map(|finding| (finding, excuse(finding))).collect();
         let charged: Vec<_> =
@@ -174,7 +173,7 @@ impl Policy {
         if passes { "That is within the tolerance of".into() } else { format!("That is more than {percent}% above") }
     }
 
-    /// The leaks that share a budget and a rank are added up.
+    /// The leaks that share a budget, a rank and a phase are added up.
     fn against_budget(&self, finding: &Finding, charged: &[&Finding]) -> (bool, String) {
         let Some((scope, most)) = self.max_growth.of(finding.memory) else {
             return (false, if self.baseline.is_some() { "It is not in the baseline." } else { "" }.into());
@@ -185,7 +184,9 @@ impl Policy {
         let shares = |other: &&&Finding| {
             let same_budget = self.max_growth.of(other.memory).is_some_and(|(theirs, _)| theirs == scope);
             let same_rank = other.rank == finding.rank || finding.rank.is_some_and(|rank| other.ranks.contains(&rank));
-            same_budget && same_rank && (scope == Scope::All || other.memory == finding.memory)
+            // Another phase counts other iterations.
+            let same_phase = other.phase_at == finding.phase_at;
+            same_budget && same_rank && same_phase && (scope == Scope::All || other.memory == finding.memory)
         };
         let total: u64 = charged.iter().filter(shares).map(|other| other.bytes_per_iteration).sum();
         let passes = Bytes::of(total) <= most;

@@ -6,8 +6,9 @@ use memcreep_format::{Marker, Memory, Source};
 
 use super::{Page, place, secrets, short_path};
 use crate::analysis::diff::{Contents, Difference};
-use crate::analysis::finding::Line;
-use crate::analysis::markers;
+use crate::analysis::leak::Line;
+use crate::analysis::phases::Unit;
+use crate::report::answer;
 use crate::symbols::frames::Frame;
 use crate::units::{Bytes, counted, grouped};
 
@@ -103,7 +104,7 @@ pub fn moment(marker: &Marker) -> String {
         Source::Timer | Source::Signal => format!("{:.1} s", marker.seconds),
         Source::Exit => "the exit".into(),
         Source::Failure => "a failed allocation".into(),
-        source => format!("{} {}", markers::unit(source), marker.iteration),
+        source => format!("{} {}", answer::unit(&Unit::of(source, None)), marker.iteration),
     };
     marker.label.as_ref().map_or(when.clone(), |label| format!("{when} \"{label}\""))
 }

@@ -1,5 +1,6 @@
 //! Presents what the analysis found. Text from the job is data: it never reaches a terminal as control characters.
 
+pub mod answer;
 pub mod dump;
 pub mod export;
 pub mod html;
@@ -16,7 +17,7 @@ use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use crate::analysis::finding::Line;
+use crate::analysis::leak::Line;
 
 /// Replaces whatever a terminal would act on, or that would reorder the text around it, by its escape.
 pub fn printable(text: &str) -> Cow<'_, str> {

@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::text::label;
-use crate::analysis::Report;
+use crate::report::answer::Report;
 use crate::units::Bytes;
 
 pub fn render(page: &mut Page, report: &Report) {

@@ -3,8 +3,8 @@
 use std::time::UNIX_EPOCH;
 
 use super::secrets;
-use crate::analysis::Report;
-use crate::analysis::finding::Line;
+use crate::analysis::leak::Line;
+use crate::report::answer::Report;
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::symbols::frames::Frame;
@@ -60,8 +60,11 @@ impl<'a> Quoting<'a> {
     pub fn redact(&self, report: &mut Report) {
         report.command = secrets::in_command(&report.command);
         let findings = report.findings.iter_mut();
-        let lines = findings.flat_map(|finding| finding.kept_at.iter_mut().chain(&mut finding.allocated_at));
-        lines.chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(|line| {
+        let lines = findings.flat_map(|finding| {
+            finding.kept_at.iter_mut().chain(&mut finding.allocated_at).chain(&mut finding.phase_at)
+        });
+        let phases = report.phases.iter_mut().flat_map(|phase| &mut phase.at);
+        lines.chain(phases).chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(|line| {
             redact_line(line, self.with_source);
         });
         for (_, evidence) in report.oom.iter_mut().flat_map(|oom| &mut oom.evidence) {

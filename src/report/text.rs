@@ -6,9 +6,9 @@ use memcreep_format::Memory;
 
 use super::{Page, oom, place, secrets, wording};
 use crate::analysis::accounting::Accounting;
-use crate::analysis::finding::{Finding, Line};
+use crate::analysis::leak::Line;
 use crate::analysis::process::Course;
-use crate::analysis::{Report, Verdict};
+use crate::report::answer::{Finding, Report, Verdict};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted};
 
@@ -28,6 +28,7 @@ pub fn render(report: &Report, run: &Path) -> String {
             page.wrapped("memcreep: ", &format!("inconclusive. {}", report.reason.as_deref().unwrap_or_default()))
         }
     }
+    phases(&mut page, report);
     let facts = [report.markers.as_ref().and_then(wording::markers), report.ending.and_then(ending)];
     let facts: String = facts.into_iter().flatten().map(|sentence| sentence + " ").collect();
     if report.verdict == Verdict::Leak || report.oom.is_some() {
@@ -41,6 +42,17 @@ pub fn render(report: &Report, run: &Path) -> String {
     }
     caveats(&mut page, report);
     page.into_text()
+}
+
+fn phases(page: &mut Page, report: &Report) {
+    let rows = wording::phases(report);
+    let [at_width, extent_width] = [0, 1].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    for (index, [at, extent, outcome]) in rows.iter().enumerate() {
+        page.line(format!(
+            "{}{at:at_width$}   {extent:extent_width$}   {outcome}",
+            label(if index == 0 { "phases" } else { "" })
+        ));
+    }
 }
 
 /// A clean job's report has one line left for them.
@@ -142,7 +154,7 @@ fn with_aside(page: &mut Page, line: &str, aside: Option<String>) {
 }
 
 fn parts(accounting: &Accounting) -> String {
-    let rows = accounting.rows();
+    let rows = wording::accounts(accounting);
     let largest = rows.iter().map(|(_, rate)| rate.unsigned_abs()).max().unwrap_or(0);
     let shown = rows.iter().filter(|(name, rate)| rate.unsigned_abs() > largest / 50 || *name == "unexplained");
     shown.map(|(name, rate)| format!("{name} {:+}", Bytes(*rate as f64))).collect::<Vec<_>>().join(", ")

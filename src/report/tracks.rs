@@ -6,17 +6,19 @@ use memcreep_format::{Dump, Kind, Memory, Process, Source};
 use rayon::prelude::*;
 
 use super::short_path;
-use crate::analysis::{Report, markers};
+use crate::analysis::phases::{self, Unit};
+use crate::report::answer::{self, Report};
 use crate::store::stack::Stack;
 use crate::store::timeline::{History, Timeline};
 use crate::store::{Recording, Run};
 use crate::symbols::frames::Frame;
 use crate::symbols::{Names, file_name};
 
-/// One process, along the series of markers that it is judged by.
+/// One process, along its phase that leaks most, or else its main one.
 pub struct Track {
     pub process: Process,
     pub timeline: Timeline,
+    unit: String,
     pub failure: Option<Dump>,
     pub has_exited: bool,
 }
@@ -40,7 +42,8 @@ pub fn load(run: &Run, report: &Report) -> Vec<Track> {
     let wanted = |track: &Track| {
         is_rank(track) || track.failure.is_some() || track.is_worker() && track.timeline.points.len() > 1
     };
-    let mut tracks: Vec<_> = run.folders.par_iter().filter_map(|folder| Track::load(folder).filter(wanted)).collect();
+    let mut tracks: Vec<_> =
+        run.folders.par_iter().filter_map(|folder| Track::load(folder, report).filter(wanted)).collect();
     // Every worker copies some of its parent's pages. They would only distract from another leak.
     if report.findings.iter().all(|finding| finding.cause != Some("copy-on-write")) {
         tracks.iter_mut().for_each(|track| track.timeline.sites.retain(|_, site| site.kind != Kind::Copied));
@@ -108,16 +111,27 @@ pub fn live(site: &History) -> f64 {
 }
 
 impl Track {
-    fn load(folder: &std::path::Path) -> Option<Self> {
-        let Recording { process, mut timelines, failure, .. } = Recording::load(folder);
-        let has_exited = timelines.iter().any(|timeline| timeline.source == Source::Exit);
-        let chosen = markers::choose(&timelines).map(|timeline| (timeline.id, timeline.points.len()));
-        let timeline = match (chosen, &failure) {
-            // Without a history, the moment of the failure says more than the exit.
-            (None | Some((_, 1)), Some(dump)) => Timeline::of_dump(folder.to_owned(), dump.clone())?,
-            _ => timelines.swap_remove(timelines.iter().position(|timeline| Some(timeline.id) == chosen.unzip().0)?),
+    fn load(folder: &std::path::Path, report: &Report) -> Option<Self> {
+        let recording = Recording::load(folder);
+        let (process, all) = (&recording.process, &recording.timelines);
+        let is_shown = |timeline: &&Timeline| {
+            report.ranks.iter().filter(|rank| rank.host == process.host).any(|rank| {
+                let is_own = rank.pid == process.pid && rank.series == timeline.id;
+                is_own || timeline.source == Source::Leader { pid: rank.pid, series: rank.series }
+            })
         };
-        Some(Self { process, timeline, failure, has_exited })
+        let shown = all.iter().find(is_shown).or_else(|| phases::main_timeline(&recording));
+        let shown = shown.and_then(|shown| all.iter().position(|timeline| timeline.id == shown.id));
+        let Recording { process, mut timelines, failure, .. } = recording;
+        let has_exited = timelines.iter().any(|timeline| timeline.source == Source::Exit);
+        let timeline = match (shown.map(|index| timelines.swap_remove(index)), &failure) {
+            (Some(timeline), _) if timeline.points.len() > 1 => timeline,
+            // Without a history, the moment of the failure says more than the exit.
+            (_, Some(dump)) => Timeline::of_dump(folder.to_owned(), dump.clone())?,
+            (timeline, None) => timeline?,
+        };
+        let unit = answer::unit(&Unit::of(&timeline.source, Some(&timeline)));
+        Some(Self { process, timeline, unit, failure, has_exited })
     }
 
     /// Its host's name and its process id.
@@ -138,7 +152,7 @@ impl Track {
     /// A worker counts in the unit of the loop that it follows.
     pub fn unit<'a>(&'a self, report: &'a Report) -> &'a str {
         let followed = report.markers.as_ref().filter(|_| self.is_worker());
-        followed.map_or(markers::unit(&self.timeline.source), |markers| &markers.unit)
+        followed.map_or(&self.unit, |markers| &markers.unit)
     }
 
     /// A caching allocator's segments are left out: its tensors are counted instead.
@@ -172,14 +186,5 @@ impl Track {
             Memory::Cuda(_) => Some(("reserved", self.timeline.points.iter().map(reserved).collect())),
             Memory::Shared | Memory::Pinned => None,
         }
-    }
-
-    pub fn limit(&self, memory: Memory) -> Option<u64> {
-        let last = self.timeline.last();
-        let limit = match memory {
-            Memory::Cuda(_) => last.devices.iter().find(|device| device.memory == memory)?.capacity?,
-            _ => last.usage.limit,
-        };
-        (limit > 0).then_some(limit)
     }
 }

@@ -1,9 +1,10 @@
 //! The sentences that the terminal, the page and the Markdown report share.
 
 use super::{place, text};
-use crate::analysis::finding::Finding;
-use crate::analysis::process::Markers;
-use crate::analysis::{Report, Verdict};
+use crate::analysis::accounting::Accounting;
+use crate::analysis::growth::Pattern;
+use crate::analysis::phases::Role;
+use crate::report::answer::{Finding, Markers, Phase, Report, Verdict};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted, duration, grouped, roughly};
 
@@ -48,11 +49,13 @@ pub fn holder_facts(finding: &Finding) -> Option<String> {
 }
 
 pub fn markers(markers: &Markers) -> Option<String> {
-    let count = counted(markers.iterations, &markers.unit);
-    // A fast loop's last iterations have no dump.
-    let count = if markers.dumps as u64 == markers.iterations { count } else { format!("At least {count}") };
+    let count = counted(markers.counted, &markers.unit);
+    // A fast loop's last iterations have no dump, and a job that was cut short has no final count.
+    let is_exact = markers.dumps as u64 == markers.counted || markers.is_final;
+    let count = if is_exact { count } else { format!("At least {count}") };
     Some(match (markers.source, &markers.at) {
         ("exit", _) => return None,
+        ("loop", Some(line)) if markers.counts_calls => format!("{count}, marked at the function in {}.", place(line)),
         ("loop", Some(line)) => format!("{count}, marked at the loop in {}.", place(line)),
         ("explicit", Some(line)) => format!("{count}, marked by the call in {}.", place(line)),
         ("explicit", None) => format!("{count}, marked by the program."),
@@ -62,11 +65,50 @@ pub fn markers(markers: &Markers) -> Option<String> {
     })
 }
 
+/// The parts of the resident size's growth, with their names.
+pub fn accounts(accounting: &Accounting) -> [(&'static str, i64); 9] {
+    [
+        ("live heap", accounting.heap),
+        ("Python objects", accounting.python_objects),
+        ("free in the allocator", accounting.allocator_free),
+        ("mappings", accounting.mappings),
+        ("shared memory", accounting.shared),
+        ("copied in workers", accounting.copied),
+        ("mapped files", accounting.files),
+        ("memcreep", accounting.memcreep),
+        ("unexplained", accounting.unexplained),
+    ]
+}
+
+/// The place, extent and verdict of each phase that a person would count as one. Nothing for a job of one phase.
+pub fn phases(report: &Report) -> Vec<[String; 3]> {
+    const MOST: usize = 6;
+    let total: f64 = report.phases.iter().map(|phase| phase.seconds).sum();
+    let matters = |phase: &&Phase| phase.verdict == Verdict::Leak || phase.role == Role::Main;
+    let mut shown: Vec<_> = report.phases.iter().filter(|it| matters(it) || it.seconds >= total / 100.0).collect();
+    while shown.len() > MOST {
+        let least = (0..shown.len()).min_by_key(|at| (matters(&shown[*at]), (shown[*at].seconds * 1e6) as u64));
+        shown.remove(least.unwrap_or(0));
+    }
+    let row = |phase: &&Phase| {
+        let outcome = match (phase.verdict, phase.role) {
+            (Verdict::Leak, _) => "leaks",
+            (Verdict::Inconclusive, _) => "too short to judge",
+            (_, Role::SetUp) if phase.growth > Pattern::Level => "set-up",
+            _ => "no leak",
+        };
+        let at = phase.at.as_ref().map_or("outside any loop".into(), place);
+        [at, counted(phase.iterations, &phase.unit), outcome.into()]
+    };
+    shown.iter().filter(|_| shown.len() > 1).map(row).collect()
+}
+
 /// What the verdict rests on, how the job ended, and every caveat.
 pub fn remarks(report: &Report) -> Vec<String> {
     let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(text::ending)];
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
-    facts.into_iter().flatten().chain(report.notes.iter().cloned()).chain(skipped).collect()
+    let phases = phases(report).into_iter().map(|[at, extent, outcome]| format!("Phase: {at}, {extent}, {outcome}."));
+    facts.into_iter().flatten().chain(phases).chain(report.notes.iter().cloned()).chain(skipped).collect()
 }
 
 /// Of Python, the imported packages and memcreep.

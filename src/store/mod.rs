@@ -1,7 +1,9 @@
 //! A run on disk: a folder with one folder for each process. `docs/dump-format.md` describes it.
 
+mod format1;
 pub mod launch;
 pub mod read;
+pub mod series;
 pub mod stack;
 mod tables;
 pub mod timeline;
@@ -14,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use launch::Launch;
-use memcreep_format::{Census, Dump, Process, files};
+use memcreep_format::{Census, Dump, Process, SeriesId, Tally, files};
 use read::{Cause, ReadError};
 use serde::Serialize;
 use timeline::Timeline;
@@ -37,6 +39,8 @@ pub struct Run {
 pub struct Recording {
     pub process: Process,
     pub notes: BTreeSet<String>,
+    /// Every series that repeated or has dumps, outer ones first. Those with dumps have a timeline too.
+    pub series: Vec<Tally>,
     pub timelines: Vec<Timeline>,
     pub censuses: Vec<Census>,
     /// Searches that have not left a result: still running, or dead.
@@ -113,14 +117,22 @@ impl Recording {
     pub fn load(folder: &Path) -> Self {
         let mut recording = Self::default();
         let entries = list(folder).unwrap_or_default();
-        let (mut process, mut reader) = (None, read::Dumps::default());
+        let (mut process, mut format, mut reader) = (None, 0, read::Dumps::default());
         let dumps = named(&entries, files::DUMP_PREFIX, ".json").rev().filter_map(|path| {
             let (mut dump, tables) = recording.keep(reader.read(path))?;
             recording.notes.extend(std::mem::take(&mut dump.notes));
+            format = dump.format;
             process.get_or_insert_with(|| dump.process.clone());
             Some((path.clone(), dump, tables))
         });
         recording.timelines = Timeline::fold(dumps);
+        recording.series = if format == 1 {
+            let judged = format1::judged(&recording.timelines).map(series::of_dumps);
+            judged.map(|tally| Tally { within: None, ..tally }).into_iter().collect()
+        } else {
+            let tallies = recording.keep(read::tallies(&folder.join(files::LOOPS)));
+            series::join(tallies.map(|tallies| tallies.series).unwrap_or_default(), &recording.timelines)
+        };
         recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")
             .filter_map(|path| recording.keep(read::census(path)))
             .collect();
@@ -128,6 +140,10 @@ impl Recording {
         recording.failure = recording.keep(read::dump(&folder.join(files::FAILURE)));
         recording.process = process.or_else(|| Some(recording.failure.as_ref()?.process.clone())).unwrap_or_default();
         recording
+    }
+
+    pub fn timeline(&self, id: SeriesId) -> Option<&Timeline> {
+        self.timelines.iter().find(|timeline| timeline.id == id)
     }
 
     /// A file that is gone is no problem: a running job thins its dumps.

@@ -5,10 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memcreep_format::{Census, Dump, FORMAT, Frame, StackId};
+use memcreep_format::{Census, Dump, FORMAT, Frame, StackId, Tallies};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::format1;
 use super::stack::Tables;
 use super::tables::Text;
 
@@ -18,6 +19,8 @@ pub const MOST_BYTES: u64 = 128 << 20;
 pub const MOST_DEPTH: u32 = 1024;
 /// One PiB. Sums of sizes below it cannot overflow.
 const MOST_SIZE: u64 = 1 << 50;
+/// Twice what the shim makes for loops.
+const MOST_SERIES: usize = 8192;
 const DANGLING: &str = "it refers to a stack, frame or module that it lacks";
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +46,11 @@ pub enum Cause {
     Newer(u64),
     #[error("is damaged: {0}")]
     Damaged(String),
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: u64,
 }
 
 pub fn dump(path: &Path) -> Result<Dump, ReadError> {
@@ -80,7 +88,22 @@ impl Dumps {
 }
 
 pub fn census(path: &Path) -> Result<Census, ReadError> {
-    checked(path, "holder search", |census: &Census| check_tree(census.holders.iter().map(|holder| holder.parent)))
+    const WHAT: &str = "holder search";
+    let read = |content: Vec<u8>| match parse::<Header>(&content, WHAT)?.format {
+        1 => parse(&content, WHAT).map(format1::census),
+        _ => parse(&content, WHAT),
+    };
+    let check = |census: Census| check_tree(census.holders.iter().map(|holder| holder.parent)).map(|()| census);
+    content(path).and_then(read).and_then(check).map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+pub fn tallies(path: &Path) -> Result<Tallies, ReadError> {
+    checked(path, "table of loops", |tallies: &Tallies| {
+        let counts =
+            tallies.series.iter().flat_map(|tally| tally.live.iter().map(|(at, _)| *at).chain([tally.iterations]));
+        let is_sane = tallies.series.len() <= MOST_SERIES && counts.max().unwrap_or(0) <= MOST_SIZE;
+        is_sane.then_some(()).ok_or_else(|| Cause::Damaged("it has more loops or iterations than can be".into()))
+    })
 }
 
 /// Any other versioned file, which the message calls `what`.
@@ -112,13 +135,9 @@ fn content(path: &Path) -> Result<Vec<u8>, Cause> {
 }
 
 fn parse<T: DeserializeOwned>(content: &[u8], what: &'static str) -> Result<T, Cause> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u64,
-    }
     let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
     // Files as we write them skip the second pass.
-    if !content.starts_with(format!("{{\"format\":{FORMAT},").as_bytes()) {
+    if !(1..=FORMAT).any(|format| content.starts_with(format!("{{\"format\":{format},").as_bytes())) {
         match serde_json::from_slice(content) {
             Ok(Header { format }) if format > FORMAT.into() => return Err(Cause::Newer(format)),
             Ok(_) => {}

@@ -42,6 +42,17 @@ impl Tables {
         Arc::new(Self { stacks, frames: frames.collect(), modules })
     }
 
+    /// Evidence for tests: a stack of Python frames, given as file, function and line with the outermost first.
+    #[cfg(test)]
+    pub fn of_frames(frames: &[(&str, &str, u32)]) -> Stack {
+        let frame = |&(file, function, line): &(&str, &str, u32)| {
+            (Frame::Python { function: function.into(), file: file.into(), line, entry: false }, is_users(file, ""))
+        };
+        let stacks = (0..frames.len() as u32).map(|index| (index, index.checked_sub(1).map(StackId))).collect();
+        let tables = Arc::new(Self { stacks, frames: frames.iter().map(frame).collect(), modules: Vec::new() });
+        Stack { tables, python: frames.len().checked_sub(1).map(|last| StackId(last as u32)), ..Stack::default() }
+    }
+
     pub fn stack_count(&self) -> usize {
         self.stacks.len()
     }
@@ -108,9 +119,14 @@ impl Stack {
         self.python().take_while(|frame| !frame.is_users).any(|frame| frame.file.starts_with("<frozen importlib"))
     }
 
-    /// Whether any Python frame is in a function of that name, in a file whose path holds `part`.
-    pub fn calls(&self, part: &str, function: &str) -> bool {
-        self.python().any(|frame| !frame.is_users && frame.function == function && frame.file.contains(part))
+    /// Whether it passes through any of these functions of libraries. Each is a part of a file's path and a name, or an
+    /// empty name for any function there.
+    pub fn calls(&self, functions: &[(&str, &str)]) -> bool {
+        self.python().filter(|frame| !frame.is_users).any(|frame| {
+            functions
+                .iter()
+                .any(|(part, name)| (name.is_empty() || frame.function == *name) && frame.file.contains(part))
+        })
     }
 }
 

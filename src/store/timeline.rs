@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use memcreep_format::{Device, Dump, Kind, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
+use memcreep_format::{Device, Dump, Kind, LEAST_MARKERS, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
 
 use super::stack::{Stack, Tables};
 
@@ -100,8 +100,28 @@ impl Timeline {
 
     /// The position of each point on the axis that rates are given in: seconds for the timer, otherwise iterations.
     pub fn axis(&self) -> Vec<f64> {
-        let timed = matches!(self.source, Source::Timer | Source::Signal);
+        let timed = self.source.is_timed();
         self.points.iter().map(|point| if timed { point.seconds } else { point.iteration as f64 }).collect()
+    }
+
+    /// For a notebook's cells: whether a training loop that can be judged ran in the current cell or the one before.
+    pub fn is_outdone_by_a_loop(&self, all: &[Self]) -> bool {
+        let since = self.points[self.points.len().saturating_sub(2)].seconds;
+        all.iter().filter(|other| other.id != self.id).any(|other| {
+            let trains = other.source.as_loop().is_some_and(|watched| watched.trains || watched.requested);
+            (trains || other.source == Source::Explicit)
+                && other.points.len() >= LEAST_MARKERS
+                && other.last().seconds > since
+        })
+    }
+
+    /// The iteration that was running at a time, unless that was before the first point or an iteration past the last.
+    pub fn iteration_at(&self, seconds: f64) -> Option<u64> {
+        let after = self.points.partition_point(|point| point.seconds <= seconds).checked_sub(1)?;
+        let [a, b] = self.points.get(after.min(self.points.len().checked_sub(2)?)..)?.first_chunk()?;
+        let share = (seconds - a.seconds) / (b.seconds - a.seconds);
+        (share < 2.0)
+            .then(|| a.iteration.saturating_add((b.iteration.saturating_sub(a.iteration) as f64 * share) as u64))
     }
 
     /// The bytes of the chosen sites at each point.
@@ -115,6 +135,16 @@ impl Timeline {
 
     pub fn live(&self, memory: Memory) -> Vec<f64> {
         self.total(|history| history.memory == memory && history.kind.is_live())
+    }
+
+    /// The card's size, or the host's limit, as of the last point.
+    pub fn limit(&self, memory: Memory) -> Option<u64> {
+        let last = self.last();
+        let limit = match memory {
+            Memory::Cuda(_) => last.devices.iter().find(|device| device.memory == memory)?.capacity?,
+            _ => last.usage.limit,
+        };
+        (limit > 0).then_some(limit)
     }
 
     pub fn usage(&self, read: impl Fn(&Usage) -> f64) -> Vec<f64> {

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from _memcreep import native
 from _memcreep.encode import encode
-from _memcreep.origins import STDLIB, is_installed
+from _memcreep.origins import STDLIB, entries, folder_of, is_installed
 
 _modules: tuple[int, int] = (0, 0)
 _versions: dict[str, str | None] = {}
 _installed: dict[str, dict[str, str]] = {}
 
 
-def describe() -> None:
+def describe(_: None) -> None:
     """Runs before each snapshot, so it reads only dictionaries: a lazy module must not wake up."""
     global _modules
     # The agent's own `sitecustomize` leaves, so the count alone can repeat.
@@ -25,7 +24,8 @@ def describe() -> None:
     for name in [name for name in list(sys.modules) if type(name) is str and "." not in name]:
         if not _versions.get(name) and not name.startswith("_"):
             _versions[name] = _version(name, native.attributes(sys.modules.get(name)) or {})
-    packages = {name: version for name, version in _versions.items() if version}
+    # Another thread may be in here too.
+    packages = {name: version for name, version in _versions.copy().items() if version}
     native.report(encode({"stdlib": STDLIB, "packages": packages}))
 
 
@@ -35,18 +35,15 @@ def _version(name: str, attributes: dict[object, object]) -> str | None:
         return None
     if issubclass(type(version), str):
         return str.__str__(version)[:80]
-    folder = os.path.dirname(file)
+    folder = folder_of(file)
     if not is_installed(file):
         return None
-    return _distributions(os.path.dirname(folder) if "__path__" in attributes else folder).get(name.lower())
+    return _distributions(folder_of(folder) if "__path__" in attributes else folder).get(name.lower())
 
 
 def _distributions(folder: str) -> dict[str, str]:
     if folder not in _installed:
-        try:
-            entries = os.listdir(folder)
-        except OSError:
-            entries = []
-        parts = [entry[: -len(".dist-info")].partition("-") for entry in entries if entry.endswith(".dist-info")]
+        records = [entry for entry in entries(folder) if entry.endswith(".dist-info")]
+        parts = [record[: -len(".dist-info")].partition("-") for record in records]
         _installed[folder] = {name.lower(): version for name, _, version in parts}
     return _installed[folder]

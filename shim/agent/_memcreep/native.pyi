@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from types import CodeType
+from typing import TypeVar
+
+_A = TypeVar("_A")
+_R = TypeVar("_R")
 
 def source(file: str, /) -> str | None:
     """The text of one of the agent's files."""
 
+def source_names() -> str:
+    """The names that `source` knows, with spaces between them."""
+
+def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
+    """The door into the agent. Gives None in place of any exception that is the agent's own."""
+
 def start(
-    describe: Callable[[], None],
-    search: Callable[[], tuple[bytes, bool]],
+    describe: Callable[[None], None],
+    search: Callable[[None], tuple[bytes, bool]],
     gc: object,
     disable: object,
     objects: bool,
@@ -31,13 +41,21 @@ def note(text: bytes, /) -> None:
 def report(facts: bytes, /) -> None:
     """Gives the standard library's folder and the packages' versions."""
 
-def add_loop(description: bytes, code: CodeType | None, offset: int, /) -> int:
-    """Registers a loop for `tick_value`, or for `on_instruction` at that place. The code must stay alive."""
+def add_landmarks(landmarks: bytes, /) -> None:
+    """Gives a framework's `optimizers` and `workers`."""
 
-def tick_value(loop: int, /) -> float:
-    """A number whose unary plus counts one iteration of that loop."""
+def add_loop(description: bytes, /) -> int:
+    """Registers a loop, and gives its number."""
+
+def add_event(loop: int, leaves: bool, code: CodeType, offset: int, /) -> None:
+    """Says that at this place an iteration of that loop begins, or the loop is left. The code must stay alive."""
+
+def event_value(loop: int, leaves: bool, /) -> float:
+    """A number whose unary plus says the same."""
 
 def on_instruction(code: CodeType, offset: int, /) -> object: ...
+def on_start(code: CodeType, offset: int, /) -> object: ...
+def on_return(code: CodeType, offset: int, value: object, /) -> object: ...
 def mark(label: bytes, /) -> None: ...
 def mark_cell(label: bytes, /) -> None:
     """Marks the start of a notebook's cell."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
-import os
+import posix
 import sys
 
 from _memcreep import facts, loops, native
@@ -12,13 +12,13 @@ from _memcreep import facts, loops, native
 
 def start() -> None:
     # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
-    traced = "tracemalloc" in sys._xoptions or bool(os.environ.get("PYTHONTRACEMALLOC"))
+    traced = "tracemalloc" in sys._xoptions or bool(posix.environ.get(b"PYTHONTRACEMALLOC"))
     disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
     requested = native.start(facts.describe, _search, gc, disable, not traced)
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
-    atexit.register(_stop)
-    os.register_at_fork(after_in_child=native.after_fork)
-    facts.describe()
+    atexit.register(native.stop)
+    posix.register_at_fork(after_in_child=native.after_fork)
+    facts.describe(None)
     watcher = loops.Watcher(requested)
     if native.read_stacks(watcher.prepare_script, "start", sys._getframe().f_lineno):
         watcher.watch_imports()
@@ -26,14 +26,7 @@ def start() -> None:
         native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
 
 
-def _stop() -> None:
-    try:
-        facts.describe()
-    finally:
-        native.stop()
-
-
-def _search() -> tuple[bytes, bool]:
+def _search(_: None) -> tuple[bytes, bool]:
     sys.settrace(None)
     sys.setprofile(None)
     from _memcreep.search import search

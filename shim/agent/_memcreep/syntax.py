@@ -6,10 +6,13 @@ import _ast
 import _warnings
 import sys
 
+from _memcreep import native
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
     from collections.abc import Iterator
+    from types import CodeType
     from typing import Any
 else:
     ast = _ast
@@ -20,7 +23,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:
     """None if the source does not compile."""
-    filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+    filters: Any = (native.attributes(sys.modules.get("warnings")) or {}).get("filters", _warnings.filters)
     ignore = ("ignore", None, Warning, None, 0)
     filters.insert(0, ignore)
     try:
@@ -52,10 +55,23 @@ def walk(node: ast.AST) -> list[ast.AST]:
     return nodes
 
 
-def statements(node: ast.AST) -> Iterator[ast.AST]:
-    """The statements directly inside a node, and its `except` and `case` clauses."""
+def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
+    """The lists of statements directly inside a node, and those of its `except` and `case` clauses."""
     for field in ("body", "handlers", "cases", "orelse", "finalbody"):
-        yield from getattr(node, field, ())
+        yield getattr(node, field, [])
+
+
+def is_text(node: ast.stmt) -> bool:
+    """Whether a statement is a bare constant, as a docstring is."""
+    return isinstance(node, ast.Expr) and type(node.value).__name__ in ("Constant", "Str")
+
+
+def codes(code: CodeType) -> list[CodeType]:
+    """A module's code, and that of everything defined in it."""
+    found = [code]
+    for outer in found:
+        found.extend(inner for inner in outer.co_consts if isinstance(inner, type(code)))
+    return found
 
 
 def name_of(node: ast.AST | None) -> str:

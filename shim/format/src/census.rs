@@ -2,28 +2,33 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Place, SeriesId, SiteId};
+use crate::{Place, SeriesId, SiteId, Step};
 
+/// Format 1 had text in place of each [`Step`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Census {
+#[serde(bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct Census<S = Step> {
     pub format: u32,
     pub series: SeriesId,
     pub iteration: u64,
+    /// Time since the process started, by which a loop that ran beside that series can use it. Format 1 has none.
+    #[serde(default)]
+    pub seconds: Option<f64>,
     /// Whether every module was searched, and not only the user's objects.
     pub thorough: bool,
     pub collector_enabled: bool,
     /// A tree; parents come first.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<Holder<S>>,
 }
 
 /// All the objects that one path reaches, such as `history["out"][*]`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Holder {
+#[serde(default, bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct Holder<S = Step> {
     /// An index into [`Census::holders`].
     pub parent: Option<u32>,
-    /// The last part of the path, with its punctuation.
-    pub step: String,
+    /// The last part of the path.
+    pub step: S,
     pub root: Option<Root>,
     /// The first object's type, with its module.
     #[serde(rename = "type")]

@@ -5,22 +5,29 @@
 
 mod census;
 mod dump;
+mod loops;
 mod marker;
 mod memory;
+mod step;
 
 pub use census::{Census, Holder, Role, Root, Sample};
 pub use dump::{
     Device, Dump, Failure, Frame, Kind, Module, Pool, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
 };
-pub use marker::{Loop, Marker, Place, SeriesId, Source};
+pub use loops::{Loop, Repeats, Tallies, Tally};
+pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
+pub use step::{Link, Step};
 
 /// The version written into every file.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// How many markers a series needs to be judged. The first shows the warm-up, and growth needs three more steps to be
 /// a trend.
 pub const LEAST_MARKERS: usize = 5;
+
+/// Growth of this size matters however many iterations it is spread over. A million floats in a list take a quarter.
+pub const LARGE_GROWTH: u64 = 128 << 20;
 
 /// Names within a process's folder.
 pub mod files {
@@ -30,6 +37,10 @@ pub mod files {
     pub const PENDING_SUFFIX: &str = ".pending";
     /// The state at the last allocation that failed for good.
     pub const FAILURE: &str = "failure.json";
+    /// The [`Tallies`](crate::Tallies).
+    pub const LOOPS: &str = "loops.json";
+    /// The status that the process exited with.
+    pub const EXIT: &str = "exit.json";
 
     pub fn dump(number: u32) -> String {
         format!("{DUMP_PREFIX}{number:06}.json")

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{StackId, is_default};
+use crate::{Loop, StackId, is_default};
 
 /// Names one sequence of markers within a process, such as the iterations of one loop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Marker {
     pub within: Option<SeriesId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
-    /// Where the program called `mark`.
+    /// Where the program stood at the first marker of the series.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stack: Option<StackId>,
 }
@@ -43,22 +43,24 @@ pub enum Source {
     Exit,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Loop {
-    pub file: String,
-    pub line: u32,
-    pub last_line: u32,
-    pub function: String,
-    /// What one iteration is called: `epoch`, `step`, `fold`.
-    pub unit: String,
-    /// Whether the source reads like a training loop.
-    pub trains: bool,
-    /// Whether `--loop` named it.
-    pub requested: bool,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub file: String,
     pub line: u32,
+}
+
+impl Source {
+    pub fn as_loop(&self) -> Option<&Loop> {
+        if let Self::Loop(watched) = self { Some(watched) } else { None }
+    }
+
+    /// The cells of a notebook are recorded as a loop that has no line.
+    pub fn is_cells(&self) -> bool {
+        self.as_loop().is_some_and(|watched| watched.line == 0 && watched.unit == "cell")
+    }
+
+    /// Whether it gives markers by the clock, and not by what the program does.
+    pub fn is_timed(&self) -> bool {
+        matches!(self, Self::Timer | Self::Signal)
+    }
 }

@@ -29,13 +29,13 @@ pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> 
 pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer {
     if !address.is_null() {
         // Markers come first, so that the block is born after them.
-        let wishes = recorder::with(|recorder, from| {
-            let wishes = recorder.poll();
-            let block = recorder.new_block(from, Memory::Host, kind, size as u64, weight);
+        let has_errand = recorder::with(|recorder, from| {
+            let has_errand = recorder.poll();
+            let block = Block { weight, ..recorder.new_block(from, Memory::Host, kind, size as u64) };
             recorder.ledger.insert_host(address as usize, block);
-            wishes
+            has_errand
         });
-        if wishes == Some(true) {
+        if has_errand == Some(true) {
             super::call_soon();
         }
     }

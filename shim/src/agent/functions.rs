@@ -3,44 +3,46 @@
 //! The interpreter calls each with the GIL held and with the arguments that its flags declare.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use memcreep_format::SeriesId;
 use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
-use super::{
-    DESCRIBE, OBJECTS_PAUSED, RUNNING, SEARCH, allocator, describe, grant, main_script, search, sources, ticks,
-};
-use crate::recorder::loops::Tick;
-use crate::recorder::{self, settings};
+use super::door::{self, Entry};
+use super::{OBJECTS_PAUSED, RUNNING, allocator, describe, events, main_script, search, snapshot, sources};
 use crate::stack::python::Interpreter;
 use crate::stack::python::layout::TYPE_DEALLOC;
+use crate::{recorder, settings};
 
 const VARIABLE: c_int = 1;
 const ONE: c_int = 8;
 const FAST: c_int = 0x80;
 
-/// `sys.monitoring.DISABLE`
-static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
 
 pub fn table() -> *const Method {
     Method::table(&[
         (c"source", source as *const (), VARIABLE),
+        (c"source_names", source_names as _, VARIABLE),
+        (c"enter", enter as _, VARIABLE),
         (c"start", start as _, VARIABLE),
         (c"read_stacks", read_stacks as _, VARIABLE),
         (c"stop", stop as _, VARIABLE),
         (c"after_fork", after_fork as _, VARIABLE),
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
-        (c"add_loop", add_loop as _, VARIABLE),
-        (c"tick_value", ticks::value as _, VARIABLE),
-        (c"on_instruction", on_instruction as _, FAST),
+        (c"add_landmarks", add_landmarks as _, VARIABLE),
+        (c"add_loop", events::add_loop as _, VARIABLE),
+        (c"add_event", events::add_event as _, VARIABLE),
+        (c"event_value", events::value as _, VARIABLE),
+        (c"on_instruction", events::on_instruction as _, FAST),
+        (c"on_start", events::on_start as _, FAST),
+        (c"on_return", events::on_return as _, FAST),
         (c"mark", mark as _, VARIABLE),
         (c"mark_cell", mark_cell as _, VARIABLE),
         (c"run_folder", run_folder as _, VARIABLE),
@@ -79,14 +81,22 @@ function!(fn source(api, c"s", name: *const c_char) {
     (api.Py_BuildValue)(c"z".as_ptr(), sources::find(CStr::from_ptr(name)).map_or(null(), CStr::as_ptr))
 });
 
+function!(fn source_names(api, c"") {
+    (api.Py_BuildValue)(c"s".as_ptr(), (sources::names().join(" ") + "\0").as_ptr())
+});
+
+function!(fn enter(_api, c"OO", function: Object, argument: Object) {
+    door::call(function, argument)
+});
+
 function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
-    DESCRIBE.store(api.share(describe), Relaxed);
-    SEARCH.store(api.share(search), Relaxed);
+    door::register(Entry::Describe, api.share(describe));
+    door::register(Entry::Search, api.share(search));
     search::COLLECTOR.store(api.share(collector), Relaxed);
-    DISABLE.store(api.share(disable), Relaxed);
+    events::DISABLE.store(api.share(disable), Relaxed);
     RUNNING.store(true, Release);
     if objects == 0 || !allocator::install(api) {
-        recorder::with(|recorder, _| recorder.note(allocator::REPLACED));
+        recorder::with(|recorder, _| recorder.writer.note(allocator::REPLACED));
     }
     let requested = recorder::with(|recorder, _| CString::new(recorder.settings.requested_loop.clone()?).ok()).flatten();
     (api.Py_BuildValue)(c"z".as_ptr(), requested.as_deref().map_or(null(), CStr::as_ptr))
@@ -102,7 +112,8 @@ function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, 
         recorder::with(|recorder, _| recorder.stacks.attach_python(interpreter, (&expected.0, expected.1))) == Some(true)
     });
     if let Some(layout) = layout {
-        main_script::intercept(api, layout, api.share(prepare));
+        door::register(Entry::PrepareScript, api.share(prepare));
+        main_script::intercept(api, layout);
     }
     (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(layout.is_some()))
 });
@@ -114,12 +125,12 @@ unsafe extern "C" fn deallocate_code(code: Object) {
 }
 
 function!(fn stop(api, c"") {
-    RUNNING.store(false, Release);
+    let is_calm = !RUNNING.swap(false, Release) || describe();
     recorder::with(|recorder, _| {
         recorder.finish();
         recorder.stacks.python.detach();
     });
-    api.share(api.none)
+    if is_calm { api.share(api.none) } else { null_mut() }
 });
 
 function!(fn after_fork(api, c"") {
@@ -131,7 +142,7 @@ function!(fn after_fork(api, c"") {
 });
 
 function!(fn note(api, c"y", text: *const c_char) {
-    recorder::with(|recorder, _| recorder.note(&CStr::from_ptr(text).to_string_lossy()));
+    recorder::with(|recorder, _| recorder.writer.note(&CStr::from_ptr(text).to_string_lossy()));
     api.share(api.none)
 });
 
@@ -146,63 +157,42 @@ function!(fn report(api, c"y", facts: *const c_char) {
     let (allocators, rank) = (settings::allocator_settings(settings::environment()), settings::rank());
     recorder::with(|recorder, _| {
         let Facts { stdlib, packages } = serde_json::from_slice(CStr::from_ptr(facts).to_bytes()).ok()?;
-        let process = &mut recorder.process;
+        let process = &mut recorder.writer.process;
         (process.packages, process.settings, process.rank) = (packages, allocators, rank);
         process.python.as_mut().map(|python| python.stdlib = stdlib)
     });
     api.share(api.none)
 });
 
-function!(fn add_loop(api, c"yOL", description: *const c_char, code: Object, offset: i64) {
-    let id = recorder::with(|recorder, _| {
-        let id = recorder.loops.register(serde_json::from_slice(CStr::from_ptr(description).to_bytes()).ok()?);
-        recorder.loops.heads.insert((code as usize, offset), id);
-        Some(id)
+function!(fn add_landmarks(api, c"y", json: *const c_char) {
+    recorder::with(|recorder, _| {
+        serde_json::from_slice(CStr::from_ptr(json).to_bytes()).map(|more| recorder.schedule.landmarks.extend(more)).ok()
     });
-    (api.Py_BuildValue)(c"n".as_ptr(), id.flatten().unwrap_or(ticks::MOST_LOOPS))
+    api.share(api.none)
 });
 
-unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
-    let api = Api::get();
-    // SAFETY: the GIL is held, and `sys.monitoring` passes the code and the offset.
-    unsafe {
-        let [code, offset] = *arguments;
-        let head = (code as usize, (api.PyLong_AsLong)(offset));
-        let tick = recorder::with(|recorder, _| recorder.loops.heads.get(&head).copied().map(|id| recorder.tick(id)));
-        answer(api, tick.flatten(), || DISABLE.load(Relaxed))
-    }
-}
-
 function!(fn mark(api, c"y", label: *const c_char) {
-    match recorder::with(|recorder, _| recorder.mark(&[])).flatten() {
-        Some(series) => snapshot(api, series, Some(CStr::from_ptr(label).to_string_lossy().into_owned()).filter(|label| !label.is_empty())),
-        None => api.share(api.none),
-    }
+    let label = Some(CStr::from_ptr(label)).filter(|label| !label.is_empty());
+    after_marker(api, recorder::with(|recorder, _| recorder.mark(&[])).flatten(), label)
 });
 
 function!(fn mark_cell(api, c"y", label: *const c_char) {
-    match recorder::with(|recorder, _| recorder.mark_cell()) {
-        Some(series) => snapshot(api, series, Some(CStr::from_ptr(label).to_string_lossy().into_owned())),
-        None => api.share(api.none),
-    }
+    after_marker(api, recorder::with(|recorder, _| recorder.schedule.mark_cell()), Some(CStr::from_ptr(label)))
 });
 
 function!(fn run_folder(api, c"") {
-    let folder = recorder::with(|recorder, _| CString::new(recorder.settings.out.as_os_str().as_bytes()).ok()).flatten();
+    let folder = recorder::with(|recorder, _| CString::new(recorder.writer.run().as_os_str().as_bytes()).ok()).flatten();
     (api.Py_BuildValue)(c"y".as_ptr(), folder.as_deref().map_or(null(), CStr::as_ptr))
 });
 
 function!(fn begin_trial(api, c"y", run: *const c_char) {
     let run = OsStr::from_bytes(CStr::from_ptr(run).to_bytes());
-    let began = recorder::with(|recorder, _| recorder.begin_trial(run.into())) == Some(true);
+    let began = recorder::with(|recorder, _| recorder.begin_trial(run.into())).flatten().is_some();
     (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(began))
 });
 
 function!(fn mark_trial(api, c"p", is_last: c_int) {
-    match recorder::with(|recorder, _| recorder.mark_trial(is_last != 0)).flatten() {
-        Some(series) => snapshot(api, series, None),
-        None => api.share(api.none),
-    }
+    after_marker(api, recorder::with(|recorder, _| recorder.schedule.mark_trial(is_last != 0)).flatten(), None)
 });
 
 function!(fn end_trial(api, c"p", completed: c_int) {
@@ -210,26 +200,9 @@ function!(fn end_trial(api, c"p", completed: c_int) {
     api.share(api.none)
 });
 
-pub(super) unsafe fn answer(api: &Api, tick: Option<Tick>, retire: impl FnOnce() -> Object) -> Object {
+/// Takes the snapshot that is `due`, if one is. Gives `None`, or null with an exception of the job's.
+unsafe fn after_marker(api: &Api, due: Option<SeriesId>, label: Option<&CStr>) -> Object {
+    let label = || label.map(|label| label.to_string_lossy().into_owned());
     // SAFETY: the callers hold the GIL.
-    unsafe {
-        match tick {
-            Some(Tick::Counted) => api.share(api.none),
-            Some(Tick::Due(series)) => snapshot(api, series, None),
-            Some(Tick::Retire) | None => api.share(retire()),
-        }
-    }
-}
-
-unsafe fn snapshot(api: &Api, series: SeriesId, label: Option<String>) -> Object {
-    // SAFETY: the callers hold the GIL.
-    unsafe {
-        if RUNNING.load(Relaxed) {
-            if !describe() {
-                return null_mut();
-            }
-            grant(recorder::with(|recorder, _| recorder.take_snapshot(series, label, true)).flatten());
-        }
-        api.share(api.none)
-    }
+    unsafe { if due.is_none_or(|series| snapshot(series, label())) { api.share(api.none) } else { null_mut() } }
 }

@@ -3,12 +3,11 @@
 //! The interpreter compiles that script itself, past every import hook. So a frame evaluation function (PEP 523) is
 //! installed until that one frame arrives. Tracebacks, `__main__` and the exit status stay the interpreter's own.
 
-use std::ffi::c_void;
-use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::api::{Api, Object};
+use super::door::{self, Entry};
 use crate::stack::python::layout::{Layout, field};
 use crate::sys::symbols;
 
@@ -18,15 +17,13 @@ type Evaluate = unsafe extern "C" fn(usize, usize, usize) -> Object;
 /// A program that embeds Python may have no main script.
 const MOST_FRAMES: u32 = 20_000;
 
-static PREPARE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static DEFAULT: AtomicUsize = AtomicUsize::new(0);
 static FRAMES: AtomicU32 = AtomicU32::new(0);
 
 /// # Safety
-/// The GIL is held, the interpreter has this layout, and `prepare` is a strong reference.
-pub unsafe fn intercept(api: &Api, layout: &Layout, prepare: Object) {
+/// The GIL is held, the interpreter has this layout, and [`Entry::PrepareScript`] is registered.
+pub unsafe fn intercept(api: &Api, layout: &Layout) {
     let Some(default) = symbols::global(c"_PyEval_EvalFrameDefault") else { return };
-    PREPARE.store(prepare, Relaxed);
     DEFAULT.store(default.get(), Relaxed);
     // SAFETY: the caller's promise.
     unsafe { replace(api, layout, default.get(), evaluate as *const () as usize) };
@@ -65,11 +62,11 @@ unsafe extern "C" fn evaluate(first: usize, second: usize, third: usize) -> Obje
             replace(api, layout, evaluate as *const () as usize, default as usize);
         }
         if is_script {
-            let prepared = (api.PyObject_CallFunctionObjArgs)(PREPARE.load(Relaxed), code, null_mut::<c_void>());
+            let prepared = door::enter(Entry::PrepareScript, code as Object);
             if prepared.is_null() {
                 return prepared;
             }
-            if prepared as usize != code {
+            if prepared != api.none && prepared as usize != code {
                 let globals = (api.PyModule_GetDict)((api.PyImport_AddModule)(c"__main__".as_ptr()));
                 return (api.PyEval_EvalCode)(prepared, globals, globals);
             }

@@ -4,23 +4,24 @@
 mod allocator;
 pub mod api;
 pub mod blocks;
+mod door;
+mod events;
 pub mod extension;
 mod functions;
 mod main_script;
-pub mod scratch;
-pub mod search;
+mod search;
 mod sources;
-mod ticks;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use api::{Api, ModuleDefinition, Object, Slot};
-use memcreep_format::Python;
+use door::Entry;
+use memcreep_format::{Python, SeriesId};
 
-use crate::recorder::{self, Wish};
+use crate::recorder;
 use crate::sys::symbols;
 
 /// Whether the agent has started, and the interpreter has not begun to shut down.
@@ -28,9 +29,6 @@ static RUNNING: AtomicBool = AtomicBool::new(false);
 static CALL_PENDING: AtomicBool = AtomicBool::new(false);
 /// Whether this forked child leaves Python's small objects alone until its first snapshot.
 static OBJECTS_PAUSED: AtomicBool = AtomicBool::new(false);
-/// The agent's functions.
-static DESCRIBE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-static SEARCH: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 /// If this process is CPython, arranges for the agent to start as its `sitecustomize`.
 pub fn install() {
@@ -44,7 +42,7 @@ pub fn install() {
     let minor = version.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse().ok()).unwrap_or(0);
     // Free-threaded and debug builds lay their objects out differently.
     let usual = symbols::global(c"_Py_DecRefShared").or_else(|| symbols::global(c"_Py_RefTotal")).is_none();
-    recorder::with(|recorder, _| recorder.process.python = Some(Python { version, stdlib: String::new() }));
+    recorder::with(|recorder, _| recorder.writer.process.python = Some(Python { version, stdlib: String::new() }));
     if let Some(api) = (minor >= 7 && usual).then(|| Api::load(minor)).flatten() {
         // SAFETY: the name is static, and the table may be extended until the interpreter is initialised.
         unsafe {
@@ -74,34 +72,36 @@ unsafe extern "C" fn execute_module(_: Object) -> c_int {
     // SAFETY: the GIL is held, and each result is checked before it is used. The few references are kept for good.
     unsafe {
         let boot = (api.PyModule_New)(c"_memcreep.native".as_ptr());
-        let code = (api.Py_CompileString)(sources::BOOT.as_ptr(), c"<memcreep>/boot.py".as_ptr(), FILE_INPUT);
+        let code = (api.Py_CompileString)(
+            sources::find(c"boot").unwrap_or_default().as_ptr(),
+            c"<memcreep>/boot.py".as_ptr(),
+            FILE_INPUT,
+        );
         if boot.is_null() || code.is_null() {
             return -1;
         }
         let globals = (api.PyModule_GetDict)(boot);
         let first = !STARTED.swap(true, Relaxed);
-        let ready = (api.PyDict_SetItemString)(globals, c"__builtins__".as_ptr(), (api.PyEval_GetBuiltins)()) == 0
+        // The agent gets a copy, so that the job cannot patch `open` or `__import__` under it.
+        let builtins = (api.PyDict_Copy)((api.PyEval_GetBuiltins)());
+        if first {
+            door::BUILTINS.store(builtins, Relaxed);
+        }
+        let ready = !builtins.is_null()
+            && (api.PyDict_SetItemString)(globals, c"__builtins__".as_ptr(), builtins) == 0
             && (api.PyDict_SetItemString)(globals, c"native".as_ptr(), if first { boot } else { api.none }) == 0
             && (!first || (api.PyModule_AddFunctions)(boot, functions::table()) == 0);
         if ready && !(api.PyEval_EvalCode)(code, globals, globals).is_null() { 0 } else { -1 }
     }
 }
 
-/// Has the interpreter's main thread carry out the recorder's wish at its next safe point.
+/// Has the interpreter's main thread, at its next safe point, follow up a snapshot that a hook has taken.
 pub fn call_soon() {
     unsafe extern "C" fn attend(_: *mut c_void) -> c_int {
         CALL_PENDING.store(false, Release);
-        let wish = recorder::in_place(|recorder| recorder.wish.take()).flatten();
+        let search = || recorder::in_place(|recorder| recorder.wanted_search.take()).flatten();
         // SAFETY: pending calls run with the GIL.
-        unsafe {
-            if RUNNING.load(Acquire) {
-                if !describe() {
-                    return -1;
-                }
-                grant(wish);
-            }
-        }
-        0
+        if unsafe { around_snapshot(search) } { 0 } else { -1 }
     }
     if RUNNING.load(Acquire) && !CALL_PENDING.swap(true, AcqRel) {
         // SAFETY: any thread may add a pending call while the interpreter runs.
@@ -111,40 +111,51 @@ pub fn call_soon() {
     }
 }
 
-/// Lets the agent report what has been imported. False if a signal handler raised meanwhile; that is the program's.
+/// Takes the snapshot for a series' latest marker. False if an exception of the job's is now set.
 ///
 /// # Safety
 /// The GIL is held.
-unsafe fn describe() -> bool {
-    let api = Api::get();
-    // SAFETY: the caller's promise; `start` stored a strong reference.
-    unsafe {
-        let result = (api.PyObject_CallObject)(DESCRIBE.load(Relaxed), null_mut());
-        (api.Py_DecRef)(result);
-        // Running out of stack or memory here is our problem.
-        let exhaustion = [api.recursion_error, api.memory_error];
-        let ours = result.is_null() && exhaustion.iter().any(|class| (api.PyErr_ExceptionMatches)(**class) != 0);
-        if ours {
-            (api.PyErr_Clear)();
-        }
-        ours || !result.is_null()
-    }
+unsafe fn snapshot(series: SeriesId, label: Option<String>) -> bool {
+    let take = || recorder::with(|recorder, _| recorder.snapshot(series, label, true).then_some(series)).flatten();
+    // SAFETY: the caller's promise.
+    unsafe { around_snapshot(take) }
 }
 
-/// Follows each snapshot with what needs the interpreter.
+/// Does what a snapshot needs of the interpreter. `take` gives the series that wants a holder search, if one does.
 ///
 /// # Safety
 /// The GIL is held.
-unsafe fn grant(wish: Option<Wish>) {
+unsafe fn around_snapshot(take: impl FnOnce() -> Option<SeriesId>) -> bool {
+    if !RUNNING.load(Acquire) {
+        return true;
+    }
+    // SAFETY: the caller's promise, and the agent has started.
+    if !unsafe { describe() } {
+        return false;
+    }
     crate::sys::keeping_errno(|| {
+        recorder::in_place(|recorder| recorder.searches.reap());
+        let wanted = take();
         // SAFETY: the caller's promise.
         if OBJECTS_PAUSED.swap(false, Relaxed) && !unsafe { allocator::switch(Api::get(), true) } {
-            recorder::with(|recorder, _| recorder.note(allocator::REPLACED));
+            recorder::with(|recorder, _| recorder.writer.note(allocator::REPLACED));
         }
-        search::reap();
-        if let Some(Wish::Search(series)) = wish {
-            // SAFETY: the caller's promise.
-            unsafe { search::start(series, SEARCH.load(Relaxed)) };
-        }
+        // SAFETY: the caller's promise.
+        wanted.and_then(|series| unsafe { search::start(series) });
     });
+    true
+}
+
+/// Lets the agent report what has been imported. False if an exception of the job's is now set.
+///
+/// # Safety
+/// The GIL is held, and the agent has started.
+unsafe fn describe() -> bool {
+    let api = Api::get();
+    // SAFETY: the caller's promise. Dropping null does nothing.
+    unsafe {
+        let result = door::enter(Entry::Describe, api.none);
+        (api.Py_DecRef)(result);
+        !result.is_null()
+    }
 }

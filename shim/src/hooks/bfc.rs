@@ -111,12 +111,12 @@ fn record(package: &'static str, pool: Pointer, address: usize, size: usize, chu
         let Some(memory) = from_driver.or_else(|| recorder.ledger.reserve_host(address).then_some(Memory::Host)) else {
             return;
         };
-        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
+        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64);
         recorder.ledger.insert_tensor(address, block);
         if let Memory::Cuda(ordinal) = memory {
             SERVING[usize::from(ordinal)].store(pool as usize, Relaxed);
             recorder.ledger.segments.add_chunk(package, memory, address, size as u64, chunk as u64);
-            recorder.record_success(memory, size as u64);
+            recorder.writer.record_success(memory, size as u64);
         }
     });
 }

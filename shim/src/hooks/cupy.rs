@@ -191,8 +191,8 @@ unsafe fn is_followed(device: usize, block: Object) -> bool {
 fn record(address: usize, size: usize) {
     recorder::with(|recorder, from| {
         let Some(memory) = recorder.ledger.segments.reserve(address, size, false) else { return };
-        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64, 1.0);
+        let block = recorder.new_block(from, memory, Kind::Tensor, size as u64);
         recorder.ledger.insert_array(address, block);
-        recorder.record_success(memory, size as u64);
+        recorder.writer.record_success(memory, size as u64);
     });
 }

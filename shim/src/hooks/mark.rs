@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::recorder::{self, access};
-use crate::{agent, sys};
+use crate::sys::{self, switch};
+use crate::{agent, recorder};
 
 const MOST_FRAMES: usize = 32;
 
@@ -17,20 +17,19 @@ pub static WANTS_STACK: AtomicBool = AtomicBool::new(true);
 /// `label` is null or a terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memcreep_mark(label: *const c_char) {
-    if !access::is_on() {
+    if !switch::is_on() {
         return;
     }
     let mut stack = [0; MOST_FRAMES];
     let depth = if WANTS_STACK.swap(false, Relaxed) { sys::keeping_errno(|| trace(&mut stack)) } else { 0 };
-    let wishes = recorder::with(|recorder, _| {
+    let marked = recorder::with(|recorder, _| {
         let series = recorder.mark(&stack[..depth])?;
         // SAFETY: the caller's promise.
         let label = (!label.is_null()).then(|| unsafe { CStr::from_ptr(label) }.to_string_lossy().into_owned());
-        recorder.wish =
-            recorder.take_snapshot(series, label, true).or(recorder.wish).or(Some(recorder::Wish::Describe));
+        recorder.snapshot_without_agent(series, label);
         Some(())
     });
-    if wishes.flatten().is_some() {
+    if marked.flatten().is_some() {
         agent::call_soon();
     }
 }

@@ -9,8 +9,9 @@ use memcreep_format::{Kind, Memory};
 use super::malloc::OTHER_ALLOCATOR;
 use super::original;
 use crate::ledger::Block;
-use crate::recorder::{self, access};
-use crate::sys::{self, fs, pages, symbols, thread};
+use crate::recorder::{self, Recorder};
+use crate::stack::native::Cursor;
+use crate::sys::{self, fs, pages, signals, switch, symbols, thread};
 
 type Pointer = *mut c_void;
 type Mmap = unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, off_t) -> Pointer;
@@ -38,7 +39,7 @@ unsafe extern "C" fn mmap(
     let Some((forward, ..)) = resolve() else { return MAP_FAILED };
     // SAFETY: the program's own call.
     let start = unsafe { forward(hint, length, access, flags, file, offset) };
-    if start != MAP_FAILED && access::is_on() {
+    if start != MAP_FAILED && switch::is_on() {
         match memory_of(access, flags, file).filter(|_| !thread::current().forwarding.get()) {
             Some(memory) => record(start, length, memory),
             None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
@@ -102,11 +103,11 @@ fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<Memory> {
 }
 
 fn record(start: Pointer, length: usize, memory: Memory) {
-    recorder::with(|recorder, from| {
+    undisturbed(|recorder, from| {
         let (native, allocator) = (&mut recorder.stacks.native, OTHER_ALLOCATOR.load(Relaxed));
         let caller = (allocator != 0).then(|| native.caller(from)).flatten().and_then(|caller| native.module(&caller));
         if caller.is_none_or(|module| module.header != allocator) {
-            let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64, 1.0);
+            let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64);
             recorder.ledger.mappings.insert(start as usize, block);
         }
     });
@@ -115,10 +116,17 @@ fn record(start: Pointer, length: usize, memory: Memory) {
 /// A call with an unaligned address fails, and releases nothing.
 fn forget(start: Pointer, length: usize) -> Option<Block> {
     (start as usize).is_multiple_of(sys::arch::PAGE).then_some(())?;
-    recorder::with(|recorder, _| recorder.ledger.mappings.carve(start as usize, pages::round_up(length)))?
+    undisturbed(|recorder, _| recorder.ledger.mappings.carve(start as usize, pages::round_up(length)))?
 }
 
 fn restore(start: Pointer, length: usize, block: Block) {
     let block = Block { size: pages::round_up(length) as u64, ..block };
-    recorder::with(|recorder, _| recorder.ledger.mappings.insert(start as usize, block));
+    undisturbed(|recorder, _| recorder.ledger.mappings.insert(start as usize, block));
+}
+
+/// A program may leave a signal handler by `siglongjmp` while it maps memory, which it may not while it calls malloc.
+/// Holding the signal back costs little beside the call itself, and saves the recording.
+#[inline(always)]
+fn undisturbed<R>(work: impl FnOnce(&mut Recorder, Cursor) -> R) -> Option<R> {
+    switch::is_on().then(|| signals::deferring(|| recorder::with(work)))?
 }

@@ -8,14 +8,19 @@ use memcreep_format::variables;
 
 use super::{loader, malloc, mark, mmap, original};
 use crate::agent;
-use crate::recorder::markers::DUMP_REQUESTED;
-use crate::recorder::settings::Settings;
-use crate::recorder::{self, Recorder, access};
+use crate::recorder::{self, access};
+use crate::schedule::family::Family;
+use crate::settings::Settings;
 use crate::sys::board::Board;
-use crate::sys::{self, symbols};
+use crate::sys::{self, switch, symbols};
+use crate::writer::disk;
 
 type Handler = Option<unsafe extern "C" fn()>;
 type RegisterAtfork = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -32,7 +37,7 @@ extern "C" fn start() {
         loader::resolve();
         resolve_exit();
         let Some(settings) = Settings::from_environment() else {
-            access::switch_off();
+            switch::turn_off();
             return;
         };
         // Children may start in another directory.
@@ -43,7 +48,11 @@ extern "C" fn start() {
         });
         let signal = settings.signal;
         register_fork_handlers();
-        access::install(Recorder::new(settings, board, joined.is_none()));
+        // SAFETY: this is the library's constructor. The handler has the right signature, and is never unloaded.
+        unsafe {
+            access::install(settings, Family::new(board, joined.is_none()));
+            on_exit(record_exit, std::ptr::null_mut());
+        }
         signal.into_iter().for_each(dump_on_signal);
         agent::install();
     });
@@ -53,11 +62,22 @@ extern "C" fn finish() {
     recorder::with(|recorder, _| recorder.finish());
 }
 
+/// A handler that is registered before `main` runs after the program's own, and after the last dump.
+extern "C" fn record_exit(status: c_int, _: *mut c_void) {
+    recorder::with(|recorder, _| {
+        recorder.end_trial(false);
+        recorder.writer.write_exit_status(status & 0xff);
+    });
+}
+
 /// How `multiprocessing` ends a child. It may be called in a signal handler, or in a child of `vfork`.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
-    if recorder::is_writer() {
-        access::without_waiting(|recorder| recorder.write_exit_status(status & 0xff));
+    if disk::is_writer() {
+        access::without_waiting(|recorder| {
+            recorder.finish();
+            recorder.writer.write_exit_status(status & 0xff);
+        });
     }
     match resolve_exit() {
         Some(forward) => forward(status),
@@ -78,10 +98,7 @@ fn export(name: &str, value: &[u8]) {
 
 fn dump_on_signal(signal: c_int) {
     extern "C" fn handle(_: c_int) {
-        // The recorder uses nothing that a signal can have interrupted, except itself.
-        if access::without_waiting(Recorder::dump_on_request).is_none() {
-            DUMP_REQUESTED.store(true, Relaxed);
-        }
+        recorder::request_dump();
     }
     // SAFETY: all zeroes is an empty action, and the handler has the right signature.
     unsafe {
@@ -123,13 +140,8 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     extern "C" fn in_child() {
         _IO_list_resetlock();
         mark::WANTS_STACK.store(false, Relaxed);
-        if access::after_fork() {
-            recorder::in_place(Recorder::abandon_journal);
-            recorder::with(|recorder, _| recorder.after_fork());
-        } else {
-            // A signal handler forked while this thread was inside the shim.
-            access::switch_off();
-        }
+        // SAFETY: this is the child's fork handler, and it has one thread.
+        unsafe { access::in_child() };
     }
     let register = original!(RegisterAtfork, symbols::next(c"__register_atfork"))?;
     if !REGISTERED.swap(true, Relaxed) {

@@ -8,7 +8,8 @@ use memcreep_format::Memory;
 
 use super::cuda::{self, Asker};
 use super::original;
-use crate::recorder::tensors::{self, Tensor};
+use crate::ledger::journal::{Request, Tensor};
+use crate::recorder::tensors;
 use crate::stack::native;
 use crate::sys::arch::jump_with_stack_pointer;
 use crate::sys::symbols;
@@ -55,7 +56,7 @@ macro_rules! hooks {
                     Some(ordinal) if size > 0 => {
                         let tensor = Tensor { address: address as usize, size: size as u64, total: allocated };
                         // SAFETY: `entry` passed it on.
-                        tensors::add(tensor, ordinal, unsafe { native::fingerprint_at(caller_sp) });
+                        tensors::add(tensor, Request { ordinal, caller: unsafe { native::fingerprint_at(caller_sp) } });
                     }
                     Some(_) => tensors::remove(address as usize),
                     None => {}

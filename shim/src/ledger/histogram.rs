@@ -50,6 +50,11 @@ impl Histogram {
         sites.sort_unstable_by_key(|site| site.id);
         Self { sizes: size_classes(ledger, classes), devices: devices(ledger, &sites), sites }
     }
+
+    /// Of all memories together.
+    pub fn live_bytes(&self) -> u64 {
+        self.sizes.iter().map(|class| class.bytes).sum()
+    }
 }
 
 impl Sum {

@@ -4,21 +4,26 @@ pub mod budget;
 pub mod filter;
 pub mod histogram;
 mod host_pools;
+pub mod journal;
 mod mappings;
 pub mod sampler;
 pub mod segments;
 pub mod sites;
+pub mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use filter::FILTER;
 use mappings::Mappings;
 use memcreep_format::{Kind, Memory, SiteId};
+use sampler::Pace;
 use segments::{Key, Segment, Segments};
 use sites::{Site, Sites};
 
-use crate::sys::Map;
+use crate::stack::Stacks;
+use crate::stack::native::Cursor;
 use crate::sys::pages::{self, PageMap};
+use crate::sys::{Map, thread};
 
 /// Counts the snapshots taken so far, of any series. Blocks carry it as their time of birth.
 pub type Stamp = u32;
@@ -71,15 +76,29 @@ impl Ledger {
         Self { sites: Sites::new(), stamp: 0, host, host_pools, inherited, mappings, tensors, arrays, segments, cards }
     }
 
-    pub fn host_blocks(&self) -> usize {
-        self.host.len()
+    /// Whether it still samples as it does before the first marker.
+    pub fn is_unmarked(&self) -> bool {
+        self.sites.pace() <= Pace::Forked
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        sampler::set_pace(pace, self.host.len());
+        if self.is_unmarked() {
+            sampler::restart(thread::current());
+        }
+        self.sites.set_pace(pace);
+    }
+
+    /// A block that this thread is allocating now.
+    pub fn new_block(&mut self, stacks: &mut Stacks, from: Cursor, memory: Memory, kind: Kind, size: u64) -> Block {
+        Block { size, weight: 1.0, site: self.sites.current(stacks, from, memory, kind, size), born: self.stamp }
     }
 
     pub fn insert_host(&mut self, address: usize, block: Block) {
-        self.sites.count_block(block.site, 1);
+        self.sites.count_birth(block.site, block.born);
         match self.host.insert(address, block) {
             // Its free went past the hooks.
-            Some(stale) => self.sites.count_block(stale.site, -1),
+            Some(stale) => self.sites.count_death(stale.site),
             None => FILTER.add(address),
         }
     }
@@ -88,7 +107,7 @@ impl Ledger {
     pub fn remove_host(&mut self, address: usize) -> Option<Block> {
         let block = self.host.remove(&address)?;
         FILTER.remove(address);
-        self.sites.count_block(block.site, -1);
+        self.sites.count_death(block.site);
         Some(block)
     }
 
@@ -101,7 +120,7 @@ impl Ledger {
     }
 
     pub fn insert_tensor(&mut self, address: usize, block: Block) {
-        self.sites.count_block(block.site, 1);
+        self.sites.count_birth(block.site, block.born);
         self.cards.entry(self.sites.get(block.site).memory).or_default().allocated += block.size;
         if let Some(stale) = self.tensors.insert(address, block) {
             self.uncount_tensor(stale);
@@ -117,7 +136,7 @@ impl Ledger {
 
     #[inline]
     fn uncount_tensor(&mut self, block: Block) {
-        self.sites.count_block(block.site, -1);
+        self.sites.count_death(block.site);
         if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
             card.allocated -= block.size;
         }
@@ -125,13 +144,13 @@ impl Ledger {
 
     pub fn insert_array(&mut self, address: usize, block: Block) {
         self.remove_array(address);
-        self.sites.count_block(block.site, 1);
+        self.sites.count_birth(block.site, block.born);
         self.arrays.insert(address, block);
     }
 
     pub fn remove_array(&mut self, address: usize) {
         if let Some(block) = self.arrays.remove(&address) {
-            self.sites.count_block(block.site, -1);
+            self.sites.count_death(block.site);
         }
     }
 
@@ -171,6 +190,9 @@ impl Ledger {
         std::mem::forget(std::mem::take(&mut self.arrays));
         std::mem::forget(std::mem::take(&mut self.segments));
         self.cards.clear();
+        self.set_pace(if self.sites.pace() == Pace::Exact { Pace::Exact } else { self.sites.pace().min(Pace::Forked) });
+        // Or every child would sample the same blocks.
+        sampler::restart(thread::current());
     }
 
     /// Calls `visit` with each live block and its address. A mapping has the size of its resident part.

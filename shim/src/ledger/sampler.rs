@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::sys::thread::Thread;
-use crate::sys::{self, KIB, MIB};
+use crate::sys::{self, KIB, MIB, switch};
 
 /// Blocks of this size and up are always recorded.
 pub const LARGE: usize = 64 << 10;
@@ -27,7 +27,6 @@ pub enum Pace {
     /// The process grows and its live blocks do not, as when small ones pin free space.
     Fragmenting,
     Exact,
-    Off,
 }
 
 static FINEST: AtomicU64 = AtomicU64::new(512 * KIB);
@@ -36,7 +35,6 @@ static PERIOD_NANOS: AtomicU64 = AtomicU64::new(200_000);
 static FORKED: AtomicBool = AtomicBool::new(false);
 static EVERY_ALIGNED: AtomicBool = AtomicBool::new(false);
 const EXACT: u64 = 0;
-const OFF: u64 = u64::MAX;
 
 pub fn set_pace(pace: Pace, live_blocks: usize) {
     let crowding = 1 + live_blocks as u64 / COMFORTABLE_BLOCKS;
@@ -46,7 +44,6 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
         Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 3_000_000),
         Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 120_000),
         Pace::Exact => (EXACT, 0),
-        Pace::Off => (OFF, 0),
     };
     FINEST.store(finest, Relaxed);
     PERIOD_NANOS.store(period, Relaxed);
@@ -75,7 +72,7 @@ pub fn skips(thread: &Thread, size: usize) -> bool {
 /// For a block that [`skips`] did not skip: how many blocks it stands for, if it is to be recorded.
 pub fn weigh(thread: &Thread, size: usize) -> Option<f32> {
     let finest = FINEST.load(Relaxed);
-    if finest == OFF {
+    if switch::is_off() {
         thread.countdown.set(u64::MAX);
         return None;
     }
@@ -100,7 +97,7 @@ pub fn restart(thread: &Thread) {
     thread.batch_start.set(now);
     thread.batch_samples.set(0);
     match FINEST.load(Relaxed) {
-        EXACT | OFF => thread.countdown.set(0),
+        EXACT => thread.countdown.set(0),
         finest => draw(thread, finest),
     }
 }

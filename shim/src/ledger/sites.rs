@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use memcreep_format::{Kind, Memory, SiteId};
 
+use super::Stamp;
 use super::budget::Budget;
 use super::sampler::{LARGE, Pace};
 use crate::stack::Stacks;
@@ -40,6 +41,8 @@ struct Entry {
     site: Site,
     unwinding: Unwinding,
     live_blocks: u32,
+    /// When its latest block was born.
+    latest: Stamp,
 }
 
 pub struct Sites {
@@ -63,6 +66,10 @@ impl Sites {
         }
     }
 
+    pub fn pace(&self) -> Pace {
+        self.pace
+    }
+
     pub fn set_pace(&mut self, pace: Pace) {
         let share = match pace {
             Pace::Exact => 1.0,
@@ -81,9 +88,19 @@ impl Sites {
         &self.entries[id.0 as usize].site
     }
 
-    pub fn count_block(&mut self, id: SiteId, change: i32) {
+    pub fn count_birth(&mut self, id: SiteId, born: Stamp) {
+        let entry = &mut self.entries[id.0 as usize];
+        (entry.live_blocks, entry.latest) = (entry.live_blocks.saturating_add(1), born);
+    }
+
+    pub fn count_death(&mut self, id: SiteId) {
         let count = &mut self.entries[id.0 as usize].live_blocks;
-        *count = count.saturating_add_signed(change);
+        *count = count.saturating_sub(1);
+    }
+
+    /// The Python stacks of the sites that have made a block since `stamp`, live or not.
+    pub fn active_since(&self, stamp: Stamp) -> impl Iterator<Item = Stack> {
+        self.entries.iter().filter(move |entry| entry.latest >= stamp).filter_map(|entry| entry.site.python)
     }
 
     /// The site of an allocation that this thread is making now.
@@ -165,7 +182,7 @@ impl Sites {
         }
         *self.index.entry((site, fingerprint)).or_insert_with(|| {
             let unwinding = if fingerprint == (0, 0) { Unwinding::Done } else { Unwinding::Waiting };
-            self.entries.push(Entry { site, unwinding, live_blocks: 0 });
+            self.entries.push(Entry { site, unwinding, live_blocks: 0, latest: 0 });
             SiteId(self.entries.len() as u32 - 1)
         })
     }

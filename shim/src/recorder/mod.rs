@@ -1,197 +1,251 @@
-//! The state of the recording in this process, and the operations that hooks and the agent call.
+//! Holds the shim's parts under one lock, and passes things between them: from the ledger to the schedule, and from the
+//! schedule to the writer and the search. Each part owns its state, and knows nothing of the others.
 
 pub mod access;
-mod failures;
-mod growth;
-pub mod loops;
-pub mod markers;
-mod output;
-mod series;
-pub mod settings;
-mod snapshots;
-pub mod suspects;
 pub mod tensors;
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 pub use access::{in_place, with};
-use loops::Loops;
-use markers::Markers;
-use memcreep_format::{Kind, Memory, Process, SeriesId};
-use output::Output;
-pub use output::is_writer;
-use series::Series;
-use settings::Settings;
-pub use snapshots::Wish;
-use tensors::Journal;
+use memcreep_format::{Census, FORMAT, Failure, Kind, Memory, Process, SeriesId, Source, Usage};
 
-use crate::ledger::budget::Budget;
-use crate::ledger::sampler::{self, Pace};
+use crate::ledger::histogram::{self, Histogram};
+use crate::ledger::journal::Journal;
+use crate::ledger::sampler::Pace;
+use crate::ledger::snapshot::Snapshot;
 use crate::ledger::{Block, Ledger};
+use crate::schedule::Schedule;
+use crate::schedule::family::Family;
+use crate::search::Searches;
+use crate::search::suspects::Suspects;
+use crate::settings::{self, Settings};
+use crate::stack::Stacks;
 use crate::stack::native::Cursor;
-use crate::stack::{Export, Stacks};
-use crate::sys::board::Board;
-use crate::sys::usage::{self, Meter};
-use crate::sys::{self, fs, thread};
+use crate::sys::usage::Meter;
+use crate::sys::{self, fs};
+use crate::writer::Writer;
+use crate::writer::disk::Order;
 
 /// The change in the size of Python's arenas since the agent started.
 pub static ARENA_BYTES: AtomicI64 = AtomicI64::new(0);
+/// Set when the dump signal interrupts the shim itself.
+static DUMP_REQUESTED: AtomicBool = AtomicBool::new(false);
 
-/// A worker may be a grandchild, behind a fork server or a shell.
-const MOST_ANCESTORS: usize = 4;
-const MOST_NOTES: usize = 16;
-
-/// The holder searches of this process.
-#[derive(Default)]
-pub struct Searches {
-    pub started: u32,
-    /// The ids of those that have not been reaped.
-    pub running: Vec<libc::pid_t>,
-}
-
-impl Searches {
-    const MOST_AT_ONCE: usize = 4;
-    const MOST_FOR_DOUBTFUL_LOOPS: u32 = 6;
-
-    fn has_room(&self, doubtful: bool) -> bool {
-        if doubtful {
-            self.running.len() < Self::MOST_AT_ONCE / 2 && self.started < Self::MOST_FOR_DOUBTFUL_LOOPS
-        } else {
-            self.running.len() < Self::MOST_AT_ONCE
-        }
-    }
-}
+const MOST_SEGMENTS: usize = 32;
 
 pub struct Recorder {
     pub ledger: Ledger,
     pub stacks: Stacks,
-    pub loops: Loops,
-    pub process: Process,
-    pub settings: Settings,
-    pub output: Output,
-    pub wish: Option<Wish>,
+    pub schedule: Schedule,
+    pub writer: Writer,
     pub searches: Searches,
+    pub settings: Settings,
     /// From PyTorch's first GPU tensor on.
     journal: Option<Journal>,
-    export: Export,
-    markers: Markers,
-    series: Vec<Series>,
-    notes: Vec<String>,
-    pub meter: Meter,
-    board: Option<&'static Board>,
-    pace: Pace,
-    dumping: Budget,
-    started: Duration,
-    /// Whether this is the job's first process on this machine.
-    is_first: bool,
-    /// Whether it has a training loop of its own, and so is nobody's worker.
-    leads: bool,
+    meter: Meter,
+    /// The series whose holder search waits for a thread with the GIL.
+    pub wanted_search: Option<SeriesId>,
+}
+
+/// Dumps at a signal's request: now, or else in the next hook. The recorder uses nothing that a signal can have
+/// interrupted, except itself.
+pub fn request_dump() {
+    if access::without_waiting(Recorder::dump_on_request).is_none() {
+        DUMP_REQUESTED.store(true, Relaxed);
+    }
 }
 
 impl Recorder {
-    pub fn new(settings: Settings, board: Option<&'static Board>, is_first: bool) -> Self {
-        let command = fs::text("/proc/self/cmdline");
+    /// # Safety
+    /// Recording has not begun.
+    unsafe fn new(settings: Settings, family: Family) -> Option<Self> {
         let process = Process {
             pid: std::process::id(),
             host: sys::uname().0,
-            command: command.split_terminator('\0').map(str::to_owned).collect(),
+            command: fs::text("/proc/self/cmdline").split_terminator('\0').map(str::to_owned).collect(),
             started: sys::calendar_time().as_secs_f64(),
             rank: settings::rank(),
             settings: settings::allocator_settings(settings::environment()),
             ..Process::default()
         };
-        let mut markers = Markers::default();
-        if !is_first {
-            let parent =
-                |pid: &u32| usage::field(&fs::text(format!("/proc/{pid}/status")), "PPid:").map(|pid| pid as u32);
-            markers.ancestors = std::iter::successors(Some(process.pid), parent).skip(1).take(MOST_ANCESTORS).collect();
-        }
-        let mut recorder = Self {
-            ledger: Ledger::new(),
+        let mut ledger = Ledger::new();
+        ledger.set_pace(if settings.exact { Pace::Exact } else { Pace::Starting });
+        Some(Self {
+            ledger,
             stacks: Stacks::new(),
-            loops: Loops::default(),
-            output: Output::new(&settings.out, &process.host, process.pid),
-            process,
-            settings,
-            wish: None,
+            schedule: Schedule::new(family, settings.interval),
+            // SAFETY: the caller's promise.
+            writer: unsafe { Writer::new(settings.out.clone(), process) }?,
             searches: Searches::default(),
+            settings,
             journal: None,
-            export: Export::default(),
-            markers,
-            series: Vec::new(),
-            notes: Vec::new(),
             meter: Meter::new(),
-            board,
-            pace: Pace::Starting,
-            dumping: Budget::new(Duration::from_millis(40), 0.003),
-            started: sys::now(),
-            is_first,
-            leads: false,
-        };
-        recorder.set_pace(Pace::Starting);
-        recorder
+            wanted_search: None,
+        })
     }
 
-    /// Gives a forked child a recording of its own. Sites and stacks stay valid, and are kept.
-    pub fn after_fork(&mut self) {
-        let mut ancestors = std::mem::take(&mut self.markers.ancestors);
-        ancestors.insert(0, self.process.pid);
-        ancestors.truncate(MOST_ANCESTORS);
-        std::mem::forget(std::mem::take(&mut self.markers));
-        std::mem::forget(std::mem::take(&mut self.series));
-        std::mem::forget(std::mem::take(&mut self.export));
-        self.markers.ancestors = ancestors;
+    /// Sites and stacks stay valid in a forked child, and are kept.
+    ///
+    /// # Safety
+    /// This is a child that was just forked.
+    unsafe fn after_fork(&mut self) {
+        std::mem::forget(self.journal.take());
         self.ledger.after_fork();
-        self.loops.after_fork();
+        self.schedule.after_fork();
         self.stacks.native.after_fork();
         self.stacks.python.drive_from_here();
-        (self.process.pid, self.process.started) = (std::process::id(), sys::calendar_time().as_secs_f64());
-        self.output = Output::new(&self.settings.out, &self.process.host, self.process.pid);
-        (self.started, self.wish, self.searches) = (sys::now(), None, Searches::default());
-        (self.is_first, self.process.forked, self.leads) = (false, true, false);
-        self.set_pace(self.pace.min(Pace::Forked));
-        // Or every child would sample the same blocks.
-        sampler::restart(thread::current());
+        // SAFETY: the caller's promise.
+        unsafe { self.writer.after_fork() };
+        (self.searches, self.wanted_search) = (Searches::default(), None);
     }
 
     pub fn is_unmarked_fork(&self) -> bool {
-        self.process.forked && self.pace <= Pace::Forked
+        self.writer.process.forked && self.ledger.is_unmarked()
     }
 
     /// A block that this thread is allocating now.
-    pub fn new_block(&mut self, from: Cursor, memory: Memory, kind: Kind, size: u64, weight: f32) -> Block {
-        let site = self.ledger.sites.current(&mut self.stacks, from, memory, kind, size);
-        Block { size, weight, site, born: self.ledger.stamp }
+    pub fn new_block(&mut self, from: Cursor, memory: Memory, kind: Kind, size: u64) -> Block {
+        self.ledger.new_block(&mut self.stacks, from, memory, kind, size)
     }
 
-    /// Tells readers of every later dump about a limit of this recording.
-    pub fn note(&mut self, note: &str) {
-        if self.notes.len() < MOST_NOTES && !self.notes.iter().any(|known| known == note) {
-            self.notes.push(note.to_owned());
+    /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
+    pub fn mark(&mut self, native_stack: &[u64]) -> Option<SeriesId> {
+        let Stacks { tree, native, python } = &mut self.stacks;
+        self.schedule.mark(|| python.current(tree).or_else(|| native.intern(native_stack, tree)))
+    }
+
+    /// Acts on whatever has come due, from a hook's slow path. Returns whether the agent has an errand to run.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        if DUMP_REQUESTED.load(Relaxed) && DUMP_REQUESTED.swap(false, Relaxed) {
+            self.dump_on_request();
+        }
+        self.schedule.poll(&self.stacks).map(|id| self.snapshot_without_agent(id, None)).is_some()
+    }
+
+    /// The signal may have interrupted malloc.
+    fn dump_on_request(&mut self) {
+        let id = self.schedule.mark_signal();
+        self.snapshot(id, None, false);
+    }
+
+    /// For a thread that may not hold the GIL. The agent must be called soon afterwards.
+    pub fn snapshot_without_agent(&mut self, id: SeriesId, label: Option<String>) {
+        self.wanted_search = self.snapshot(id, label, true).then_some(id).or(self.wanted_search);
+    }
+
+    /// Takes the snapshot for a series' latest marker, and returns whether to search now.
+    /// `may_ask_malloc` is false where malloc may hold its locks.
+    pub fn snapshot(&mut self, id: SeriesId, label: Option<String>, may_ask_malloc: bool) -> bool {
+        let (start, plan) = (sys::thread_time(), self.schedule.plan(id));
+        let histogram = Histogram::of(&mut self.ledger, plan.births, plan.copied_pages);
+        // A search shares the process's pages, so none would count as private.
+        let private = plan.follows && self.writer.process.forked && self.searches.is_idle();
+        let usage = self.usage(may_ask_malloc && plan.heap, private);
+        let can_search = self.settings.search && self.searches.has_room(plan.is_doubtful);
+        self.ledger.stamp += 1;
+        let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
+        if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
+            self.ledger.set_pace(if self.settings.exact { Pace::Exact } else { pace });
+        }
+        self.pass_to_writer();
+        self.schedule.charge(sys::thread_time() - start);
+        effort.search
+    }
+
+    fn usage(&self, heap: bool, private: bool) -> Usage {
+        Usage { arenas: ARENA_BYTES.load(Relaxed).max(0) as u64, ..self.meter.read(heap, private) }
+    }
+
+    /// A snapshot that belongs to no series.
+    fn lone_snapshot(&mut self, source: Source, failure: Option<Failure>) -> Snapshot {
+        let (marker, births) = self.schedule.lone_marker(source);
+        let histogram = Histogram::of(&mut self.ledger, births, false);
+        Snapshot { marker, marked_at: None, usage: self.usage(false, false), histogram, failure }
+    }
+
+    /// The number of a new search, its census as yet without holders, and the blocks to find holders for.
+    pub fn prepare_search(&mut self, series: SeriesId) -> Option<(u32, Census, Suspects)> {
+        let number = self.searches.admit(&self.usage(false, false)).inspect_err(|reason| {
+            self.writer.note(&format!("A search for what holds the memory was skipped, because {reason}."));
+        });
+        let census = Census {
+            format: FORMAT,
+            series,
+            iteration: self.schedule.iteration(series),
+            seconds: Some(self.schedule.seconds(sys::now())),
+            thorough: false,
+            collector_enabled: true,
+            holders: Vec::new(),
+        };
+        let plan = self.schedule.plan(series);
+        Some((number.ok()?, census, Suspects::of(&mut self.ledger, plan.births, plan.copied_pages)))
+    }
+
+    /// Keeps the state before the stack unwinds. Fills in the segments.
+    pub fn record_failure(&mut self, mut failure: Failure) {
+        failure.segments = histogram::emptiest_segments(&self.ledger, failure.memory);
+        failure.largest_gap = failure.segments.iter().map(|segment| segment.largest_gap).max().unwrap_or(0);
+        failure.segments.truncate(MOST_SEGMENTS);
+        let snapshot = self.lone_snapshot(Source::Failure, Some(failure));
+        self.writer.record_failure(snapshot, &self.ledger.sites, &self.stacks);
+    }
+
+    /// Sends this process's dumps, and those of the workers that it forks, to `run`.
+    pub fn begin_trial(&mut self, run: PathBuf) -> Option<()> {
+        self.schedule.begin_trial(self.stacks.python.current(&mut self.stacks.tree))?;
+        self.searches.begin_trial();
+        self.writer.enter(run);
+        Some(())
+    }
+
+    pub fn end_trial(&mut self, completed: bool) {
+        if self.schedule.end_trial().is_some() {
+            self.searches.end_trial();
+            self.writer.write_exit_status(i32::from(!completed));
+            self.writer.leave();
         }
     }
 
-    fn series(&self, id: SeriesId) -> &Series {
-        &self.series[id.0 as usize]
-    }
-
-    fn series_mut(&mut self, id: SeriesId) -> &mut Series {
-        &mut self.series[id.0 as usize]
-    }
-
-    /// Held snapshots are dropped from all but the longest few series, to bound their memory.
-    fn add_series(&mut self, series: Series) -> SeriesId {
-        const MOST_HOLDING: usize = 8;
-        if self.series.iter().filter(|series| !series.held.is_empty()).count() >= MOST_HOLDING {
-            let holding = self.series.iter_mut().filter(|series| !series.held.is_empty());
-            holding.min_by_key(|series| series.span()).into_iter().for_each(|shortest| shortest.held.clear());
+    /// Writes what was held back.
+    pub fn finish(&mut self) {
+        self.writer.write_failure(true);
+        let wants_last_word = self.schedule.finish();
+        self.pass_to_writer();
+        if wants_last_word {
+            let snapshot = self.lone_snapshot(Source::Exit, None);
+            self.writer.write_dump(snapshot, &self.ledger.sites, &self.stacks);
         }
-        self.series.push(series);
-        SeriesId(self.series.len() as u32 - 1)
     }
-}
 
-fn arena_bytes() -> u64 {
-    ARENA_BYTES.load(Relaxed).max(0) as u64
+    #[inline]
+    fn post_journal(&mut self) {
+        if let Some(journal) = &mut self.journal {
+            journal.post(&mut self.ledger);
+            if journal.has_drifted() {
+                self.writer.note(
+                    "memcreep's count of GPU tensors differed from PyTorch's own at times, so some may be missing.",
+                );
+            }
+        }
+    }
+
+    fn pass_to_writer(&mut self) {
+        if self.schedule.has_output() {
+            let (snapshots, tallies) = self.schedule.take_output();
+            snapshots
+                .into_iter()
+                .for_each(|snapshot| self.writer.write_dump(snapshot, &self.ledger.sites, &self.stacks));
+            tallies.into_iter().for_each(|tallies| self.writer.write_tallies(tallies));
+        }
+    }
+
+    #[inline]
+    fn take_orders(&mut self) -> Option<Vec<Order>> {
+        if self.schedule.has_output() {
+            self.pass_to_writer();
+        }
+        self.writer.take_orders()
+    }
 }

@@ -1,12 +1,10 @@
 //! Captures Python and native stacks. Runs under the recorder's lock, and takes no other.
 
-mod export;
 mod modules;
 pub mod native;
 pub mod python;
 pub mod tree;
 
-pub use export::Export;
 use native::{Cursor, NativeStacks};
 use python::{Interpreter, PythonStacks};
 use tree::{Stack, Tree};

@@ -3,17 +3,19 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use dlmalloc::Dlmalloc;
 use once_cell::race::OnceRef;
 
-use super::lock::Lock;
-use super::{arch, pages, thread};
+use super::lock::{self, Lock};
+use super::{arch, pages, switch, thread};
 
 #[cfg_attr(not(test), global_allocator)]
 static HEAP: Heap = Heap(UnsafeCell::new(Dlmalloc::new_with_allocator(Pages)));
 pub static LOCK: Lock = Lock::new();
+/// Set once the lock could not be had. From then on each block is a mapping, and small ones are never released.
+static LOST: AtomicBool = AtomicBool::new(false);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Called when the kernel has no memory for us, in place of Rust's abort. It need not return.
@@ -32,15 +34,21 @@ struct Heap(UnsafeCell<Dlmalloc<Pages>>);
 unsafe impl Sync for Heap {}
 
 impl Heap {
-    fn locked<R>(&self, work: impl FnOnce(&mut Dlmalloc<Pages>) -> R) -> R {
+    fn locked<R>(&self, work: impl FnOnce(&mut Dlmalloc<Pages>) -> R) -> Option<R> {
         let thread = thread::current();
-        let was_inside = thread.inside.replace(true);
-        LOCK.acquire();
-        // SAFETY: the lock is held, and `inside` keeps a signal handler on this thread out.
-        let result = work(unsafe { &mut *self.0.get() });
-        LOCK.release();
-        thread.inside.set(was_inside);
-        result
+        lock::watching_for_jumps(|| {
+            let (was_inside, mut result) = (thread.inside.replace(true), None);
+            if LOCK.acquire() {
+                // SAFETY: the lock is held, and `inside` keeps a signal handler on this thread out.
+                result = (!LOST.load(Relaxed)).then(|| work(unsafe { &mut *self.0.get() }));
+                LOCK.release();
+            } else {
+                LOST.store(true, Relaxed);
+                switch::turn_off();
+            }
+            thread.inside.set(was_inside);
+            result
+        })
     }
 }
 
@@ -52,6 +60,7 @@ unsafe impl GlobalAlloc for Heap {
         } else {
             // SAFETY: the caller's layout is valid.
             self.locked(|heap| unsafe { heap.malloc(layout.size(), layout.align()) })
+                .unwrap_or_else(|| map(layout.size()))
         };
         if block.is_null() {
             ON_EXHAUSTION.get().inspect(|give_up| give_up());
@@ -63,7 +72,7 @@ unsafe impl GlobalAlloc for Heap {
         if layout.size() >= OWN_MAPPING {
             unmap(block, layout.size());
         } else {
-            // SAFETY: `alloc` took a block of this size from dlmalloc.
+            // SAFETY: `alloc` took a block of this size from dlmalloc, or else the heap is lost and this does not run.
             self.locked(|heap| unsafe { heap.free(block, layout.size(), layout.align()) });
         }
     }

@@ -1,12 +1,35 @@
-//! A futex lock with no guard and no owner, so that it can be held across `fork` and released on both sides.
+//! A futex lock that no thread waits for forever. It has no guard, so it can be held across `fork`.
+//!
+//! An owner can vanish in three ways, and each has its answer:
+//!
+//! - A signal handler jumps out of a hook, or its thread is cancelled. [`watching_for_jumps`] hears of that, and stops
+//!   the recording.
+//! - The process is copied by `_Fork` or `clone`, which run no fork handlers. The copy does not wait at all.
+//! - Anything else, such as a handler that throws. A thread that has waited too long stops the recording.
 
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::switch;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 const SPINS: u32 = 100;
+/// The wait is counted in naps, so that a job that is suspended for an hour has lost only one.
+const NAP: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// Forking a process with much pinned memory holds the locks for some seconds.
+const MOST_NAPS: u32 = 300;
+
+/// The process whose threads own the locks.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Says that every owner of a lock is a thread of this process.
+pub fn adopt_all() {
+    PROCESS.store(std::process::id(), Relaxed);
+}
 
 pub struct Lock(AtomicU32);
 
@@ -15,11 +38,17 @@ impl Lock {
         Self(AtomicU32::new(FREE))
     }
 
+    /// Fails when the owner may never release it.
     #[inline]
-    pub fn acquire(&self) {
-        if !self.try_acquire() {
-            self.wait();
-        }
+    #[must_use]
+    pub fn acquire(&self) -> bool {
+        self.try_acquire() || self.wait()
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn try_acquire(&self) -> bool {
+        self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
     }
 
     #[inline]
@@ -29,28 +58,64 @@ impl Lock {
         }
     }
 
-    pub fn try_acquire(&self) -> bool {
-        self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
-    }
-
     #[cold]
-    fn wait(&self) {
+    fn wait(&self) -> bool {
         for _ in 0..SPINS {
             if self.0.load(Relaxed) == FREE && self.try_acquire() {
-                return;
+                return true;
             }
             std::hint::spin_loop();
         }
-        while self.0.swap(CONTENDED, Acquire) != FREE {
-            self.futex(libc::FUTEX_WAIT, CONTENDED);
+        if ![0, std::process::id()].contains(&PROCESS.load(Relaxed)) {
+            return false;
         }
+        let mut naps = 0;
+        while self.0.swap(CONTENDED, Acquire) != FREE {
+            if naps == MOST_NAPS {
+                switch::stop("a thread did not come back from one of its hooks");
+            }
+            if switch::is_off() {
+                return false;
+            }
+            naps += u32::from(self.futex(libc::FUTEX_WAIT, CONTENDED));
+        }
+        true
     }
 
+    /// Returns whether a whole nap went by.
     #[cold]
-    fn futex(&self, operation: i32, value: u32) {
-        // SAFETY: the word outlives the call, and there is no timeout to read.
-        super::keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation | libc::FUTEX_PRIVATE_FLAG, value, 0usize)
-        });
+    fn futex(&self, operation: i32, value: u32) -> bool {
+        super::keeping_errno(|| {
+            let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+            // SAFETY: the word and the timeout outlive the call.
+            let status = unsafe { libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation, value, &NAP) };
+            status == -1 && super::errno() == libc::ETIMEDOUT
+        })
     }
+}
+
+/// glibc's `struct _pthread_cleanup_buffer`.
+type Cleanup = MaybeUninit<[usize; 4]>;
+
+unsafe extern "C" {
+    fn _pthread_cleanup_push(buffer: *mut Cleanup, routine: extern "C" fn(*mut c_void), argument: *mut c_void);
+    fn _pthread_cleanup_pop(buffer: *mut Cleanup, execute: c_int);
+}
+
+/// Runs `work`, which takes a lock and must not unwind, and stops the recording if the thread leaves it by a jump.
+///
+/// glibc runs this kind of clean-up handler on `longjmp` as well as on cancellation. Registering one takes two stores,
+/// where blocking signals would take two system calls.
+#[inline(always)]
+pub fn watching_for_jumps<R>(work: impl FnOnce() -> R) -> R {
+    extern "C" fn jumped(_: *mut c_void) {
+        super::keeping_errno(|| switch::stop("the program jumped out of one of its hooks"));
+    }
+    let mut buffer = Cleanup::uninit();
+    // SAFETY: the buffer stays in this frame until it is taken off the thread's list, below or by the jump.
+    unsafe { _pthread_cleanup_push(&raw mut buffer, jumped, std::ptr::null_mut()) };
+    let result = work();
+    // SAFETY: it was pushed above. This also drops any later buffers that an abandoned stack has left on the list.
+    unsafe { _pthread_cleanup_pop(&raw mut buffer, 0) };
+    result
 }

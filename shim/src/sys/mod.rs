@@ -5,11 +5,14 @@
 pub mod arch;
 pub mod board;
 pub mod fs;
+pub mod guarded;
 pub mod heap;
 pub mod lock;
 pub mod memo;
 pub mod pages;
 pub mod sandbox;
+pub mod signals;
+pub mod switch;
 pub mod symbols;
 pub mod thread;
 pub mod usage;

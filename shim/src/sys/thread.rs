@@ -23,6 +23,8 @@ pub struct Thread {
     pub resolving: Cell<bool>,
     /// Took the locks for a fork.
     pub forking: Cell<bool>,
+    /// While it is on a stack of the shim's own, where it left its own. Otherwise zero.
+    pub way_back: Cell<usize>,
     /// Stack pages that are known to be readable.
     pub stack: Cell<(usize, usize)>,
 }

@@ -1,53 +1,15 @@
-//! Names a leak's cause and its fix. Each file is one rule, and has a section in `docs/causes.md`.
-//!
-//! A rule looks at roles, types and libraries' frames, never at a name that the user chose.
+//! Names a leak's cause and its fix, as data. `report` words them, and `docs/causes.md` has a section for each.
 
-mod autograd_graph;
-mod copy_on_write;
-mod exception_traceback;
-mod figures_not_closed;
-mod fragmentation;
-mod graph_growth;
-mod growing_container;
-mod hook_not_removed;
-mod library_leak;
-mod missing_no_grad;
-mod models_in_loop;
-mod native_leak;
-mod notebook_history;
-mod reference_cycle;
-mod retracing;
-mod unbounded_cache;
-mod view_pins_base;
+mod rules;
 
-use memcreep_format::{Memory, Process, Role};
+use memcreep_format::{Memory, Process, Role, Step};
+pub use rules::diagnose;
+use serde::Serialize;
 
-use super::finding::Library;
-use super::holders::{Pile, Search};
-use super::trend::Growth;
+use super::growth::Growth;
+use super::holders::{GrowingHolder, Search};
+use crate::knowledge::{Advice, Framework};
 use crate::store::timeline::History;
-
-/// The first rule that fits wins, so the specific ones come first.
-const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
-    fragmentation::diagnose,
-    copy_on_write::diagnose,
-    library_leak::known,
-    notebook_history::diagnose,
-    models_in_loop::diagnose,
-    retracing::diagnose,
-    graph_growth::diagnose,
-    figures_not_closed::diagnose,
-    reference_cycle::diagnose,
-    exception_traceback::diagnose,
-    hook_not_removed::diagnose,
-    unbounded_cache::diagnose,
-    view_pins_base::diagnose,
-    missing_no_grad::diagnose,
-    autograd_graph::diagnose,
-    library_leak::diagnose,
-    growing_container::diagnose,
-    native_leak::diagnose,
-];
 
 /// What kind of memory grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,34 +25,136 @@ pub struct Evidence<'a> {
     pub memory: Memory,
     pub shape: Shape,
     pub growth: Growth,
-    pub since_iteration: u64,
-    pub unit: &'a str,
     /// Each with the bytes that it adds in an iteration.
     pub sites: Vec<(&'a History, f64)>,
-    pub pile: Option<&'a Pile>,
+    pub holder: Option<&'a GrowingHolder>,
     pub search: Option<&'a Search>,
     pub process: &'a Process,
 }
 
+#[derive(Clone, Debug, PartialEq)]
 pub struct Diagnosis {
-    pub cause: Option<&'static str>,
-    pub explanation: String,
-    pub fix: String,
-    pub library: Option<Library>,
+    pub cause: Cause,
+    pub fix: Fix,
     /// False where the holder that was found is only a small part of the story.
     pub names_holder: bool,
-    pub kept_where_allocated: bool,
 }
 
-impl Diagnosis {
-    fn new(cause: &'static str, explanation: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            cause: Some(cause),
-            explanation: explanation.into(),
-            fix: fix.into(),
-            library: None,
-            names_holder: true,
-            kept_where_allocated: false,
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// A kept tensor holds the graph that produced it. In a chain, each value is computed from the last.
+    AutogradGraph {
+        is_chain: bool,
+    },
+    CopyOnWrite,
+    ExceptionTraceback,
+    FiguresNotClosed,
+    Fragmentation,
+    GraphGrowth,
+    /// The steps of the container's name, and what it is.
+    GrowingContainer(Vec<Step>, Container),
+    HookNotRemoved,
+    KnownLeak(Library, &'static Advice),
+    LibraryLeak {
+        library: Library,
+        has_holder: bool,
+    },
+    MissingNoGrad,
+    ModelsInLoop(&'static Framework),
+    /// Blocks that no Python object owns.
+    NativeLeak {
+        in_python: bool,
+    },
+    /// Python objects that only native code refers to.
+    NativeReferences,
+    NotebookHistory(&'static Advice),
+    ReferenceCycle(Cycle),
+    Retracing(&'static Advice),
+    UnboundedCache,
+    ViewPinsBase,
+    Unknown {
+        was_searched: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Container {
+    Plain,
+    Metric,
+    Queue,
+    /// Of batches in shared memory.
+    SharedBatches,
+    /// One object that is replaced by a larger one.
+    Replaced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cycle {
+    /// Through the context of a custom autograd function, where the collector cannot see it.
+    Hidden,
+    CollectedTooSeldom,
+    CollectorIsOff,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fix {
+    /// A framework's own, from `knowledge`.
+    Cure(&'static str),
+    AskTheLibrary(String),
+    BoundTheCache,
+    BoundTheQueue,
+    BreakTheCycle,
+    Clear(Vec<Step>),
+    Collect,
+    /// With the method that does.
+    CopyTheView(&'static str),
+    FindTheExtension,
+    FollowTheResult,
+    /// With the function that does.
+    Free(&'static str),
+    KeepNumbersOfBatches(Vec<Step>),
+    KeepPlainNumbers,
+    KeepText,
+    Shorten(Vec<Step>),
+    UseOneArray,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Library {
+    pub package: String,
+    pub version: Option<String>,
+}
+
+impl Cause {
+    /// The name that scripts and settings know it by.
+    pub fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::AutogradGraph { .. } => "autograd-graph",
+            Self::CopyOnWrite => "copy-on-write",
+            Self::ExceptionTraceback => "exception-traceback",
+            Self::FiguresNotClosed => "figures-not-closed",
+            Self::Fragmentation => "fragmentation",
+            Self::GraphGrowth => "graph-growth",
+            Self::GrowingContainer(..) => "growing-container",
+            Self::HookNotRemoved => "hook-not-removed",
+            Self::KnownLeak(..) | Self::LibraryLeak { .. } => "library-leak",
+            Self::MissingNoGrad => "missing-no-grad",
+            Self::ModelsInLoop(_) => "models-in-loop",
+            Self::NativeLeak { .. } | Self::NativeReferences => "native-leak",
+            Self::NotebookHistory(_) => "notebook-history",
+            Self::ReferenceCycle(_) => "reference-cycle",
+            Self::Retracing(_) => "retracing",
+            Self::UnboundedCache => "unbounded-cache",
+            Self::ViewPinsBase => "view-pins-base",
+            Self::Unknown { .. } => return None,
+        })
+    }
+
+    /// The package that the leak is in, if it is not in the user's code.
+    pub fn library(&self) -> Option<&Library> {
+        match self {
+            Self::KnownLeak(library, _) | Self::LibraryLeak { library, .. } => Some(library),
+            _ => None,
         }
     }
 }
@@ -103,8 +167,18 @@ impl Evidence<'_> {
     }
 
     /// The holder, if its heaviest path goes through an object with this role.
-    fn pile_with(&self, role: Role) -> Option<&Pile> {
-        self.pile.filter(|pile| pile.passes(role))
+    fn holder_with(&self, role: Role) -> Option<&GrowingHolder> {
+        self.holder.filter(|holder| holder.passes(role))
+    }
+
+    /// The holder, if it has this role itself.
+    fn holder_as(&self, role: Role) -> Option<&GrowingHolder> {
+        self.holder.filter(|holder| holder.last().role == Some(role))
+    }
+
+    /// Whether a line of the user's stores into the holder.
+    fn is_stored_by_user(&self) -> bool {
+        self.holder.is_some_and(|holder| !holder.stored_at().is_empty())
     }
 
     fn library(&self, package: &str) -> Library {
@@ -112,15 +186,5 @@ impl Evidence<'_> {
     }
 }
 
-pub fn diagnose(evidence: &Evidence) -> Diagnosis {
-    RULES.iter().find_map(|rule| rule(evidence)).unwrap_or_else(|| {
-        let explanation = match evidence.search {
-            None => {
-                "What keeps these blocks is unknown: that takes two holder searches, at markers after the growth shows."
-            }
-            Some(_) => "No growing variable was found to own these blocks.",
-        };
-        let fix = "Follow the result of the allocating line to where it is stored, and see that it is released.";
-        Diagnosis { cause: None, ..Diagnosis::new("", explanation, fix) }
-    })
-}
+#[cfg(test)]
+mod tests;

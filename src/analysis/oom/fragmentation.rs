@@ -1,41 +1,44 @@
 //! The caching allocator has enough unused memory, but not in one piece.
 
-use super::{Case, Diagnosis, rows};
-use crate::units::Bytes;
+use super::{Case, OomCause, Origin};
+use crate::analysis::thresholds::WASTE_DIVISOR;
 
-/// Every allocator wastes a little. Under a tenth of what it has reserved, the job is simply too large.
-const LEAST_PART: u64 = 10;
+/// Why the unused memory could not serve the request.
+#[derive(Clone, Copy, Debug)]
+pub enum Obstacle {
+    /// The request went straight to the driver.
+    Bypassed,
+    /// A piece of this size would do, but is in a pool that the request cannot use.
+    OtherPool(u64),
+    /// The largest piece has this size.
+    TooSmall(u64),
+}
+
+/// A line whose `own` bytes keep mostly empty segments, of `pinned` bytes, from being released.
+#[derive(Clone, Debug)]
+pub struct Pin {
+    pub line: Option<Origin>,
+    pub own: u64,
+    pub pinned: u64,
+}
 
 pub(super) fn fits(case: &Case) -> bool {
-    case.shortfall() == 0 && case.books.unused > case.state.device.reserved / LEAST_PART
+    case.shortfall() == 0 && case.books.unused > case.state.device.reserved / WASTE_DIVISOR
 }
 
-pub(super) fn diagnose(case: &Case) -> Option<Diagnosis> {
-    fits(case).then_some(())?;
-    let device = &case.state.device;
-    let [reserved, allocated, unused, gap] =
-        [device.reserved, device.allocated, case.books.unused, case.failure.largest_gap].map(Bytes::of);
-    let obstacle = if case.is_direct() {
-        format!("This request went straight to the driver, and cannot use the other {unused}.")
-    } else if case.failure.largest_gap >= case.failure.requested {
-        format!(
-            "The other {unused} has a piece of {gap}, but in a pool that this request cannot use, such as another stream's or a CUDA graph's."
-        )
-    } else {
-        format!(
-            "The largest free block in the other {unused} is {gap}, and a segment cannot be given back while any tensor is in it."
-        )
+pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
+    let allocator = case.cache_owner().allocator.as_ref().filter(|_| fits(case))?;
+    let (gap, cure) = (case.failure.largest_gap, (allocator.fragmentation_cure)(&case.state.process));
+    let (obstacle, cure) = match case.is_direct() {
+        true => (Obstacle::Bypassed, allocator.starvation_cure),
+        false if gap >= case.failure.requested => (Obstacle::OtherPool(gap), cure),
+        false => (Obstacle::TooSmall(gap), cure),
     };
-    Some(Diagnosis {
-        cause: "fragmentation",
-        explanation: format!("Fragmentation: {reserved} is reserved and only {allocated} is in tensors. {obstacle}"),
-        evidence: pinning_lines(case),
-        fix: fix(case).into(),
-    })
+    Some(OomCause::Fragmentation { reserved: case.state.device.reserved, obstacle, pins: pins(case), cure })
 }
 
-/// The lines whose blocks keep mostly empty segments from being released. Each segment goes to its largest site.
-fn pinning_lines(case: &Case) -> Vec<(String, String)> {
+/// Each segment goes to its largest site. Lines that pin under a twentieth of what is unused are left out.
+fn pins(case: &Case) -> Vec<Pin> {
     let pins = || {
         case.failure.segments.iter().filter_map(|segment| {
             let used = segment.blocks.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
@@ -46,35 +49,5 @@ fn pinning_lines(case: &Case) -> Vec<(String, String)> {
     let own = case.by_line(pins().map(|(stack, bytes, _)| (stack, bytes)));
     let pinned = case.by_line(pins().map(|(stack, _, segment)| (stack, segment)));
     let large = pinned.into_iter().filter(|(_, bytes)| *bytes >= case.books.unused / 20);
-    let describe = |(line, pinned): (String, u64)| {
-        let (_, bytes) = own.iter().find(|(known, _)| *known == line)?;
-        Some(format!("{} pins {}: {line}", Bytes::of(*bytes), Bytes::of(pinned)))
-    };
-    rows("segments", large.filter_map(describe))
-}
-
-fn fix(case: &Case) -> &'static str {
-    let process = &case.state.process;
-    let is_old = |version: &String| version.starts_with("1.") || version.starts_with("2.0.");
-    let pool = case.state.device.pool.as_ref().filter(|_| case.is_direct()).map(|pool| pool.package.as_str());
-    match case.pool().or(pool) {
-        Some("jax") => {
-            "Allocate long-lived arrays first, or set XLA_PYTHON_CLIENT_ALLOCATOR=platform, which is slower."
-        }
-        Some(_) => "Set TF_GPU_ALLOCATOR=cuda_malloc_async.",
-        None if case.is_cupy() && case.is_direct() => {
-            "Call cupy.get_default_memory_pool().free_all_blocks() before this line."
-        }
-        None if case.is_cupy() => {
-            "Allocate long-lived arrays first, or call cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)."
-        }
-        None if case.is_direct() => "Call torch.cuda.empty_cache() before this line, or run it before the cache fills.",
-        None if process.settings.values().any(|value| value.contains("expandable_segments:True")) => {
-            "Allocate long-lived tensors first, and use fewer streams and CUDA graphs."
-        }
-        None if process.packages.get("torch").is_some_and(is_old) => {
-            "Set PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128, or allocate long-lived tensors first."
-        }
-        None => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or allocate long-lived tensors first.",
-    }
+    large.filter_map(|(line, pinned)| Some(Pin { own: own.iter().find(|it| it.0 == line)?.1, line, pinned })).collect()
 }

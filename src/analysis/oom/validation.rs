@@ -2,6 +2,8 @@
 
 use super::Case;
 use super::peak::Purpose;
+use crate::analysis::thresholds::BLAME_DIVISOR;
+use crate::knowledge::pytorch::{BACKWARD_CALLS, EVAL_CALL, TRAINING_CALLS};
 use crate::store::stack::PythonFrame;
 
 const WORDS: [&str; 9] = ["val", "valid", "validate", "validation", "eval", "evaluate", "test", "predict", "inference"];
@@ -10,7 +12,7 @@ const REACH: u32 = 30;
 
 /// The activations of the failing pass, if it is such a pass and they are a large part of what is live.
 pub(super) fn kept_graph(case: &Case) -> Option<u64> {
-    let stack = &case.state.site(case.failure.site)?.stack;
+    let stack = &case.asker()?.stack;
     (case.failure.autograd == Some(true) && Purpose::of(stack) == Purpose::Activations).then_some(())?;
     let frames: Vec<_> = stack.python().filter(|frame| frame.is_users).collect();
     let entry = frames.iter().position(|frame| is_named_for_it(frame.function) || follows_eval(case, frame))?;
@@ -20,7 +22,7 @@ pub(super) fn kept_graph(case: &Case) -> Option<u64> {
     let is_in_pass = |frame: PythonFrame| frame.place() == frames[entry].place();
     let in_pass = case.state.live.iter().filter(|held| held.stack.python().any(is_in_pass));
     let bytes: u64 = in_pass.map(|held| held.bytes).sum();
-    (bytes >= case.state.taken() / 4).then_some(bytes)
+    (bytes >= case.state.taken() / BLAME_DIVISOR).then_some(bytes)
 }
 
 fn is_named_for_it(function: &str) -> bool {
@@ -31,13 +33,13 @@ fn is_named_for_it(function: &str) -> bool {
 
 fn follows_eval(case: &Case, frame: &PythonFrame) -> bool {
     let above = source(case, frame, (frame.line.saturating_sub(REACH).max(1)..frame.line).rev());
-    let mut modes = above.filter(|line| [".eval()", ".train(", ".backward("].iter().any(|call| line.contains(call)));
-    modes.next().is_some_and(|line| line.contains(".eval()"))
+    let mut modes = above.filter(|line| TRAINING_CALLS.iter().chain(&[EVAL_CALL]).any(|call| line.contains(call)));
+    modes.next().is_some_and(|line| line.contains(EVAL_CALL))
 }
 
 fn leads_to_backward(case: &Case, frame: &PythonFrame) -> bool {
     let mut below = source(case, frame, frame.line..frame.line.saturating_add(REACH));
-    below.any(|line| line.contains("backward(") || line.contains("autograd.grad("))
+    below.any(|line| BACKWARD_CALLS.iter().any(|call| line.contains(call)))
 }
 
 /// Those lines of a frame's file, up to the edge of its function.

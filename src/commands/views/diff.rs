@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output;
+use super::pairing;
 use super::show::{Listing, contents};
-use crate::analysis::{diff, pairing};
+use crate::analysis::diff;
 use crate::commands::{print, print_json};
 use crate::report::{dump, html};
 

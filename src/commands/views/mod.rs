@@ -2,6 +2,7 @@
 
 mod diff;
 mod output;
+mod pairing;
 mod report;
 mod show;
 mod watch;

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::output;
-use crate::analysis::Report;
 use crate::commands::judging::{Judging, analyse};
 use crate::commands::{print, print_json};
+use crate::report::answer::Report;
 use crate::report::export::{folded, markdown, pprof, table};
 use crate::report::quoting::Quoting;
 use crate::report::{html, text, tracks};
@@ -64,7 +64,7 @@ pub fn execute(Arguments { run: folder, json, no_source, judging, files }: Argum
     for (index, path) in paths.iter().enumerate() {
         ensure!(!paths[..index].contains(path), "{} is given for two formats. Give each its own file", path.display());
     }
-    let mut report = analyse(&folder, &judging)?;
+    let mut report = analyse(&folder, judging.rule())?;
     let (run, names) = (Run::open(&folder)?, Names::of_run(&folder));
     let quoting = Quoting::new(&run, &names, !no_source);
     quoting.redact(&mut report);

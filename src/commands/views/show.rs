@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::analysis::diff::Contents;
-use crate::analysis::finding::Line;
+use crate::analysis::leak::Line;
 use crate::commands::{print, print_json};
 use crate::report::{dump, quoting, secrets};
 use crate::store::read;

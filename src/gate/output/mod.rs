@@ -7,7 +7,8 @@ pub mod markdown;
 use std::path::Path;
 
 use super::{Outcome, Status};
-use crate::analysis::finding::{Finding, Line};
+use crate::analysis::leak::Line;
+use crate::report::answer::Finding;
 use crate::report::{Page, place};
 
 pub fn title(status: Status) -> &'static str {

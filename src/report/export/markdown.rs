@@ -1,7 +1,7 @@
 //! The report for a bug tracker. Text from the job is in code spans or escaped, so it is never markup or a mention.
 
-use crate::analysis::finding::{Finding, Line};
-use crate::analysis::{Report, Verdict};
+use crate::analysis::leak::Line;
+use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::quoting::split_evidence;
 use crate::report::{Page, place, printable, secrets, text, wording};
 use crate::units::Bytes;
@@ -65,7 +65,7 @@ fn memories(page: &mut Page, report: &Report) {
         page.line("");
         page.line(format!("| Resident memory | Per {} |", prose(&markers.unit)));
         page.line("|---|--:|");
-        let rows = accounting.rows().into_iter().filter(|(_, rate)| *rate != 0);
+        let rows = wording::accounts(accounting).into_iter().filter(|(_, rate)| *rate != 0);
         for (name, rate) in rows.chain([("**all**", accounting.resident)]) {
             page.line(format!("| {name} | {:+} |", Bytes(rate as f64)));
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::analysis::Report;
+use crate::report::answer::Report;
 use crate::report::printable;
 use crate::report::quoting::Quoting;
 use crate::report::tracks::{self, Track};
@@ -52,7 +52,7 @@ pub fn timeline(tracks: &[Track]) -> Result<Vec<u8>> {
                 format!("{:.3}", point.seconds),
                 live[index].to_string(),
                 optional(footprint.as_ref().map(|(_, bytes)| bytes[index])),
-                optional(track.limit(memory)),
+                optional(track.timeline.limit(memory)),
             ];
             rows.push([&process(track)[..], &cells].concat());
         }

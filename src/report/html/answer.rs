@@ -3,8 +3,8 @@
 use memcreep_format::{Failure, Segment};
 
 use super::markup::{Html, bar, element, fixed, leaf, prose, text};
-use crate::analysis::finding::{Finding, Line};
-use crate::analysis::{Report, Verdict};
+use crate::analysis::leak::Line;
+use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::quoting::{Quoting, split_evidence};
 use crate::report::tracks::Track;
 use crate::report::{place, text::headline, wording};

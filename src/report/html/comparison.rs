@@ -8,7 +8,7 @@ use memcreep_format::{Memory, SizeClass};
 use super::markup::{Html, element, leaf};
 use super::{data, tables};
 use crate::analysis::diff::{Contents, Difference};
-use crate::analysis::finding::Line;
+use crate::analysis::leak::Line;
 use crate::report::{dump, place, secrets};
 use crate::units::Bytes;
 

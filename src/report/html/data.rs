@@ -7,8 +7,8 @@ use memcreep_format::{Memory, SizeClass};
 use serde::Serialize;
 
 use super::Side;
-use crate::analysis::Report;
 use crate::analysis::diff::Difference;
+use crate::report::answer::Report;
 use crate::report::printable;
 use crate::report::quoting::Quoting;
 use crate::report::tracks::{self, Track, frame_place};
@@ -85,7 +85,7 @@ pub fn of_run(report: &Report, tracks: &[Track], lead: usize, quoting: Quoting) 
         let mut sites = sites(track, budget, &mut labels, quoting);
         let space = |memory| Space {
             name: memory,
-            limit: track.limit(memory),
+            limit: track.timeline.limit(memory),
             footprint: track.footprint(memory).map(|(name, bytes)| (name, bytes.iter().map(|b| *b as i64).collect())),
             failure: failure(report, track, memory),
             sizes: vec![("at the last marker", histogram(&track.timeline.sizes, memory))],

@@ -12,7 +12,7 @@ use markup::{Html, element, fixed, leaf};
 use super::quoting::Quoting;
 use super::tracks::{self, Track};
 use super::wording;
-use crate::analysis::Report;
+use crate::report::answer::Report;
 
 /// The policy lets the page load nothing, and so send nothing.
 const HEAD: &str = r#"<meta charset="utf-8">

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use memcreep_format::Memory;
 
 use super::markup::{Html, bar, element, leaf, sparkline, text};
-use crate::analysis::{RankSummary, Report};
+use crate::report::answer::{RankSummary, Report};
 use crate::report::{secrets, wording};
 use crate::units::{Bytes, counted, grouped};
 
@@ -13,7 +13,7 @@ pub fn accounting(report: &Report) -> Html {
     let Some((accounting, markers)) = report.accounting.as_ref().zip(report.markers.as_ref()) else {
         return Html::default();
     };
-    let rows = accounting.rows();
+    let rows = wording::accounts(accounting);
     let largest = rows.iter().map(|(_, rate)| rate.unsigned_abs()).max().unwrap_or(0) as f64;
     let part = |(name, rate): &(&str, i64)| {
         let bar = bar(if *rate < 0 { "shrank" } else { "grew" }, rate.unsigned_abs() as f64 / largest);

@@ -1,6 +1,6 @@
 //! Decides whether a leak is certain enough to interrupt for. A cache that is still filling looks just like one.
 
-use crate::analysis::finding::Finding;
+use crate::report::answer::Finding;
 
 /// Mistakes that nothing bounds. Any other growth may be a cache, a buffer or a library's warm-up.
 const MISTAKES: [&str; 6] =

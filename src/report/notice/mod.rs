@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use certainty::Progress;
 
 use super::{Page, columns, place, secrets, text, wording};
-use crate::analysis::trend::{LEAST_MARKERS, Rule};
-use crate::analysis::{self, Report, finding::Finding, markers};
-use crate::store::{self, Recording, Run};
+use crate::analysis::growth::Rule;
+use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::report::answer::{Finding, Report};
+use crate::store::{self, Run};
 use crate::symbols::Names;
 
 const FIRST_LOOK: Duration = Duration::from_secs(2);
@@ -90,14 +91,16 @@ impl Look {
 }
 
 fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
-    let report = analysis::analyse(run, rule, &Names::of_run(&run.path), || {});
+    let report = Report::of(run, rule, &Names::of_run(&run.path), || {});
     let markers = report.markers.as_ref().filter(|_| !report.findings.is_empty() && report.oom.is_none())?;
-    let in_first_passes = is_in_first_passes(run, &report);
+    let in_first_passes = markers.outer_iterations.is_some_and(|passes| passes <= 3);
     let is_certain = |(index, finding): &(usize, &Finding)| {
+        let is_of_lead_phase = finding.phase_at == markers.at;
         let iterations = markers.iterations.saturating_sub(finding.since_iteration + 1) as f64;
         let iterations_left = report.forecast.filter(|_| *index == 0).map(|forecast| forecast.iterations);
-        let seconds = iterations * markers.seconds_per_iteration;
-        certainty::is_certain(finding, Progress { iterations, seconds, in_first_passes, iterations_left })
+        let seconds = iterations * finding.seconds_per_iteration;
+        is_of_lead_phase
+            && certainty::is_certain(finding, Progress { iterations, seconds, in_first_passes, iterations_left })
     };
     let (index, finding) = report.findings.iter().enumerate().find(is_certain)?;
     let forecast = wording::forecast(&report).filter(|_| index == 0).unwrap_or_default();
@@ -108,19 +111,6 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
         format!("memcreep: early warning: {} {forecast}", text::headline(finding, report.ranks.len())),
         format!("  {}The job goes on. For more: memcreep report {folder}", line.unwrap_or_default()),
     ])
-}
-
-/// Whether the job is judged by an inner loop whose outer loop has not come round three times.
-fn is_in_first_passes(run: &Run, report: &Report) -> bool {
-    let is_of_rank = |folder: &&PathBuf| {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        report.ranks.iter().any(|rank| name.split(['-', '.']).any(|part| part.parse() == Ok(rank.pid)))
-    };
-    run.folders.iter().find(is_of_rank).is_some_and(|folder| {
-        let timelines = Recording::load(folder).timelines;
-        let outer = markers::choose(&timelines).and_then(|timeline| timeline.within);
-        timelines.iter().any(|timeline| Some(timeline.id) == outer && timeline.last().iteration < 3)
-    })
 }
 
 /// In one write, which the job's own output cannot split.

@@ -11,8 +11,9 @@ use memcreep_format::Memory;
 use super::quoting::Quoting;
 use super::tracks::{self, Track, frame_place};
 use super::{place, text, wording};
-use crate::analysis::trend::{self, Rule};
-use crate::analysis::{self, Report, Verdict};
+use crate::analysis::growth::{self, Rule};
+use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::report::answer::{Report, Verdict};
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::units::{Bytes, KIB, grouped};
@@ -62,7 +63,7 @@ struct Growing {
 
 impl Snapshot {
     pub fn of(run: &Run, rule: Rule, names: &Names) -> Self {
-        let mut report = analysis::analyse(run, rule, names, || {});
+        let mut report = Report::of(run, rule, names, || {});
         let quoting = Quoting::new(run, names, true);
         quoting.redact(&mut report);
         let tracks = tracks::load(run, &report);
@@ -104,7 +105,7 @@ impl Watched {
             memory,
             allocated: track.timeline.live(memory),
             footprint: track.footprint(memory),
-            limit: track.limit(memory),
+            limit: track.timeline.limit(memory),
         };
         let matters = |gauge: &Gauge| gauge.footprint.is_some() || gauge.allocated.iter().any(|size| *size > KIB * KIB);
         Self {
@@ -151,11 +152,11 @@ fn growing(track: &Track, report: &Report, quoting: Quoting) -> Vec<Growing> {
     }
     let rate = |sizes: &[f64]| match sizes {
         // Too few for a trend. What has risen at every marker since the warm-up is shown meanwhile.
-        [_, first, .., last] if sizes.len() < trend::LEAST_MARKERS => {
+        [_, first, .., last] if sizes.len() < LEAST_MARKERS => {
             let rises = last - first >= LEAST_GROWTH && sizes[1..].is_sorted_by(|a, b| a < b);
-            rises.then(|| trend::slope(&axis[1..], &sizes[1..]))
+            rises.then(|| growth::slope(&axis[1..], &sizes[1..]))
         }
-        _ => trend::growth(&axis, sizes, |_| 0.0).filter(|growth| growth.added >= LEAST_GROWTH).map(|one| one.rate),
+        _ => growth::fit(&axis, sizes, |_| 0.0).filter(|growth| growth.added >= LEAST_GROWTH).map(|one| one.rate),
     };
     let holder = |memory, at: &str| {
         // A finding is told once, in the memory of the rank where it is fastest.

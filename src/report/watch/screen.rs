@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Axis, Chart, Dataset, GraphType, Paragraph};
 
 use super::{Gauge, Snapshot, Watched};
-use crate::analysis::Verdict;
+use crate::report::answer::Verdict;
 use crate::report::{Page, printable, text};
 use crate::units::{Bytes, duration, grouped};
 

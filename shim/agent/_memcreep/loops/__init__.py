@@ -1,4 +1,4 @@
-"""Watches the loops that could be the training loop. The shim and the CLI choose among them."""
+"""Has the interpreter report the job's loops to the shim, as each file is loaded."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import sys
 import time
 from _frozen_importlib_external import SourceFileLoader
 
-from _memcreep import native, syntax
-from _memcreep.loops.candidates import Request, find_loops, is_trainer
+from _memcreep import frameworks, native, syntax
+from _memcreep.loops.candidates import find_loops, is_trainer
+from _memcreep.loops.request import Request
 from _memcreep.origins import is_users, read_source
 
 if sys.version_info >= (3, 12):
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # After this much parsing, a large code base is searched only in the files that speak of training.
 _GENEROUS_SECONDS = 0.2
-_TRAINING_WORDS = (b"epoch", b"episode", b".backward(", b"train_step")
+_TRAINING_WORDS = (b"epoch", b"episode", b".backward(", b"_step(")
 
 
 class Watcher:
@@ -35,10 +36,12 @@ class Watcher:
 
     def prepare_script(self, code: CodeType) -> CodeType:
         """The code to run in place of the main script's."""
-        script = getattr(sys, "argv", [""])[0]
+        # Python 3.7 sets it after the agent has copied `sys`.
+        arguments = getattr(sys.modules["sys"], "argv", [""])
+        script = arguments[0]
         if script == "-c" and code.co_filename == "<string>":
             words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
-            return self._instrument(code, words[-len(sys.argv)]) if len(words) > len(sys.argv) else code
+            return self._instrument(code, words[-len(arguments)]) if len(words) > len(arguments) else code
         if script and code.co_filename.endswith(script):
             return self._prepare(code, is_script=True)
         return code
@@ -48,14 +51,19 @@ class Watcher:
         original = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
-            self._watch_runpy()
             code = original(loader, fullname)
-            return code and self._prepare(code, is_script=False)
+            return code and (native.enter(self._prepare_module, (fullname, code)) or code)
 
         # The interpreter hides the import system's frames from a traceback by their file name.
         if sys.version_info >= (3, 8):
             get_code.__code__ = get_code.__code__.replace(co_filename=original.__code__.co_filename)
         SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+
+    def _prepare_module(self, module: tuple[str, CodeType]) -> CodeType:
+        name, code = module
+        self._watch_runpy()
+        frameworks.meet(name.partition(".")[0] if type(name) is str else "")
+        return self._prepare(code, is_script=False)
 
     def _watch_runpy(self) -> None:
         """`runpy.run_path` compiles by itself. It is how a spawned process loads the main script."""
@@ -67,6 +75,9 @@ class Watcher:
 
         def get_code_from_file(*arguments: object) -> object:
             found = original(*arguments)
+            return native.enter(prepare, found) or found
+
+        def prepare(found: Any) -> object:
             if isinstance(found, tuple):
                 return (self._prepare(found[0], is_script=True), *found[1:])
             return self._prepare(found, is_script=True)
@@ -80,7 +91,7 @@ class Watcher:
         else:
             wanted = is_script or is_users(file) or is_trainer(code)
         source = read_source(file) if wanted else None
-        if not source or not (b"for " in source or b"while" in source):
+        if not source or not (b"for " in source or b"while" in source or b"def " in source):
             return code
         if self._seconds > _GENEROUS_SECONDS and not (is_script or any(word in source for word in _TRAINING_WORDS)):
             return code
@@ -92,7 +103,5 @@ class Watcher:
         try:
             found = find_loops(tree, source, code.co_filename, self._request) if tree else []
             return instrument(code, tree, found) if tree and found else code
-        except RecursionError:
-            return code
         finally:
             self._seconds += time.thread_time() - began

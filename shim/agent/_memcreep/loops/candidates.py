@@ -1,78 +1,67 @@
-"""Picks the loops of a file that could be a training loop."""
+"""Picks what could repeat in a file: its loops, and the functions that a library may call again and again."""
 
 from __future__ import annotations
 
-import os
-
+from _memcreep import frameworks
 from _memcreep.encode import encode
-from _memcreep.origins import is_installed
-from _memcreep.syntax import FUNCTIONS, LOOPS, name_of, statements, walk
+from _memcreep.origins import base_name, is_installed
+from _memcreep.syntax import FUNCTIONS, LOOPS, blocks, codes, name_of, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
     from types import CodeType
+
+    from _memcreep.loops.request import Request
+
+    Repeatable = ast.For | ast.AsyncFor | ast.While | ast.FunctionDef | ast.AsyncFunctionDef
 else:
     import _ast as ast
 
 # What an iteration is called, by a word in the loop's header. The first that fits wins.
 _UNITS = ("epoch", "fold", "episode", "trial", "round", "generation", "step", "batch", "iteration")
 _SYNONYMS = {"iter": "iteration", "itr": "iteration", "ep": "epoch", "loader": "step", "dataloader": "step"}
-_TRAINING_CALLS = {"backward", "step", "fit", "partial_fit", "zero_grad", "apply_gradients", "minimize", "learn"}
-# Lightning's loops are `while not self.done`.
-_KNOWN_LOOPS = {"/loops/fit_loop.py": ("run", "epoch"), "/loops/training_epoch_loop.py": ("run", "step")}
+# A loop that calls one of these is training. `step` is not among them: a simulator has one too.
+_OPTIMIZING_CALLS = {"backward", "zero_grad", "apply_gradients", "apply_updates", "minimize", "train_on_batch"}
+# These make a loop worth more effort, as a word in its header does.
+_SUGGESTIVE_CALLS = {"step", "fit", "partial_fit", "learn"}
 _TRAINER_FILES = ("train", "engine", "runner", "learner", "loop")
 # These run once for each sample or batch.
 _INNER_FUNCTIONS = {"forward", "call", "backward", "__getitem__", "__getitems__", "__iter__", "__next__", "__len__"}
 # A loop that these compile runs in Python only while it is traced, if at all.
 _COMPILERS = {"jit", "njit", "pmap", "vmap", "compile", "script", "function", "vectorize", "guvectorize", "cfunc"}
+_ACCESSORS = {"property", "cached_property", "setter"}
 _MOST_DEPTH = 3
 
 
-class Request:
-    """The loop that `--loop` names."""
-
-    def __init__(self, file: str, line: int) -> None:
-        self.file, self.line = os.path.normpath(file), line
-
-    @staticmethod
-    def parse(text: str) -> Request | None:
-        file, _, line = text.rpartition(":")
-        return Request(file, int(line)) if file and line.isdecimal() else None
-
-    def matches(self, file: str) -> bool:
-        if ("/" + os.path.normpath(file)).endswith("/" + self.file):
-            return True
-        same_name = os.path.basename(file) == os.path.basename(self.file)
-        return same_name and os.path.realpath(file) == os.path.realpath(self.file)
-
-
 class Loop:
-    def __init__(self, node: ast.For | ast.AsyncFor | ast.While, function: str, file: str) -> None:
+    def __init__(self, node: Repeatable, function: str, file: str, block: list[ast.stmt] | None) -> None:
         self.node, self.function, self.file = node, function, file
-        nodes = walk(node)
+        # The statements that it is one of, if it is outermost in its function. The ends of other loops are not watched.
+        self.block = block
+        self.is_function = isinstance(node, FUNCTIONS)
+        self.first_line = min(inner.lineno for inner in (node, *getattr(node, "decorator_list", ())))
+        nodes = [inner for statement in node.body for inner in walk(statement)] if self.is_function else walk(node)
         self.last_line = max(getattr(inner, "end_lineno", None) or getattr(inner, "lineno", 0) for inner in nodes)
         self.calls = {name_of(inner) for inner in nodes if isinstance(inner, ast.Call)}
         self.yields = any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in nodes)
-        # What is counted says more than its limit: `while step < epochs * 50` counts steps.
-        if isinstance(node, ast.While):
-            header = [*(test.left for test in walk(node.test) if isinstance(test, ast.Compare)), node.test]
-        else:
-            header = [node.target, node.iter]
-        self.unit = next(filter(None, map(_unit, header)), "")
-        self.requested = False
+        self.optimizes = bool(self.calls & _OPTIMIZING_CALLS)
+        self.unit = next(filter(None, map(_unit, _header(node))), "")
+        self.suggests_training = bool(self.calls & _SUGGESTIVE_CALLS) or any("train" in call for call in self.calls)
+        self.is_superseded = self.requested = False
 
     def describe(self) -> bytes:
-        trains = bool(self.unit or self.calls & _TRAINING_CALLS or any("train" in call for call in self.calls))
         return encode(
             {
                 "file": self.file,
-                "line": self.node.lineno,
+                "line": self.first_line,
                 "last_line": self.last_line,
                 "function": self.function,
-                "unit": self.unit or "iteration",
-                "trains": trains,
+                "unit": self.unit or ("call" if self.is_function else "iteration"),
+                "trains": not self.is_superseded and (self.optimizes or self.suggests_training or bool(self.unit)),
                 "requested": self.requested,
+                "optimizes": self.optimizes,
+                "repeats": "calls" if self.is_function else "body",
             }
         )
 
@@ -80,32 +69,39 @@ class Loop:
 def is_trainer(code: CodeType) -> bool:
     """Whether a library's module has a training loop, as those of Keras, Lightning and Transformers do."""
     file = code.co_filename
-    if not is_installed(file) or not any(word in os.path.basename(file) for word in _TRAINER_FILES):
+    if not is_installed(file) or not any(word in base_name(file) for word in _TRAINER_FILES):
         return False
-    codes = [code]
-    for outer in codes:
-        codes.extend(inner for inner in outer.co_consts if isinstance(inner, type(code)))
-    return file.endswith(tuple(_KNOWN_LOOPS)) or any("epoch" in inner.co_varnames for inner in codes)
+    return file.endswith(tuple(frameworks.loops)) or any("epoch" in inner.co_varnames for inner in codes(code))
 
 
 def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | None) -> list[Loop]:
+    """Outer loops come before their inner ones."""
     if request:
-        around = [loop for loop in _loops(tree, file, None) if loop.node.lineno <= request.line <= loop.last_line]
+        around = [loop for loop in _loops(tree, file, None, None) if loop.first_line <= request.line <= loop.last_line]
         for loop in around[-1:]:
             loop.requested = True
         return around[-1:]
+    is_library = is_installed(file)
+    loops = _loops(tree, file, _compiled_functions(tree, source), None if is_library else _only_called(tree))
+    loops = [loop for loop in loops if loop.calls and not loop.yields]
     if b"memcreep" in source and _marks_itself(tree):
-        return []
-    loops = [loop for loop in _loops(tree, file, _compiled_functions(tree, source)) if loop.calls and not loop.yields]
-    if not is_installed(file):
-        return loops
-    for ending, (function, unit) in _KNOWN_LOOPS.items():
+        for loop in loops:
+            loop.is_superseded = True
+    return _training_loops(loops, file) if is_library else loops
+
+
+def _training_loops(loops: list[Loop], file: str) -> list[Loop]:
+    """A library's loops that evaluate or predict are left out: they collect results because they were asked to."""
+    for ending, (function, unit) in list(frameworks.loops.items()):
         if file.endswith(ending):
             known = [loop for loop in loops if loop.function == function][:1]
             for loop in known:
-                loop.unit = unit
+                loop.unit, loop.optimizes = unit, True
             return known
-    trainers = {loop.function for loop in loops if loop.unit == "epoch"}
+    for loop in loops:
+        speaks_of_it = any(word in name for name in (loop.function, *loop.calls) for word in ("train", "fit"))
+        loop.optimizes |= loop.unit == "epoch" and speaks_of_it
+    trainers = {loop.function for loop in loops if loop.unit == "epoch" and loop.optimizes}
     return [
         loop
         for loop in loops
@@ -113,24 +109,46 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
     ]
 
 
-def _loops(tree: ast.Module, file: str, skipped: set[str] | None) -> list[Loop]:
-    """Outer loops come before their inner ones. Without `skipped`, every loop is listed."""
+def _loops(tree: ast.Module, file: str, skipped: set[str] | None, only_called: set[str] | None) -> list[Loop]:
+    """Without `skipped`, every `for` and `while` is listed. Without `only_called`, no function is."""
     found = []
 
     def visit(parent: ast.AST, function: str, depth: int) -> None:
-        for node in statements(parent):
+        for block, node in [(block, node) for block in blocks(parent) for node in block]:
             if isinstance(node, FUNCTIONS):
                 decorators = {name_of(inner) for decorator in node.decorator_list for inner in walk(decorator)}
                 if skipped is None or not (node.name in skipped or decorators & _COMPILERS):
+                    if only_called is not None and _may_be_called_back(node.name, decorators, only_called):
+                        found.append(Loop(node, node.name, file, None))
                     visit(node, node.name, 0)
             elif isinstance(node, LOOPS) and (skipped is None or depth < _MOST_DEPTH):
-                found.append(Loop(node, function, file))
+                found.append(Loop(node, function, file, None if depth else block))
                 visit(node, function, depth + 1)
             else:
                 visit(node, node.name if isinstance(node, ast.ClassDef) else function, depth)
 
     visit(tree, "<module>", 0)
     return found
+
+
+def _may_be_called_back(name: str, decorators: set[str], only_called: set[str]) -> bool:
+    is_special = name.startswith("__") and name != "__call__" or bool(decorators & _ACCESSORS)
+    return not is_special and (bool(decorators) or name not in only_called)
+
+
+def _only_called(tree: ast.Module) -> set[str]:
+    """The names that the file calls itself, as `f()` or `self.f()`, and never hands to anyone."""
+    nodes = walk(tree)
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    deferred = {inner for node in nodes if isinstance(node, ast.Lambda) for inner in walk(node)}
+    called, handed = set(), set()
+    for node in nodes:
+        if isinstance(node, (ast.Name, ast.Attribute)):
+            if node not in callees or node in deferred:
+                handed.add(name_of(node))
+            elif isinstance(node, ast.Name) or name_of(node.value) in ("self", "cls"):
+                called.add(name_of(node))
+    return called - handed
 
 
 def _compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
@@ -143,6 +161,13 @@ def _compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
 
 def _marks_itself(tree: ast.Module) -> bool:
     return any(name_of(node) in ("mark", "memcreep_mark") for node in walk(tree) if isinstance(node, ast.Call))
+
+
+def _header(node: Repeatable) -> list[ast.AST]:
+    """What is counted says more than its limit: `while step < epochs * 50` counts steps."""
+    if isinstance(node, ast.While):
+        return [*(test.left for test in walk(node.test) if isinstance(test, ast.Compare)), node.test]
+    return [] if isinstance(node, FUNCTIONS) else [node.target, node.iter]
 
 
 def _unit(header: ast.AST) -> str:

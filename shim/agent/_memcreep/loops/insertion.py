@@ -1,4 +1,4 @@
-"""Before 3.12: compiles the module again, with one statement at the top of each loop's body.
+"""Before 3.12: compiles the module again, with one statement where each iteration begins and where each loop is left.
 
 The statement is arithmetic on constants, which the shim notices. A call would make `torch.compile` and Numba fail, as
 they read bytecode, and would fail in a function that is pickled to a process without the agent.
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from types import CodeType
 
     from _memcreep.loops.candidates import Loop
+else:
+    import _ast as ast
 
 # The `or` keeps the compiler from working it out.
-_TICK = "+(0 or {!r})"
+_EVENT = "+(0 or {!r})"
 
 
 def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
@@ -24,15 +26,37 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
     if syntax.compile_quietly(tree, code.co_filename) != code:
         return code
     for loop in loops:
-        value = native.tick_value(native.add_loop(loop.describe(), None, 0))
-        tick = syntax.parse(_TICK.format(value).encode(), "")
-        assert tick
-        # On the loop's own line, so that a debugger or a coverage tool sees the body's lines as they were.
-        for node in syntax.walk(tick.body[0]):
-            for start, end in (("lineno", "end_lineno"), ("col_offset", "end_col_offset")):
-                if hasattr(node, start):
-                    setattr(node, start, getattr(loop.node, start))
-                    setattr(node, end, getattr(loop.node, start))
-        loop.node.body.insert(0, tick.body[0])
+        number, body = native.add_loop(loop.describe()), loop.node.body
+        if loop.is_function:
+            first = int(syntax.is_text(body[0]) and len(body) > 1)
+            body.insert(first, _event(number, False, body[first]))
+        else:
+            body.insert(0, _event(number, False, loop.node))
+        if loop.block is not None:
+            _insert_exits(number, loop.node, loop.block)
     changed: CodeType | None = syntax.compile_quietly(tree, code.co_filename)
     return changed or code
+
+
+def _insert_exits(number: int, loop: ast.stmt, block: list[ast.stmt]) -> None:
+    after = block.index(loop) + 1
+    block.insert(after, _event(number, True, block[after] if after < len(block) else loop))
+    blocks = list(syntax.blocks(loop))
+    for inner in blocks:
+        for node in list(inner):
+            if isinstance(node, ast.Return):
+                inner.insert(inner.index(node), _event(number, True, node))
+            elif not isinstance(node, syntax.FUNCTIONS):
+                blocks.extend(syntax.blocks(node))
+
+
+def _event(number: int, leaves: bool, beside: ast.AST) -> ast.stmt:
+    """On a line that runs at that moment anyway, so that a debugger or a coverage tool sees the lines as they were."""
+    module = syntax.parse(_EVENT.format(native.event_value(number, leaves)).encode(), "")
+    assert module
+    for node in syntax.walk(module.body[0]):
+        for start, end in (("lineno", "end_lineno"), ("col_offset", "end_col_offset")):
+            if hasattr(node, start):
+                setattr(node, start, getattr(beside, start))
+                setattr(node, end, getattr(beside, start))
+    return module.body[0]

@@ -1,13 +1,13 @@
-"""From 3.12: has `sys.monitoring` report the first instruction of each loop's body. The code is not changed.
+"""From 3.12: has `sys.monitoring` report where each iteration begins and each loop is left. The code is not changed.
 
-Every other instruction of the same function reports once, and is then switched off.
+Every other instruction of a function with a loop reports once, and is then switched off.
 """
 
 from __future__ import annotations
 
 import sys
 
-from _memcreep import native
+from _memcreep import native, syntax
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ else:
 # The ids that the standard library reserves for nobody.
 _FREE_TOOLS = (4, 3)
 
+# What stands for the offset at a function's start and at its returns.
+_START, _RETURN = -1, -2
+
 _tool: int | None = None
 # The shim knows code by its address, so none may be freed.
 _watched: list[CodeType] = []
@@ -31,20 +34,33 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
     if tool is None:
         native.note(b"Loops were not found: other tools hold every free slot of sys.monitoring.")
         return code
-    codes = [code]
-    for outer in codes:
-        codes.extend(inner for inner in outer.co_consts if isinstance(inner, type(code)))
+    by_name: dict[str, list[CodeType]] = {}
+    for inner in syntax.codes(code):
+        by_name.setdefault(inner.co_name, []).append(inner)
     for loop in loops:
-        owners = [
-            inner for inner in codes if inner.co_name == loop.function and inner.co_firstlineno <= loop.node.lineno
-        ]
-        for owner in owners:
-            offset = _body_offset(owner, loop)
-            if offset is not None:
-                _watched.append(owner)
-                native.add_loop(loop.describe(), owner, offset)
-                sys.monitoring.set_local_events(tool, owner, sys.monitoring.events.INSTRUCTION)
+        for owner in by_name.get(loop.function, ()):
+            _watch(tool, owner, loop)
     return code
+
+
+def _watch(tool: int, code: CodeType, loop: Loop) -> None:
+    """Does nothing if the loop is in another function of the same name."""
+    events = sys.monitoring.events
+    if loop.is_function:
+        start, wanted = _START if code.co_firstlineno == loop.first_line else None, events.PY_START
+    else:
+        start, wanted = _body_offset(code, loop), events.INSTRUCTION
+    if start is None:
+        return
+    _watched.append(code)
+    number = native.add_loop(loop.describe())
+    native.add_event(number, False, code, start)
+    if loop.block is not None:
+        wanted |= events.PY_RETURN
+        later = [offset for offset, _, line in code.co_lines() if offset > start and (line or 0) > loop.last_line]
+        for offset in (_RETURN, *later[:1]):
+            native.add_event(number, True, code, offset)
+    sys.monitoring.set_local_events(tool, code, sys.monitoring.get_local_events(tool, code) | wanted)
 
 
 def _claim_tool() -> int | None:
@@ -54,12 +70,15 @@ def _claim_tool() -> int | None:
         if _tool is not None:
             sys.monitoring.use_tool_id(_tool, "memcreep")
             sys.monitoring.register_callback(_tool, sys.monitoring.events.INSTRUCTION, native.on_instruction)
+            sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_START, native.on_start)
+            sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_RETURN, native.on_return)
     return _tool
 
 
 def _body_offset(code: CodeType, loop: Loop) -> int | None:
     """The first instruction that belongs to a `for` loop's target, or to a `while` loop's body."""
     node = loop.node
+    assert isinstance(node, syntax.LOOPS)
     first, last = (node.body[0], node.body[-1]) if isinstance(node, ast.While) else (node.target, node.target)
     start, end = (first.lineno, first.col_offset), (last.end_lineno or 0, last.end_col_offset or 0)
     for index, (line, _, column, _) in enumerate(code.co_positions()):

@@ -37,7 +37,7 @@ def search() -> tuple[bytes, bool]:
         roots.offer_libraries(walk, frames)
         walk.run()
         roots.walk_unreachable(walk)
-    walk.finish()
+    walk.views.judge()
     _keep.append(walk)
     return encode(census.export(Stores(roots.user_files(frames)).of)), thorough
 

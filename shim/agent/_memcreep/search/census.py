@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from _memcreep import native
+from _memcreep.search import steps
 from _memcreep.search.kinds import full_name, package_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from _memcreep.search.steps import Step
+
     Place = tuple[str, int]
 
-ITEM = "[*]"
 _MOST_DEPTH = 24
 _MOST_EXPORTED = 20_000
 # A library has thousands of small containers. One that leaks gets longer than this, or owns recorded blocks.
@@ -36,10 +38,10 @@ class Holder:
         "step",
     )
 
-    def __init__(self, number: int, parent: Holder | None, step: str, root: str) -> None:
+    def __init__(self, number: int, parent: Holder | None, step: Step, root: str) -> None:
         self.id, self.parent, self.step, self.root = number, parent, step, root
         self.depth: int = parent.depth + 1 if parent else 0
-        self.children: dict[str, Holder] = {}
+        self.children: dict[Step, Holder] = {}
         self.objects = self.items = 0
         self.kind: type | None = None
         self.role: str | None = None
@@ -49,7 +51,12 @@ class Holder:
         # For a cache or a traced function: its decorator.
         self.defined_at: Place | None = None
         # For a cycle: the holder and step that lead back to its start.
-        self.closed_by: tuple[Holder, str] | None = None
+        self.closed_by: tuple[Holder, Step] | None = None
+
+    def define_by(self, function: object) -> None:
+        """Notes the first line of a plain function: its decorator's, if it has one."""
+        if type(function) is type(_row):
+            self.defined_at = function.__code__.co_filename, function.__code__.co_firstlineno
 
     def describe(self, shape: object, dtype: object, device: object) -> None:
         self.role = self.role or "tensor"
@@ -60,14 +67,14 @@ class Holder:
 class Census:
     def __init__(self) -> None:
         self.holders: list[Holder] = []
-        self._roots: dict[tuple[str, str], Holder] = {}
+        self._roots: dict[tuple[str, Step], Holder] = {}
 
-    def root(self, root: str, step: str) -> Holder:
+    def root(self, root: str, step: Step) -> Holder:
         if (root, step) not in self._roots:
             self._roots[root, step] = self._add(None, step, root)
         return self._roots[root, step]
 
-    def child(self, parent: Holder, step: str, kind: type | None = None) -> Holder:
+    def child(self, parent: Holder, step: Step, kind: type | None = None) -> Holder:
         known = parent.children.get(step)
         if known:
             return known
@@ -75,13 +82,13 @@ class Census:
             return parent
         # A linked list is one holder, however long.
         ancestor: Holder | None = parent
-        for _ in range(3 if kind and step.startswith(".") else 0):
+        for _ in range(3 if kind and steps.attribute_of(step) else 0):
             if ancestor and ancestor.step == step and ancestor.kind is kind:
                 return parent.children.setdefault(step, ancestor)
             ancestor = ancestor and ancestor.parent
         return parent.children.setdefault(step, self._add(parent, step, parent.root))
 
-    def _add(self, parent: Holder | None, step: str, root: str) -> Holder:
+    def _add(self, parent: Holder | None, step: Step, root: str) -> Holder:
         self.holders.append(Holder(len(self.holders), parent, step, root))
         return self.holders[-1]
 
@@ -125,7 +132,7 @@ def _row(
     holder: Holder, position: dict[int, int], blocks: list[tuple[int, int]], places: list[Place]
 ) -> dict[str, object]:
     row: dict[str, object] = {
-        "step": holder.step,
+        "step": steps.export(holder.step),
         "root": None if holder.parent else holder.root,
         "type": holder.kind and full_name(holder.kind),
         "package": holder.kind and package_of(holder.kind),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 
 from _memcreep import native
-from _memcreep.origins import is_users
+from _memcreep.origins import base_name, is_users
 from _memcreep.search import kinds
 
 TYPE_CHECKING = False
@@ -47,7 +46,7 @@ def offer_users(walk: Walk, frames: list[FrameType]) -> None:
     for name, module in _modules():
         file = kinds.file_of(module)
         if name == "__main__" or file and is_users(file):
-            _offer_module(walk, "user", "" if name in ("__main__", "__mp_main__") else f"{name}.", module)
+            _offer_module(walk, "user", "" if name in ("__main__", "__mp_main__") else name, module)
     for frame in frames:
         if is_users(frame.f_code.co_filename):
             _offer_locals(walk, "user", frame)
@@ -58,8 +57,8 @@ def offer_users(walk: Walk, frames: list[FrameType]) -> None:
 def _offer_notebook(walk: Walk) -> None:
     """What IPython keeps comes after the user's variables: clearing it frees only what they do not hold."""
     variables, system = _main_variables(), _variables("sys")
-    kept = [("Out", variables["_oh"]), *((name, variables.get(name)) for name in ("_", "__", "___"))]
-    kept += [(f"sys.{name}", system.get(name)) for name in ("last_traceback", "last_value")]
+    kept = [("", "Out", variables["_oh"]), *(("", name, variables.get(name)) for name in ("_", "__", "___"))]
+    kept += [("sys", name, system.get(name)) for name in ("last_traceback", "last_value")]
     # A traceback starts in the shell's own frames, which lead to everything.
     entry = system.get("last_traceback")
     while entry is not None and kinds.short_name(type(entry)) == "traceback":
@@ -67,9 +66,9 @@ def _offer_notebook(walk: Walk) -> None:
             break
         walk.seen[id(entry.tb_frame)] = entry.tb_frame
         entry = entry.tb_next
-    for name, value in kept:
+    for module, name, value in kept:
         walk.run()
-        walk.offer_root(value, "user", name)
+        walk.offer_root(value, "user", ("global", module, name))
 
 
 def _variables(module: str) -> dict[Any, Any]:
@@ -96,7 +95,7 @@ def offer_libraries(walk: Walk, frames: list[FrameType]) -> None:
     walk.run()
     walk.in_libraries = True
     for name, module in _modules():
-        _offer_module(walk, "library", f"{name}.", module)
+        _offer_module(walk, "library", name, module)
 
 
 def walk_unreachable(walk: Walk) -> None:
@@ -112,10 +111,10 @@ def walk_unreachable(walk: Walk) -> None:
     outside = [sys.getrefcount(value) - referred.get(id(value), 0) for value in rest]
     for value, count in zip(rest, outside):
         if count > outside[-1]:
-            walk.offer_root(value, "native", kinds.short_name(type(value)))
+            walk.offer_root(value, "native", ("object", kinds.short_name(type(value))))
     walk.run()
     for value in sorted((value for value in rest if id(value) not in walk.seen), key=_recognisability):
-        holder = walk.offer_root(value, "garbage", kinds.short_name(type(value)))
+        holder = walk.offer_root(value, "garbage", ("object", kinds.short_name(type(value))))
         if holder:
             walk.cycle = (value, holder)
             walk.run()
@@ -133,14 +132,14 @@ def _modules() -> list[tuple[str, object]]:
     )
 
 
-def _offer_module(walk: Walk, root: str, prefix: str, module: object) -> None:
+def _offer_module(walk: Walk, root: str, module_name: str, module: object) -> None:
     variables = native.attributes(module) or {}
     in_notebook = root == "user" and _is_notebook(variables)
     for name, value in list(variables.items()):
         if in_notebook and type(name) is str and _is_ipythons(name):
             continue
         if type(name) is str and not (name.startswith("__") and name.endswith("__")):
-            holder = walk.offer_root(value, root, prefix + name)
+            holder = walk.offer_root(value, root, ("global", module_name, name))
             if holder:
                 holder.scope = (kinds.file_of(module), "<module>", name)
 
@@ -151,14 +150,9 @@ def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
     if id(variables) in walk.seen:
         return
     variables = dict(variables)
-    function = code.co_name
-    if function == "<module>":
-        function = os.path.basename(code.co_filename)
-    elif "self" in variables:
-        function = f"{kinds.short_name(type(variables['self']))}.{function}()"
-    else:
-        function += "()"
+    owner = kinds.short_name(type(variables["self"])) if "self" in variables else ""
+    scope = ("script", base_name(code.co_filename)) if code.co_name == "<module>" else ("local", owner, code.co_name)
     for name, value in variables.items():
-        holder = walk.offer_root(value, root, f"{function}: {name}")
+        holder = walk.offer_root(value, root, (*scope, str(name)))
         if holder:
             holder.scope = (code.co_filename, code.co_name, name)

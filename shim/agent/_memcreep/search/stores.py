@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from _memcreep.origins import is_users, read_source
 from _memcreep.search import kinds
-from _memcreep.search.census import ITEM
+from _memcreep.search.steps import ITEM, attribute_of
 from _memcreep.syntax import FUNCTIONS, LOOPS, children, name_of, parse, walk
 
 TYPE_CHECKING = False
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import ast
 
     from _memcreep.search.census import Holder, Place
+    from _memcreep.search.steps import Step
 
     # A file, a function and a name.
     Variable = tuple[str, str, str]
@@ -22,7 +23,7 @@ _ADDERS = {"append", "appendleft", "add", "extend", "extendleft", "insert", "put
 _ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right"}
 # What these return keeps no tensor alive.
 _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
-_CAPTURED = (" -> closure ", " -> default ")
+_CAPTURED = ("closure", "default")
 _MOST_FILES = 2000
 
 # The ways in which a statement can feed a name, the most telling first.
@@ -66,25 +67,25 @@ class Stores:
             return self._closing(*holder.closed_by)
         return self._along_path(holder)
 
-    def _closing(self, owner: Holder, step: str) -> list[Place]:
+    def _closing(self, owner: Holder, step: Step) -> list[Place]:
         """The statements that complete a cycle. Each runs once for each cycle, so `__init__` counts too."""
         link: Holder | None = owner
-        while link and not step.startswith("."):
+        while link and not attribute_of(step):
             step, link = link.step, link.parent
-        stores = self._named(step[1:], None, link, []) if link else []
+        stores = self._named(attribute_of(step), None, link, []) if link else []
         return _best([store for store in stores if store.how != _CALLS], owner)
 
     def _along_path(self, holder: Holder) -> list[Place]:
         """Looks for stores into the last name on the path, and then for calls on the library objects before it."""
-        keys: list[str] = []
+        keys: list[Step] = []
         direct = True
         link: Holder | None = holder
         while link:
             owner = link.parent and link.parent.kind
-            if link.step.startswith("["):
+            if link.step[0] in ("item", "key", "index"):
                 keys.insert(0, link.step)
-            elif link.step.startswith(".") or link.scope or link.step.startswith(_CAPTURED):
-                private = owner and kinds.package_of(owner) and link.step.startswith("._")
+            elif attribute_of(link.step) or link.scope or link.step[0] in _CAPTURED:
+                private = owner and kinds.package_of(owner) and attribute_of(link.step).startswith("_")
                 found = [] if private else _best(self._feeding(link, keys, direct, holder.root != "user"), holder)
                 if found or not owner or kinds.is_users_class(owner):
                     return found
@@ -92,11 +93,11 @@ class Stores:
             link = link.parent
         return []
 
-    def _feeding(self, link: Holder, keys: list[str], direct: bool, anywhere: bool) -> list[Store]:
+    def _feeding(self, link: Holder, keys: list[Step], direct: bool, anywhere: bool) -> list[Store]:
         variable = link.scope
-        if link.step.startswith(_CAPTURED):
-            variable = ("", "<module>", link.step.rpartition(" ")[2])
-        stores = self._named(variable[2] if variable else link.step[1:], variable, link.parent, keys)
+        if link.step[0] in _CAPTURED:
+            variable = ("", "<module>", link.step[-1])
+        stores = self._named(variable[2] if variable else link.step[-1], variable, link.parent, keys)
         repeated = [store for store in stores if store.scope.repeats]
         if not direct:
             return [store for store in repeated if store.how != _REBINDS]
@@ -106,11 +107,11 @@ class Stores:
         is_library_object = link.kind and kinds.package_of(link.kind) and link.role != "tensor"
         return adds or rebinds or [store for store in repeated if store.how == _CALLS and is_library_object]
 
-    def _named(self, name: str, variable: Variable | None, owner: Holder | None, keys: list[str]) -> list[Store]:
+    def _named(self, name: str, variable: Variable | None, owner: Holder | None, keys: list[Step]) -> list[Store]:
         self._read(name)
         classes = {kinds.short_name(base) for base in kinds.bases(owner.kind)} if owner and owner.kind else set()
         # A class's own attributes are reached through the variable that names it.
-        classes.add(owner.step if owner else "")
+        classes.add(owner.step[-1] if owner and owner.step[0] == "global" else "")
         stores = self._stores.get(name, ())
         own = [store for store in stores if _reaches(store, variable, classes) and _keys_agree(store.keys, keys)]
         return own + self._through_aliases(name)
@@ -191,16 +192,16 @@ class Stores:
         self._stores.setdefault(name_of(store.named), []).append(store)
 
 
-def _split(node: ast.AST) -> tuple[ast.AST, list[str]]:
+def _split(node: ast.AST) -> tuple[ast.AST, list[Step]]:
     """The named thing in `x.name["a"].setdefault(b, [])`, and the keys after it as steps."""
-    keys: list[str] = []
+    keys: list[Step] = []
     while True:
         if isinstance(node, ast.Subscript):
             key, node = getattr(node.slice, "value", None), node.value
             # Before 3.9 the constant is wrapped in an `Index`, and before 3.8 it is a `Str`.
             if type(key).__name__ in ("Constant", "Str"):
                 key = getattr(key, "s" if type(key).__name__ == "Str" else "value")
-            keys.insert(0, f'["{key}"]' if isinstance(key, str) else ITEM)
+            keys.insert(0, ("key", key) if isinstance(key, str) else ITEM)
         elif (
             isinstance(node, ast.Call)
             and isinstance(node.func, ast.Attribute)
@@ -212,7 +213,7 @@ def _split(node: ast.AST) -> tuple[ast.AST, list[str]]:
             return node, keys
 
 
-def _keys_agree(written: list[str], found: list[str]) -> bool:
+def _keys_agree(written: list[Step], found: list[Step]) -> bool:
     return all(ITEM in pair or pair[0] == pair[1] for pair in zip(written, found))
 
 
@@ -230,7 +231,7 @@ def _best(stores: list[Store], holder: Holder) -> list[Place]:
         child.role == "graph" for item in (holder, *holder.children.values()) for child in item.children.values()
     )
     root = holder
-    while root.parent and not root.step.startswith("."):
+    while root.parent and not attribute_of(root.step):
         root = root.parent
 
     def doubt(store: Store) -> tuple[bool, bool, bool]:

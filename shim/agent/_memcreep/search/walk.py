@@ -7,15 +7,17 @@ import time
 
 from _memcreep import native
 from _memcreep.search import kinds, probes
-from _memcreep.search.census import ITEM
+from _memcreep.search.steps import HIDDEN, ITEM
+from _memcreep.search.views import Views
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
     from typing import Any
 
     from _memcreep.search.census import Census, Holder
     from _memcreep.search.probes import Probe
+    from _memcreep.search.steps import Step
 
 _CPU_SECONDS_ALLOWED = 20
 # Of a longer container only the newest items are visited.
@@ -37,19 +39,19 @@ class Walk:
         self.in_libraries = False
         # The object whose cycle is being walked, and its holder.
         self.cycle: tuple[object, Holder] | None = None
-        self.at_finish: list[Callable[[], None]] = []
+        self.views = Views(census)
         self._queue: list[tuple[object, Holder]] = []
-        self._plans: dict[int, tuple[list[Probe], list[tuple[str, Any]]]] = {}
+        self._plans: dict[int, tuple[list[Probe], list[tuple[Step, Any]]]] = {}
         self._deadline = time.process_time() + _CPU_SECONDS_ALLOWED
 
-    def offer_root(self, value: object, root: str, step: str) -> Holder | None:
+    def offer_root(self, value: object, root: str, step: Step) -> Holder | None:
         if id(value) in self.seen or not self._is_followed(value):
             return None
         holder = self.census.root(root, step)
         self._add(value, holder)
         return holder
 
-    def offer(self, value: object, parent: Holder, step: str) -> None:
+    def offer(self, value: object, parent: Holder, step: Step) -> None:
         if id(value) in self.seen:
             if self.cycle and value is self.cycle[0] and not self.cycle[1].closed_by:
                 self.cycle[1].closed_by = (parent, step)
@@ -83,10 +85,6 @@ class Walk:
             for value, holder in level:
                 self._expand(value, holder)
 
-    def finish(self) -> None:
-        for step in self.at_finish:
-            step()
-
     def _expand(self, value: object, holder: Holder) -> None:
         kind = type(value)
         if id(kind) not in self._plans:
@@ -102,15 +100,15 @@ class Walk:
         native.claim(holder.id, value, issubclass(kind, _OWNERS_OF_SMALL_BLOCKS))
         if complete or id(kind) in _ATOMS:
             return
-        for name, member in slots:
+        for step, member in slots:
             try:
-                self.offer(member.__get__(value), holder, name)
+                self.offer(member.__get__(value), holder, step)
             except AttributeError:
                 continue
         self.offer_attributes(value, holder)
         for referent in gc.get_referents(value):
             if referent is not kind:
-                self.offer(referent, holder, "")
+                self.offer(referent, holder, HIDDEN)
 
     def offer_attributes(self, value: object, holder: Holder) -> None:
         attributes = native.attributes(value)
@@ -118,13 +116,13 @@ class Walk:
             self.seen[id(attributes)] = attributes
             native.claim(holder.id, attributes, True)
             for name, attribute in list(dict.items(attributes)):
-                self.offer(attribute, holder, f".{name}" if type(name) is str else ITEM)
+                self.offer(attribute, holder, ("attribute", name) if type(name) is str else ITEM)
 
 
-def _slots(kind: type) -> list[tuple[str, Any]]:
+def _slots(kind: type) -> list[tuple[Step, Any]]:
     spaces = [kinds.namespace(base) for base in kinds.bases(kind)]
     return [
-        (f".{name}", member)
+        (("attribute", name), member)
         for space in spaces
         if "__slots__" in space
         for name, member in space.items()

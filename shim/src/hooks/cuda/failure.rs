@@ -84,10 +84,10 @@ pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
         memory::update_card(recorder, memory, card);
         if asker == Asker::Torch && !std::mem::replace(&mut recorder.ledger.segments.torch_reports, true) {
             // Its very first tensor has failed, so the refusals until now were its own attempts at that one.
-            recorder.restart_failure_count();
+            recorder.writer.restart_failure_count();
         }
         let kind = if asker == Asker::Driver { Kind::Direct } else { Kind::Tensor };
-        let site = recorder.new_block(from, memory, kind, requested, 1.0).site;
+        let site = recorder.new_block(from, memory, kind, requested).site;
         let limited_by = (asker == Asker::CupyLimit).then(|| "cupy".into());
         recorder.record_failure(Failure { site, limited_by, ..failure });
     });

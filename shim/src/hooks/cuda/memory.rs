@@ -251,16 +251,16 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     let known =
         recorder::in_place(|recorder| recorder.ledger.cards.get(&memory).is_some_and(|card| card.capacity.is_some()));
     let card = (known == Some(false)).then(|| driver::card(memory)).flatten();
-    let wishes = recorder::with(|recorder, from| {
-        let wishes = recorder.poll();
-        let block = recorder.new_block(from, memory, Kind::Direct, size as u64, 1.0);
+    let has_errand = recorder::with(|recorder, from| {
+        let has_errand = recorder.poll();
+        let block = recorder.new_block(from, memory, Kind::Direct, size as u64);
         let segment = Segment { block, memory, context, reserved: false, pooled: false, references: 1 };
         recorder.ledger.segments.insert(key, segment);
         update_card(recorder, memory, card);
-        recorder.record_success(memory, size as u64);
-        wishes
+        recorder.writer.record_success(memory, size as u64);
+        has_errand
     });
-    if wishes == Some(true) {
+    if has_errand == Some(true) {
         agent::call_soon();
     }
 }

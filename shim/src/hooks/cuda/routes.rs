@@ -7,9 +7,9 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use crate::recorder::{self, access};
+use crate::recorder;
 use crate::sys::symbols::{self, Address};
-use crate::sys::thread;
+use crate::sys::{switch, thread};
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_int;
 pub type Handler = fn(&Call) -> c_int;
@@ -30,7 +30,7 @@ impl Call {
 
     /// A call inside another, as when a framework exports the driver's names itself, is already being recorded.
     pub fn dispatch(&self, handler: Handler) -> c_int {
-        if thread::current().forwarding.get() || !access::is_on() { self.forward() } else { handler(self) }
+        if thread::current().forwarding.get() || !switch::is_on() { self.forward() } else { handler(self) }
     }
 
     pub fn forward(&self) -> c_int {
@@ -108,6 +108,7 @@ pub fn wrap(original: Address, handler: Handler) -> Address {
     }
     recorder::with(|recorder, _| {
         recorder
+            .writer
             .note("The job looked up more CUDA functions than memcreep can wrap, so some GPU memory may be missing.")
     });
     original

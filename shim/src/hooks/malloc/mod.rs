@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use memcreep_format::Kind;
 
-use crate::agent::{self, blocks};
+use crate::agent::blocks;
 use crate::ledger::sampler;
+use crate::search::{copy, scratch};
 use crate::sys::{self, symbols, thread, usage};
 
 type Pointer = *mut c_void;
@@ -76,7 +77,7 @@ fn look_up(slot: &AtomicPtr<()>, name: &str) {
 /// Finds out whose allocator serves the program.
 pub fn identify_allocator() {
     resolve();
-    _ = agent::search::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
+    _ = copy::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
     let (Some(ours), Some(libc)) = (symbols::next(c"malloc"), symbols::next(c"gnu_get_libc_version")) else { return };
     let other = Some(symbols::library_base(ours)).filter(|base| *base != symbols::library_base(libc));
     match other {
@@ -88,7 +89,6 @@ pub fn identify_allocator() {
 
 /// In a searching process, the allocator's locks may belong to threads that were not copied.
 fn retire_allocator() {
-    use agent::scratch;
     free::NEXT.store(scratch::free as *mut (), Relaxed);
     malloc::NEXT.store(scratch::malloc as *mut (), Relaxed);
     calloc::NEXT.store(scratch::calloc as *mut (), Relaxed);

@@ -34,6 +34,7 @@ pub enum Frames {
 /// The same in every build that has a GIL.
 pub const OBJECT_TYPE: usize = 8;
 pub const OBJECT_SIZE: usize = 16;
+pub const TYPE_NAME: usize = 24;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
 pub const TYPE_AS_NUMBER: usize = 96;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::analysis::trend::Rule;
+use crate::analysis::growth::Rule;
 use crate::report::watch::{Id, Snapshot, is_gone};
 use crate::store::{self, Run};
 use crate::symbols::Names;

@@ -1,0 +1,44 @@
+"""What the agent knows of each framework: one file each, named for a part of its packages' names.
+
+A file may define any of these, and imports nothing from `search`, as it is loaded when the job imports the framework.
+
+- `OPTIMIZERS`: pairs of a part of a path and a function, which run a backward pass or update weights.
+- `WORKERS`: the same, for the main functions of processes that only serve another.
+- `LOOPS`: by the end of a file's path, the function and the unit of a training loop whose header names no unit.
+- `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
+"""
+
+from __future__ import annotations
+
+from _memcreep import native
+from _memcreep.encode import encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = "_memcreep/frameworks/"
+_NAMES = [file[len(_FOLDER) :] for file in native.source_names().split() if file.startswith(_FOLDER) and "__" not in file]
+
+_met: set[str] = set()
+_announced: set[str] = set()
+loops: dict[str, tuple[str, str]] = {}
+
+
+def meet(package: str) -> None:
+    """Hears that the job is importing from a top-level package."""
+    if package not in _met:
+        _met.add(package)
+        for name in _NAMES:
+            if name in package and name not in _announced:
+                _announced.add(name)
+                loops.update(_table(name, "LOOPS"))
+                native.add_landmarks(encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")}))
+
+
+def probes() -> dict[Any, Any]:
+    return {key: probe for name in _NAMES for key, probe in _table(name, "PROBES").items()}
+
+
+def _table(framework: str, name: str) -> Any:
+    return getattr(__import__(f"_memcreep.frameworks.{framework}"), name, {})

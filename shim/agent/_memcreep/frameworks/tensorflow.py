@@ -1,0 +1,47 @@
+"""TensorFlow."""
+
+from __future__ import annotations
+
+from _memcreep import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _memcreep.search.census import Holder
+    from _memcreep.search.probes import Probe
+    from _memcreep.search.walk import Walk
+
+OPTIMIZERS = [("/eager/backprop.py", "gradient"), ("keras/", "apply_gradients")]
+
+# Roughly what an operation takes in small native blocks, with the session's copies of it.
+_OPERATION_BYTES = 10_000
+
+
+def _graph(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "operations"
+    count = value.num_operations() if hasattr(value, "num_operations") else len(value._nodes_by_id)
+    holder.items += count
+    walk.native_bytes += count * _OPERATION_BYTES
+
+
+def _function(walk: Walk, value: Any, holder: Holder) -> None:
+    count = (
+        value._get_tracing_count() if hasattr(value, "_get_tracing_count") else value.experimental_get_tracing_count()
+    )
+    holder.role = "traces"
+    holder.items += count
+    holder.define_by(value._python_function)
+
+
+def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
+    shape = value._shape_tuple()
+    holder.describe(shape, value.dtype.name, value.backing_device.rpartition("device:")[2].lower())
+    native.claim_behind(holder.id, value, value._num_elements() * value.dtype.size)
+
+
+PROBES: dict[tuple[str, str], Probe] = {
+    ("tensorflow", "EagerTensor"): _tensor,
+    ("tensorflow", "Function"): _function,
+    ("tensorflow", "Graph"): _graph,
+}

@@ -1,0 +1,159 @@
+"""PyTorch and TorchMetrics. The probes read host-side records only, and never touch a device."""
+
+from __future__ import annotations
+
+import sys
+
+from _memcreep import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _memcreep.search.census import Holder
+    from _memcreep.search.probes import Probe
+    from _memcreep.search.steps import Step
+    from _memcreep.search.walk import Walk
+
+OPTIMIZERS = [("/torch/autograd/", "backward"), ("/torch/optim/", "step")]
+WORKERS = [("/torch/utils/data/", "_worker_loop")]
+
+# Roughly what a tensor and a graph node take in small native blocks.
+_TENSOR_BYTES, _NODE_BYTES = 400, 700
+# Asking for a tensor that backward has freed raises, which is slow. After this many in a row, only some are asked.
+_PATIENCE = 64
+_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+
+_guards: list[Any] = []
+_saved_names: dict[type, list[str]] = {}
+_graphs: dict[int, int] = {}
+_freed_in_a_row: dict[int, int] = {}
+
+
+def _base() -> Any:
+    """The native tensor class, whose methods no subclass or mode can redirect once the guard is entered."""
+    core = sys.modules["torch._C"]
+    if not _guards:
+        _guards.append(core.DisableTorchFunction())
+        _guards[0].__enter__()
+    return getattr(core, "TensorBase", None) or core._TensorBase
+
+
+def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
+    base = _base()
+    if not holder.sample:
+        dtype = str(base.dtype.__get__(value)).rpartition(".")[2]
+        holder.describe(list(base.size(value)), dtype, base.device.__get__(value))
+    walk.native_bytes += _TENSOR_BYTES
+    node = base.grad_fn.__get__(value)
+    if node is not None:
+        _graph_or_estimate(walk, node, walk.census.child(holder, ("link", "graph")))
+    elif base.requires_grad.__get__(value):
+        walk.offer(base.grad.__get__(value), holder, ("attribute", "grad"))
+    _hooks(walk, base._backward_hooks.__get__(value), holder, ("link", "hooks"))
+    _storage(walk, value, holder)
+
+
+def _storage(walk: Walk, value: Any, holder: Holder) -> None:
+    base = _base()
+    native.claim_buffer(holder.id, base._cdata.__get__(value))
+    storage = base.untyped_storage(value) if hasattr(base, "untyped_storage") else base._storage(value)
+    native.claim_buffer(holder.id, storage._cdata)
+    shown = base.numel(value) * base.element_size(value)
+    walk.views.claim(holder, storage.data_ptr(), storage.nbytes(), shown)
+
+
+def _graph_or_estimate(walk: Walk, start: Any, holder: Holder) -> None:
+    """Once many of a holder's graphs have turned out to save nothing, most of the rest count as the average one."""
+    count = _graphs[holder.id] = _graphs.get(holder.id, 0) + 1
+    if count > _PATIENCE and count % _PATIENCE and not holder.children:
+        nodes = holder.items // (count - 1)
+        holder.items += nodes
+        walk.native_bytes += nodes * _NODE_BYTES
+    else:
+        _graph(walk, start, holder)
+
+
+def _graph(walk: Walk, start: Any, holder: Holder) -> None:
+    holder.role, holder.kind = "graph", holder.kind or sys.modules["torch"].Tensor
+    context = sys.modules["torch._C"]._FunctionBase
+    nodes = [start]
+    for node in nodes:
+        if id(node) in walk.seen:
+            continue
+        if issubclass(type(node), context):
+            walk.offer(node, holder, ("link", "context"))
+        walk.seen[id(node)] = node
+        holder.items += 1
+        walk.native_bytes += _NODE_BYTES
+        nodes.extend([following for following, _ in node.next_functions if following is not None])
+        _saved_tensors(walk, node, holder)
+
+
+def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
+    kind = type(node)
+    if kind not in _saved_names:
+        _saved_names[kind] = [name for name in dir(kind) if name.startswith("_raw_saved_")]
+    key = id(kind) ^ graph.id
+    for name in _saved_names[kind]:
+        freed = _freed_in_a_row[key] = _freed_in_a_row.get(key, 0) + 1
+        if freed > _PATIENCE and freed % _PATIENCE > 1:
+            continue
+        try:
+            for tensor in _unpack(node, name):
+                if issubclass(type(tensor), _base()):
+                    _freed_in_a_row[key] = 0
+                    saved = walk.census.child(graph, ("link", "saved"))
+                    saved.role, saved.kind = "saved", type(tensor)
+                    saved.objects += 1
+                    walk.seen.setdefault(-id(tensor), tensor)
+                    storage = _base().untyped_storage(tensor)
+                    native.claim_buffer(saved.id, storage.data_ptr())
+        except (RuntimeError, AttributeError):
+            continue
+
+
+def _unpack(node: Any, name: str) -> list[Any]:
+    raw = getattr(node, name)
+    records = raw if isinstance(raw, tuple) else (raw,)
+    if all(hasattr(type(record), "data") for record in records):
+        return [record.data for record in records]
+    # Older versions can only unpack, which runs a checkpointed forward pass again: never on a device.
+    if sys.modules["torch.cuda"].is_initialized():
+        return []
+    saved = getattr(node, name[len("_raw") :])
+    return list(saved) if isinstance(saved, tuple) else [saved]
+
+
+def _context(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "context"
+
+
+def _module(walk: Walk, value: Any, holder: Holder) -> None:
+    """Names members as the user writes them, without the tables that they live in."""
+    attributes: Any = native.attributes(value)
+    for table in map(attributes.get, _MEMBER_TABLES):
+        walk.seen[id(table)] = table
+        for name, member in list(dict.items(table)):
+            walk.offer(member, holder, ("index", name) if name.isdecimal() else ("attribute", name))
+    for name, table in list(attributes.items()):
+        if name.endswith("_hooks"):
+            _hooks(walk, table, holder, ("attribute", name))
+
+
+def _hooks(walk: Walk, table: Any, holder: Holder, step: Step) -> None:
+    if issubclass(type(table), dict) and dict.__len__(table):
+        walk.offer(table, holder, step)
+        walk.census.child(holder, step).role = "hooks"
+
+
+def _metric(walk: Walk, value: Any, holder: Holder) -> None:
+    holder.role = "metric"
+
+
+PROBES: dict[tuple[str, str], Probe] = {
+    ("torch", "Module"): _module,
+    ("torch", "Tensor"): _tensor,
+    ("torch", "_FunctionBase"): _context,
+    ("torchmetrics", "Metric"): _metric,
+}

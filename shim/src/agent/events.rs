@@ -1,0 +1,98 @@
+//! Hears from the interpreter that a loop has begun an iteration, or has been left.
+//!
+//! From Python 3.12, `sys.monitoring` calls us. Before that, the agent puts the unary plus of a certain float at those
+//! places, and we stand in for that operation without changing its result. `loops/insertion.py` says why.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
+
+use super::api::{Api, Object};
+use super::functions::function;
+use super::snapshot;
+use crate::recorder;
+use crate::schedule::Tick;
+use crate::schedule::loops::{Event, LoopId};
+use crate::stack::python::layout::{FLOAT_VALUE, NUMBER_POSITIVE, TYPE_AS_NUMBER, field};
+
+/// Each loop has two numbers: an even one for its iterations, and the next for its end.
+const NUMBERS: usize = 1 << 16;
+/// The bits of the first, which no program will have: "memcre" in ASCII, or about 10^219.
+const FIRST: u64 = u64::from_be_bytes(*b"memcre\0\0");
+/// What stands for the offset at a function's start and at its returns.
+const START: i64 = -1;
+const RETURN: i64 = -2;
+
+/// `sys.monitoring.DISABLE`
+pub static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+/// Lets the statements in a muted loop end without the lock.
+static MUTED: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; _];
+static POSITIVE: AtomicUsize = AtomicUsize::new(0);
+
+fn event(id: LoopId, leaves: bool) -> Event {
+    if leaves { Event::Leave(id) } else { Event::Tick(id) }
+}
+
+function!(pub fn add_loop(api, c"y", description: *const c_char) {
+    let id = recorder::with(|recorder, _| {
+        Some(recorder.schedule.loops.register(serde_json::from_slice(CStr::from_ptr(description).to_bytes()).ok()?))
+    });
+    (api.Py_BuildValue)(c"n".as_ptr(), id.flatten().unwrap_or(NUMBERS))
+});
+
+function!(pub fn add_event(api, c"npOL", id: usize, leaves: c_int, code: Object, offset: i64) {
+    recorder::with(|recorder, _| recorder.schedule.loops.add_event((code as usize, offset), event(id, leaves != 0)));
+    api.share(api.none)
+});
+
+function!(pub fn value(api, c"np", id: usize, leaves: c_int) {
+    if POSITIVE.load(Relaxed) == 0 {
+        let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER) + NUMBER_POSITIVE) as *mut usize;
+        POSITIVE.store(slot.replace(positive as *const () as usize), Relaxed);
+    }
+    (api.Py_BuildValue)(c"d".as_ptr(), f64::from_bits(FIRST + 2 * id as u64 + leaves as u64))
+});
+
+unsafe extern "C" fn positive(number: Object) -> Object {
+    // SAFETY: the interpreter's call of float's slot, with the GIL held, after `value` stored the original.
+    unsafe {
+        let index = field::<u64>(number as usize, FLOAT_VALUE).wrapping_sub(FIRST) as usize;
+        if let Some(muted) = MUTED.get(index).filter(|muted| !muted.load(Relaxed)) {
+            let event = event(index / 2, index % 2 == 1);
+            match recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks)) {
+                Some(Tick::Due(series)) if !snapshot(series, None) => return null_mut(),
+                Some(Tick::Muted) | None => muted.store(true, Relaxed),
+                _ => {}
+            }
+        }
+        std::mem::transmute::<usize, unsafe extern "C" fn(Object) -> Object>(POSITIVE.load(Relaxed))(number)
+    }
+}
+
+pub unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
+    // SAFETY: the GIL is held, and `sys.monitoring` passes the code and the offset.
+    unsafe { on_place((*arguments)[0], (Api::get().PyLong_AsLong)((*arguments)[1])) }
+}
+
+pub unsafe extern "C" fn on_start(_: Object, code: *const Object, _count: isize) -> Object {
+    // SAFETY: the GIL is held, and `sys.monitoring` passes the code first.
+    unsafe { on_place(*code, START) }
+}
+
+pub unsafe extern "C" fn on_return(_: Object, code: *const Object, _count: isize) -> Object {
+    // SAFETY: as above.
+    unsafe { on_place(*code, RETURN) }
+}
+
+unsafe fn on_place(code: Object, offset: i64) -> Object {
+    let api = Api::get();
+    let tick = recorder::with(|recorder, _| recorder.schedule.on_place((code as usize, offset), &mut recorder.stacks));
+    // SAFETY: the callers hold the GIL, and `start` stored a strong reference.
+    unsafe {
+        match tick {
+            Some(Tick::Due(series)) if !snapshot(series, None) => null_mut(),
+            Some(Tick::Muted) | None => api.share(DISABLE.load(Relaxed)),
+            _ => api.share(api.none),
+        }
+    }
+}

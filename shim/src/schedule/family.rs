@@ -1,0 +1,77 @@
+//! A process's place in its job: it posts its markers for its workers, and follows those of its ancestors.
+
+use std::time::Duration;
+
+use memcreep_format::{SeriesId, Source};
+
+use super::series::Series;
+use super::tree::Tree;
+use crate::sys::board::Board;
+use crate::sys::{Map, fs, usage};
+
+/// A worker may be a grandchild, behind a fork server or a shell.
+const MOST_ANCESTORS: usize = 4;
+/// A worker that sees fewer markers is one of those that every epoch replaces, and leaves no files.
+const LASTING_WORKER: u64 = 3;
+
+pub struct Family {
+    board: Option<&'static Board>,
+    pid: u32,
+    /// Those that may post markers, nearest first. The job's first process on a machine has none.
+    ancestors: Vec<u32>,
+    /// The last marker seen on the board.
+    seen: Option<(u32, SeriesId, u64)>,
+    /// Our series for each of theirs.
+    following: Map<(u32, SeriesId), SeriesId>,
+    /// Whether it has a main loop of its own, and so is nobody's worker.
+    pub leads: bool,
+}
+
+impl Family {
+    pub fn new(board: Option<&'static Board>, is_first: bool) -> Self {
+        let pid = std::process::id();
+        let parent = |pid: &u32| usage::field(&fs::text(format!("/proc/{pid}/status")), "PPid:").map(|pid| pid as u32);
+        let ancestors = match is_first {
+            true => Vec::new(),
+            false => std::iter::successors(Some(pid), parent).skip(1).take(MOST_ANCESTORS).collect(),
+        };
+        Self { board, pid, ancestors, seen: None, following: Map::default(), leads: false }
+    }
+
+    pub fn of_child(&self) -> Self {
+        let ancestors = [self.pid].iter().chain(&self.ancestors).copied().take(MOST_ANCESTORS).collect();
+        Self { ancestors, ..Self::new(self.board, true) }
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.ancestors.is_empty()
+    }
+
+    /// Whether any ancestor has posted a marker.
+    pub fn has_leader(&self) -> bool {
+        self.seen.is_some()
+    }
+
+    pub fn post(&self, id: SeriesId, iteration: u64) {
+        self.board.inspect(|board| board.post(self.pid, id, iteration));
+    }
+
+    /// Our series, if an ancestor has posted a new marker.
+    #[inline]
+    pub fn follow(&mut self, now: Duration, tree: &mut Tree) -> Option<SeriesId> {
+        let board = self.board?;
+        let latest = self.ancestors.iter().find_map(|&pid| board.latest(pid).map(|(series, at)| (pid, series, at)))?;
+        if self.seen.replace(latest)? == latest || self.leads {
+            return None;
+        }
+        let (pid, series, iteration) = latest;
+        let begin = || tree.add(Series::new(Source::Leader { pid, series }, None, now));
+        let id = *self.following.entry((pid, series)).or_insert_with(begin);
+        tree.count(id, now);
+        tree[id].iteration = iteration;
+        if tree[id].markers == LASTING_WORKER {
+            tree.start_writing(id);
+        }
+        Some(id)
+    }
+}

@@ -1,0 +1,219 @@
+//! Notices growth early, to sample more finely and to search for holders. The verdict is the CLI's, not this file's.
+//!
+//! Each snapshot is read as a few gauges, such as a memory's live bytes. A gauge sets a record when it beats its highest
+//! value since the warm-up by more than its noise. Sampling turns fine at the first record. A search starts at the
+//! second, and another at the third, since two results show what grew:
+//!
+//! ```text
+//! live MiB    40   100   100   108   116   124   132
+//!             warm-up          fine  search  search  rest
+//! ```
+
+use memcreep_format::{LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
+
+use crate::ledger::histogram::Histogram;
+use crate::ledger::sampler::Pace;
+use crate::sys::{KIB, MIB, Map};
+
+const RECORDS_BEFORE_SEARCH: u32 = 2;
+const MOST_SEARCHES: u32 = 12;
+const LEAST_GROWTH: u64 = MIB;
+/// The resident size of healthy jobs drifts.
+const LEAST_RESIDENT_GROWTH: u64 = 8 * MIB;
+/// It can swing this far while the allocators hand out less than `LEAST_PINNING` more, and so nothing pins it.
+const WIDEST_SWING: u64 = 64 * MIB;
+const LEAST_PINNING: u64 = 16 * KIB;
+/// What an inner loop collects is usually dropped when its outer loop comes round.
+const LEAST_INNER_GROWTH: u64 = 32 * MIB;
+/// Growth slower than this an iteration may be a list of losses, and is searched only once it is large.
+const LEAST_RATE: u64 = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Gauge {
+    Live(Memory),
+    /// Live bytes that outlasted a whole span between snapshots, which batches of varying size do not disturb.
+    Settled(Memory),
+    /// Live bytes in sites that have several large blocks, which no list of numbers has.
+    Bulk,
+    /// What glibc and Python have handed out. It is exact, so it shows growth that sparse samples miss.
+    Counted,
+    Resident,
+    /// The pages that a forked process has copied, up to a constant.
+    Private,
+}
+
+struct Track {
+    first: (u64, u64),
+    highest: u64,
+    records: u32,
+    /// How many it had set at the last search.
+    searched: u32,
+}
+
+#[derive(Default)]
+pub struct Growth {
+    tracks: Map<Gauge, Track>,
+    snapshots: u32,
+    /// [`Gauge::Counted`] after the warm-up.
+    first_counted: Option<u64>,
+    /// Snapshots since any gauge set a record; nothing before the first one.
+    quiet: Option<u32>,
+    searches: u32,
+    /// The number of the snapshot before which no new pair of searches starts.
+    rest_until: u32,
+}
+
+impl Growth {
+    /// Takes one snapshot into account, and says whether to search now.
+    pub fn observe(
+        &mut self,
+        iteration: u64,
+        histogram: &Histogram,
+        usage: &Usage,
+        is_outermost: bool,
+        may_search: bool,
+    ) -> bool {
+        self.snapshots += 1;
+        // The first iteration is warm-up.
+        if self.snapshots == 1 {
+            return false;
+        }
+        self.quiet = self.quiet.map(|quiet| quiet + 1);
+        let counted = counted(usage);
+        self.first_counted = self.first_counted.or(counted);
+        let is_level = counted.zip(self.first_counted).is_some_and(|(now, first)| now < first + LEAST_PINNING);
+        let drift = if is_level { WIDEST_SWING } else { LEAST_RESIDENT_GROWTH };
+        let least = if is_outermost { LEAST_GROWTH } else { LEAST_INNER_GROWTH };
+        let mut records = 0;
+        for (gauge, (value, margin)) in readings(histogram, usage) {
+            let start = if self.snapshots == 2 || matches!(gauge, Gauge::Private | Gauge::Counted) { value } else { 0 };
+            let track = self.tracks.entry(gauge).or_insert(Track {
+                first: (iteration, start),
+                highest: start,
+                records: 0,
+                searched: 0,
+            });
+            // What the warm-up allocated settles one snapshot later.
+            if matches!(gauge, Gauge::Settled(_)) && self.snapshots == 3 {
+                *track = Track { first: (iteration, value), highest: value, records: 0, searched: 0 };
+            }
+            if value < track.highest + margin {
+                continue;
+            }
+            (track.highest, track.records) = (value, track.records + 1);
+            let added = value - track.first.1;
+            let is_large = added >= (usage.limit / 20).min(LARGE_GROWTH) / 2;
+            if added >= LEAST_RATE * (iteration - track.first.0) || is_large || gauge == Gauge::Bulk {
+                let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
+                self.quiet = if drifts { self.quiet } else { Some(0) };
+                // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
+                let ready = gauge != Gauge::Private || self.snapshots as usize >= LEAST_MARKERS;
+                if added >= least && ready && !drifts && gauge != Gauge::Counted {
+                    records = records.max(track.records - track.searched);
+                }
+            }
+        }
+        let completes_pair = self.searches % 2 == 1;
+        let needed = if completes_pair { 1 } else { RECORDS_BEFORE_SEARCH };
+        let due = may_search && records >= needed && self.snapshots >= self.rest_until && self.searches < MOST_SEARCHES;
+        if due {
+            self.searches += 1;
+            self.tracks.values_mut().for_each(|track| track.searched = track.records);
+            if completes_pair {
+                self.rest_until = self.snapshots * self.searches.min(4);
+            }
+        }
+        due
+    }
+
+    /// How finely to sample until the next snapshot.
+    pub fn pace(&self) -> Pace {
+        let added = |gauge| self.tracks.get(&gauge).map_or(0, |track| track.highest - track.first.1);
+        match self.quiet {
+            None | Some(3..) => Pace::Steady,
+            _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
+            _ => Pace::Growing,
+        }
+    }
+
+    /// Whether live bytes have risen since the warm-up by enough for the CLI to want the dumps.
+    pub fn has_grown(&self) -> bool {
+        let is_live = |gauge: &Gauge| matches!(gauge, Gauge::Live(_));
+        self.tracks.iter().any(|(gauge, track)| is_live(gauge) && track.highest - track.first.1 >= LEAST_GROWTH)
+    }
+
+    /// Whether a forked process keeps gaining pages of its own.
+    pub fn copies_pages(&self) -> bool {
+        self.tracks.get(&Gauge::Private).is_some_and(|track| track.records > 0)
+    }
+}
+
+/// Each gauge's value, and by how much it must beat its record for that to be more than noise.
+fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
+    let newest = histogram.sites.iter().filter_map(|site| site.born.last()).map(|born| born.0).max();
+    let mut sums: Map<Gauge, (u64, f64)> = Map::default();
+    for site in histogram.sites.iter().filter(|site| site.kind.is_live()) {
+        let young = site.born.last().filter(|born| Some(born.0) == newest).map_or(0, |born| born.1);
+        // Only blocks that came or went add noise to a difference.
+        let variance = (site.error as f64).powi(2) * young as f64 / site.bytes.max(1) as f64;
+        for (gauge, bytes) in
+            [(Gauge::Live(site.memory), site.bytes), (Gauge::Settled(site.memory), site.bytes.saturating_sub(young))]
+        {
+            let sum = sums.entry(gauge).or_default();
+            *sum = (sum.0 + bytes, sum.1 + variance);
+        }
+        if site.error == 0 && site.blocks >= LEAST_MARKERS as u64 {
+            sums.entry(Gauge::Bulk).or_default().0 += site.bytes;
+        }
+    }
+    let sampled = sums
+        .into_iter()
+        .map(|(gauge, (bytes, variance))| (gauge, (bytes, (128 * KIB).max(3 * variance.sqrt() as u64))));
+    let resident = (Gauge::Resident, (usage.resident.saturating_sub(usage.files + usage.own), 2 * MIB));
+    let private = usage.private.map(|private| {
+        (Gauge::Private, ((private + usage.files + usage.shared + (1 << 40)).saturating_sub(usage.resident), 256 * KIB))
+    });
+    let counted = counted(usage).map(|bytes| (Gauge::Counted, (bytes, 128 * KIB)));
+    sampled.chain([resident]).chain(counted).chain(private).collect()
+}
+
+fn counted(usage: &Usage) -> Option<u64> {
+    usage.heap_used.map(|heap| heap + usage.arenas)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether any of the snapshots starts a search, and the finest pace. Sizes are resident MiB and heap KiB.
+    fn reaction(sizes: impl Iterator<Item = (u64, u64)>) -> (bool, Pace) {
+        let (mut growth, mut found) = (Growth::default(), (false, Pace::Steady));
+        let nothing = Histogram { sites: Vec::new(), sizes: Vec::new(), devices: Vec::new() };
+        for (iteration, (resident, heap)) in (0..).zip(sizes) {
+            let usage =
+                Usage { resident: resident * MIB, heap_used: Some(heap * KIB), limit: 1 << 34, ..Usage::default() };
+            found = (growth.observe(iteration, &nothing, &usage, true, true) || found.0, found.1.max(growth.pace()));
+        }
+        found
+    }
+
+    #[test]
+    fn a_resident_size_that_drifts_or_swings_costs_nothing() {
+        assert_eq!(
+            reaction([290, 310, 311, 313, 314, 316].into_iter().zip((9000..).step_by(30))),
+            (false, Pace::Steady)
+        );
+        assert_eq!(reaction([450, 480, 490, 484, 499, 492].into_iter().zip(9000..)), (false, Pace::Steady));
+    }
+
+    #[test]
+    fn a_few_blocks_that_pin_much_are_searched_for() {
+        assert_eq!(reaction((0..6).map(|step| (300 + 16 * step, 9000 + 20 * step))), (true, Pace::Fragmenting));
+        assert_eq!(reaction((0..8).map(|step| (300 + 16 * step, 9000))), (true, Pace::Fragmenting));
+    }
+
+    #[test]
+    fn growth_that_no_sample_has_met_makes_sampling_finer() {
+        assert_eq!(reaction((0..3).map(|step| (300, 9000 + 500 * step))), (false, Pace::Growing));
+    }
+}

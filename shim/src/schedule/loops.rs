@@ -1,0 +1,210 @@
+//! The loops that the agent watches, and which series each of their iterations belongs to.
+//!
+//! That is read from the stack, and not from the order of events. The loops around an iteration are those whose lines
+//! its callers stand on, so threads and coroutines can interleave freely. One loop has a series for each way that it is
+//! reached: an `evaluate()` that runs in every epoch, and again after the last, is two.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use memcreep_format::{Loop, Repeats, SeriesId, Source};
+
+use super::landmarks::Landmarks;
+use super::series::Series;
+use super::tree::Tree;
+use crate::stack::Stacks;
+use crate::stack::python::Function;
+use crate::stack::tree::Stack;
+use crate::sys::Map;
+
+const MOST_SERIES: usize = 4096;
+/// Past this many series of one loop, the ways to it are no longer told apart.
+const MOST_WAYS: u32 = 32;
+/// An iteration this soon after the last is taken to be in the same series, except now and then.
+const MOMENT: Duration = Duration::from_micros(10);
+const RECHECK_EVERY: u32 = 64;
+/// A loop that has had this many iterations outside any series is no longer watched.
+const MOST_STRAYS: u32 = 2000;
+
+pub type LoopId = usize;
+
+struct Watched {
+    description: Loop,
+    muted: bool,
+    ways: u32,
+    ticks: u32,
+    strays: u32,
+    latest: Option<SeriesId>,
+}
+
+#[derive(Default)]
+pub struct Loops {
+    watched: Vec<Watched>,
+    /// Outer loops come before their inner ones.
+    by_file: Map<String, Vec<LoopId>>,
+    /// Under `sys.monitoring`, the code object and offset at which each loop's iterations begin, or it is left.
+    events: Map<(usize, i64), Vec<Event>>,
+    /// By the loop, the series around it, and a digest of the lines in between.
+    series: Map<(LoopId, Option<SeriesId>, u64), SeriesId>,
+    known: Map<(LoopId, Stack), Option<SeriesId>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    Tick(LoopId),
+    Leave(LoopId),
+}
+
+impl Loops {
+    pub fn register(&mut self, description: Loop) -> LoopId {
+        let id = self.watched.len();
+        self.by_file.entry(description.file.clone()).or_default().push(id);
+        self.watched.push(Watched { description, muted: false, ways: 0, ticks: 0, strays: 0, latest: None });
+        id
+    }
+
+    pub fn add_event(&mut self, place: (usize, i64), event: Event) {
+        self.events.entry(place).or_default().push(event);
+    }
+
+    pub fn event(&self, place: (usize, i64), index: usize) -> Option<Event> {
+        self.events.get(&place)?.get(index).copied()
+    }
+
+    pub fn is_watched(&self, id: LoopId) -> bool {
+        self.watched.get(id).is_some_and(|watched| !watched.muted)
+    }
+
+    pub fn mute(&mut self, id: LoopId) {
+        self.watched[id].muted = true;
+    }
+
+    pub fn latest_series(&self, id: LoopId) -> Option<SeriesId> {
+        self.watched.get(id)?.latest
+    }
+
+    /// A forked child has no series yet. The old tables are left alone, since freeing them would copy their pages.
+    pub fn forget_series(&mut self) {
+        std::mem::forget((std::mem::take(&mut self.series), std::mem::take(&mut self.known)));
+        let begun = self.watched.iter_mut().filter(|watched| watched.ways > 0);
+        begun.for_each(|watched| (watched.ways, watched.latest) = (0, None));
+    }
+
+    /// The series of the iteration that this thread is beginning, if it is to be counted.
+    pub fn series_of(
+        &mut self,
+        id: LoopId,
+        now: Duration,
+        stacks: &mut Stacks,
+        landmarks: &Landmarks,
+        tree: &mut Tree,
+    ) -> Option<SeriesId> {
+        let watched = &mut self.watched[id];
+        watched.ticks = watched.ticks.wrapping_add(1);
+        let goes_on = |series: &SeriesId| tree[*series].ended.is_none() && now - tree[*series].latest < MOMENT;
+        if let Some(series) =
+            watched.latest.filter(|series| goes_on(series) && !watched.ticks.is_multiple_of(RECHECK_EVERY))
+        {
+            return Some(series);
+        }
+        let stack = stacks.python.current(&mut stacks.tree)?;
+        let series = self.known.get(&(id, stack)).copied().unwrap_or_else(|| {
+            let frames: Vec<_> = stacks.python.lines(&stacks.tree, Some(stack)).collect();
+            let series = self.counts(id, &frames, landmarks).then(|| self.nest(id, &frames, now, tree)).flatten();
+            series.inspect(|series| _ = tree[*series].marked_at.get_or_insert(stack));
+            *self.known.entry((id, stack)).or_insert(series)
+        });
+        let watched = &mut self.watched[id];
+        watched.latest = series.or(watched.latest);
+        watched.strays += u32::from(series.is_none());
+        watched.muted |= watched.strays > MOST_STRAYS;
+        series
+    }
+
+    /// Whether an iteration under these frames, innermost first, is one of the job's own.
+    fn counts(&mut self, id: LoopId, frames: &[(&Function, u32)], landmarks: &Landmarks) -> bool {
+        let Watched { description, muted, .. } = &mut self.watched[id];
+        // A compiler that reads bytecode works out the statement that the agent inserted, and no loop is running.
+        let is_own = frames.first().is_some_and(|(function, _)| is_function_of(description, function));
+        let mut functions = frames.iter().map(|(function, _)| *function);
+        // A worker follows the markers of the process that it serves.
+        *muted = !description.requested && functions.clone().any(|function| landmarks.is_worker(function));
+        // A function repeats only if a library calls it. Otherwise the loop around the call is the one to watch.
+        let caller = functions.clone().skip(1).find(|caller| caller.name != "<lambda>");
+        let is_plain_call = description.repeats == Repeats::Calls && caller.is_some_and(|caller| !is_library(caller));
+        // The loops of a module that is being imported only set it up.
+        let sets_up = !description.trains && functions.any(|function| function.file.starts_with("<frozen importlib"));
+        is_own && !*muted && !is_plain_call && (description.requested || !sets_up)
+    }
+
+    /// Follows the frames inwards, and finds or makes the series of each loop on the way.
+    fn nest(&mut self, id: LoopId, frames: &[(&Function, u32)], now: Duration, tree: &mut Tree) -> Option<SeriesId> {
+        let (mut within, mut way, mut met) = (None, rustc_hash::FxHasher::default(), Vec::new());
+        for (depth, &(function, line)) in frames.iter().enumerate().rev() {
+            if !self.by_file.contains_key(&*function.file) {
+                continue;
+            }
+            // A reloaded module has each loop twice, and the later one is the one that runs.
+            let mut around: Vec<_> = self.enclosing(function, line).filter(|outer| depth > 0 || *outer < id).collect();
+            around.extend((depth == 0).then_some(id));
+            for (index, &outer) in around.iter().enumerate() {
+                let description = &self.watched[outer].description;
+                if around[index + 1..].iter().any(|later| self.watched[*later].description == *description) {
+                    continue;
+                }
+                if met.contains(&outer) {
+                    // Recursion is no repetition.
+                    (outer != id).then_some(())?;
+                    continue;
+                }
+                met.push(outer);
+                within = Some(self.find_or_add(outer, within, std::mem::take(&mut way).finish(), now, tree)?);
+            }
+            (function, line).hash(&mut way);
+        }
+        within
+    }
+
+    fn find_or_add(
+        &mut self,
+        id: LoopId,
+        within: Option<SeriesId>,
+        way: u64,
+        now: Duration,
+        tree: &mut Tree,
+    ) -> Option<SeriesId> {
+        let watched = &mut self.watched[id];
+        let is_told_apart = watched.ways < MOST_WAYS || self.series.contains_key(&(id, within, way));
+        let key = (id, within, if is_told_apart { way } else { 0 });
+        self.series.get(&key).copied().or_else(|| {
+            (tree.len() < MOST_SERIES).then_some(())?;
+            watched.ways += 1;
+            let series = tree.add(Series::new(Source::Loop(watched.description.clone()), within, now));
+            Some(*self.series.entry(key).or_insert(series))
+        })
+    }
+
+    fn enclosing<'a>(&'a self, function: &'a Function, line: u32) -> impl Iterator<Item = LoopId> {
+        self.by_file.get(&*function.file).into_iter().flatten().copied().filter(move |id| {
+            let outer = &self.watched[*id].description;
+            (outer.line..=outer.last_line).contains(&line) && outer.function == function.name
+        })
+    }
+
+    /// Whether a stack stands inside a loop that has begun to repeat.
+    pub fn is_inside_any(&self, stacks: &Stacks, stack: Option<Stack>, tree: &Tree) -> bool {
+        let mut around =
+            stacks.python.lines(&stacks.tree, stack).flat_map(|(function, line)| self.enclosing(function, line));
+        around.any(|id| {
+            self.watched[id].latest.is_some_and(|series| !tree[series].is_mere_frame() && !tree[series].muted)
+        })
+    }
+}
+
+fn is_function_of(watched: &Loop, function: &Function) -> bool {
+    function.name == watched.function && *function.file == *watched.file
+}
+
+fn is_library(function: &Function) -> bool {
+    ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "].iter().any(|part| function.file.contains(part))
+}

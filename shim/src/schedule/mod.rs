@@ -1,0 +1,429 @@
+//! Counts markers, and says when to spend effort: when to take a snapshot, write it, sample finely or search.
+//!
+//! It decides nothing else. Every series that repeats leaves a tally, and the CLI works out from those which loops were
+//! the job's phases. Runs under the recorder's lock, and touches no file.
+
+pub mod family;
+mod growth;
+pub mod landmarks;
+pub mod loops;
+mod series;
+mod timer;
+mod tree;
+
+use std::time::Duration;
+
+use family::Family;
+use landmarks::Landmarks;
+use loops::{Event, LoopId, Loops};
+use memcreep_format::{LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
+use series::Series;
+use timer::Timer;
+use tree::Tree;
+
+use crate::ledger::budget::Budget;
+use crate::ledger::histogram::Histogram;
+use crate::ledger::sampler::Pace;
+use crate::ledger::snapshot::Snapshot;
+use crate::ledger::{Ledger, Stamp};
+use crate::stack::Stacks;
+use crate::stack::tree::Stack;
+use crate::sys;
+
+/// A doubtful loop is written once it has lasted this long.
+const PROBATION: Duration = Duration::from_millis(200);
+/// An outer loop with longer iterations may never come round often enough, so its inner loop is written too.
+const LONG_ITERATION: Duration = Duration::from_secs(10);
+/// Once the budget for snapshots is overdrawn by this many times its size, inner loops leave `REST` between theirs.
+const OVERDRAWN: f64 = -2.0;
+const REST: Duration = Duration::from_millis(50);
+/// Counting an iteration takes about 0.2 µs. Above these rates a second, that would be over 0.04% and 1% of the time.
+const FASTEST_INNER: f64 = 2_000.0;
+const FASTEST_CALLS: f64 = 50_000.0;
+/// A rate is believed after this many iterations.
+const LEAST_TIMED: u64 = 2048;
+/// Imports that go on for longer are where the script does its work.
+const LONGEST_START: Duration = Duration::from_secs(60);
+/// A process that the job started leaves no files unless it repeated something for this long.
+const LEAST_HELPER_SPAN: Duration = Duration::from_secs(1);
+/// The tallies on disk may be this much older than the dumps, unless a loop has begun or ended.
+const TALLY_PERIOD: Duration = Duration::from_secs(1);
+
+/// What is to be done about an event of a loop. What asks for more sorts later.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tick {
+    /// The agent need not report this again.
+    Muted,
+    Counted,
+    Due(SeriesId),
+}
+
+/// What a snapshot of a series has to measure.
+pub struct Plan<'a> {
+    pub births: &'a [(Stamp, u64)],
+    pub copied_pages: bool,
+    /// Whether it is worth asking malloc, which walks its free lists.
+    pub heap: bool,
+    pub follows: bool,
+    pub is_doubtful: bool,
+}
+
+/// What a snapshot calls for.
+pub struct Effort {
+    /// Nothing from an inner loop, whose growth is usually undone when its outer loop comes round.
+    pub pace: Option<Pace>,
+    pub search: bool,
+}
+
+pub struct Schedule {
+    pub loops: Loops,
+    pub landmarks: Landmarks,
+    tree: Tree,
+    timer: Timer,
+    family: Family,
+    singles: Singles,
+    /// The series that last asked for a holder search.
+    searcher: Option<SeriesId>,
+    budget: Budget,
+    started: Duration,
+    /// When the tallies were last handed out, and which series were then running.
+    tallied: (Duration, Vec<SeriesId>),
+    tallies_due: bool,
+    is_finished: bool,
+}
+
+/// The series of which a process has at most one.
+#[derive(Default)]
+struct Singles {
+    explicit: Option<SeriesId>,
+    cells: Option<SeriesId>,
+    signal: Option<SeriesId>,
+    /// The markers of one leak test, and whether the process led before it.
+    trial: Option<(SeriesId, bool)>,
+}
+
+impl Schedule {
+    pub fn new(family: Family, interval: Option<Duration>) -> Self {
+        Self {
+            loops: Loops::default(),
+            landmarks: Landmarks::default(),
+            tree: Tree::default(),
+            timer: Timer::new(interval),
+            family,
+            singles: Singles::default(),
+            searcher: None,
+            budget: Budget::new(Duration::from_millis(40), 0.003),
+            started: sys::now(),
+            tallied: Default::default(),
+            tallies_due: false,
+            is_finished: false,
+        }
+    }
+
+    /// Starts a forked child with no series. The old ones are left alone, since freeing them would copy their pages.
+    pub fn after_fork(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.tree));
+        self.loops.forget_series();
+        self.timer.restart();
+        (self.family, self.singles, self.searcher) = (self.family.of_child(), Singles::default(), None);
+        (self.started, self.tallied) = (sys::now(), Default::default());
+        (self.tallies_due, self.is_finished) = (false, false);
+    }
+
+    /// Acts on every event at one instruction, where a loop may end and the next begin.
+    pub fn on_place(&mut self, place: (usize, i64), stacks: &mut Stacks) -> Tick {
+        let (mut index, mut outcome) = (0, Tick::Muted);
+        while let Some(event) = self.loops.event(place, index) {
+            (index, outcome) = (index + 1, outcome.max(self.on_event(event, stacks)));
+        }
+        outcome
+    }
+
+    pub fn on_event(&mut self, event: Event, stacks: &mut Stacks) -> Tick {
+        match event {
+            Event::Tick(id) | Event::Leave(id) if !self.loops.is_watched(id) => Tick::Muted,
+            Event::Tick(id) => self.tick(id, stacks),
+            Event::Leave(id) => self.leave(id),
+        }
+    }
+
+    fn tick(&mut self, watched: LoopId, stacks: &mut Stacks) -> Tick {
+        let now = sys::now();
+        let Some(id) = self.loops.series_of(watched, now, stacks, &self.landmarks, &mut self.tree) else {
+            return Tick::Counted;
+        };
+        let is_new_pass = self.tree.count(id, now);
+        if self.tree[id].markers.is_multiple_of(LEAST_TIMED) && self.is_too_fast(id) {
+            self.loops.mute(watched);
+            self.tree[id].muted = true;
+            return Tick::Muted;
+        }
+        let series = &self.tree[id];
+        let is_requested = series.watched().is_some_and(|watched| watched.requested);
+        if !self.tree.is_wanted(id) || self.is_marked_explicitly() && !is_requested {
+            return Tick::Counted;
+        }
+        let outer = self.tree.around(id).next();
+        let is_worth_writing = match outer {
+            _ if series.is_mere_frame() => false,
+            None => !series.is_doubtful() || series.span() >= PROBATION && series.markers > 1,
+            Some(outer) => now - self.tree[outer].latest >= LONG_ITERATION,
+        };
+        let is_affordable = match outer {
+            _ if series.is_mere_frame() => self.budget.level(now) > 0.0,
+            None => true,
+            Some(_) => is_new_pass || now - series.looked >= REST || self.budget.level(now) > OVERDRAWN,
+        };
+        if series.counts_calls() && !series.is_mere_frame() {
+            self.timer.cover();
+        }
+        if is_worth_writing && !series.writing {
+            self.start_writing(id);
+        }
+        if (is_new_pass || self.is_due(id, now)) && is_affordable { Tick::Due(id) } else { Tick::Counted }
+    }
+
+    /// An outermost `for` or `while` is never too fast: there is nothing else to judge the job by.
+    fn is_too_fast(&self, id: SeriesId) -> bool {
+        let series = &self.tree[id];
+        let rate = series.markers as f64 / series.span().as_secs_f64();
+        if self.tree.is_wanted(id) { series.counts_calls() && rate > FASTEST_CALLS } else { rate > FASTEST_INNER }
+    }
+
+    fn leave(&mut self, watched: LoopId) -> Tick {
+        if let Some(id) = self.loops.latest_series(watched).filter(|id| self.tree[*id].is_running()) {
+            self.tree[id].ended = Some(sys::now());
+            // A pool may kill this process at any moment now, and that must not look like a death in the loop.
+            self.tallies_due |= self.tallied.1.contains(&id);
+        }
+        Tick::Counted
+    }
+
+    fn is_due(&mut self, id: SeriesId, now: Duration) -> bool {
+        let series = &self.tree[id];
+        series.is_due() || series.writing && self.tree.is_outermost(id) && self.budget.level(now) > 0.5
+    }
+
+    fn start_writing(&mut self, id: SeriesId) {
+        self.timer.give_way(&mut self.tree);
+        self.tree.start_writing(id);
+    }
+
+    fn is_marked_explicitly(&self) -> bool {
+        self.singles.explicit.is_some() || self.singles.trial.is_some()
+    }
+
+    /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
+    pub fn mark(&mut self, stack: impl FnOnce() -> Option<Stack>) -> Option<SeriesId> {
+        // The step that a trial repeats may mark too.
+        if self.singles.trial.is_some() {
+            return None;
+        }
+        let id = self.singles.explicit.unwrap_or_else(|| self.begin(Source::Explicit, stack()));
+        let now = sys::now();
+        self.singles.explicit = Some(id);
+        self.tree.count(id, now);
+        self.is_due(id, now).then_some(id)
+    }
+
+    /// Counts the start of a notebook's cell. Cells are a loop with no line, and leave the program's loops watched.
+    pub fn mark_cell(&mut self) -> SeriesId {
+        let cells = || Source::Loop(Loop { unit: "cell".into(), trains: true, ..Loop::default() });
+        let id = self.singles.cells.unwrap_or_else(|| self.begin(cells(), None));
+        self.tree.count(id, sys::now());
+        *self.singles.cells.insert(id)
+    }
+
+    pub fn mark_signal(&mut self) -> SeriesId {
+        let now = sys::now();
+        let id = *self.singles.signal.get_or_insert_with(|| self.tree.add(Series::new(Source::Signal, None, now)));
+        self.tree.start_writing(id);
+        self.tree.count(id, now);
+        id
+    }
+
+    fn begin(&mut self, source: Source, marked_at: Option<Stack>) -> SeriesId {
+        let id = self.tree.add(Series::new(source, None, sys::now()));
+        self.tree[id].marked_at = marked_at;
+        self.start_writing(id);
+        id
+    }
+
+    /// Starts the markers of one leak test, during which no other series takes snapshots. Trials do not nest.
+    pub fn begin_trial(&mut self, marked_at: Option<Stack>) -> Option<()> {
+        self.singles.trial.is_none().then_some(())?;
+        let id = self.begin(Source::Explicit, marked_at);
+        self.singles.trial = Some((id, std::mem::replace(&mut self.family.leads, true)));
+        Some(())
+    }
+
+    /// Counts one iteration of the trial. Returns its series if it needs a snapshot, as the last one always does.
+    pub fn mark_trial(&mut self, is_last: bool) -> Option<SeriesId> {
+        let (id, _) = self.singles.trial?;
+        self.tree.count(id, sys::now());
+        // Dumps that depend on how cheap they are would make a test depend on the machine's load.
+        (is_last || self.tree[id].is_due()).then_some(id)
+    }
+
+    pub fn end_trial(&mut self) -> Option<()> {
+        let (id, led) = self.singles.trial.take()?;
+        // Its dumps are in a run of their own, so this run's tallies leave it out.
+        (self.tree[id], self.family.leads) = (Series::new(Source::Explicit, None, sys::now()), led);
+        Some(())
+    }
+
+    /// The series that has a marker now without any event: an ancestor's, or the timer's.
+    #[inline]
+    pub fn poll(&mut self, stacks: &Stacks) -> Option<SeriesId> {
+        let now = sys::now();
+        let followed = self.family.follow(now, &mut self.tree);
+        if followed.is_some() || self.is_finished {
+            return followed;
+        }
+        let has_markers = self.is_marked_explicitly() || self.singles.cells.is_some() || self.family.has_leader();
+        self.timer.poll(now, &mut self.tree, |tree| {
+            let driver = stacks.python.driver_last_seen();
+            let mut frames = stacks.python.lines(&stacks.tree, driver);
+            let is_importing = frames.any(|(function, _)| function.file.starts_with("<frozen importlib"));
+            let is_starting = is_importing && now - self.started < LONGEST_START;
+            !(has_markers || is_starting || self.loops.is_inside_any(stacks, driver, tree))
+        })
+    }
+
+    pub fn plan(&self, id: SeriesId) -> Plan<'_> {
+        let series = &self.tree[id];
+        Plan {
+            births: series.births(),
+            copied_pages: series.growth.copies_pages(),
+            heap: self.has_say(id),
+            follows: matches!(series.source, Source::Leader { .. }),
+            is_doubtful: series.is_doubtful(),
+        }
+    }
+
+    pub fn iteration(&self, id: SeriesId) -> u64 {
+        self.tree[id].iteration
+    }
+
+    /// Time since the process started.
+    pub fn seconds(&self, at: Duration) -> f64 {
+        at.saturating_sub(self.started).as_secs_f64()
+    }
+
+    /// Whether a series' growth is the job's, and not one pass's.
+    fn has_say(&self, id: SeriesId) -> bool {
+        self.tree[id].writing || self.tree.is_outermost(id)
+    }
+
+    /// Takes in what was measured for a series' latest marker. The ledger's stamp must have moved on since.
+    pub fn file(
+        &mut self,
+        id: SeriesId,
+        (histogram, usage, label): (Histogram, Usage, Option<String>),
+        can_search: bool,
+        (ledger, stacks): (&Ledger, &mut Stacks),
+    ) -> Effort {
+        let (is_outermost, may_search) = (self.tree.is_outermost(id), can_search && self.may_search(id));
+        let seconds = self.seconds(self.tree[id].latest);
+        let series = &mut self.tree[id];
+        if let Some(&(since, _)) = series.births().last().filter(|_| !series.optimized && is_outermost) {
+            series.optimized = self.landmarks.has_optimized_since(since, &ledger.sites, stacks);
+        }
+        series.took_snapshot(ledger.stamp, histogram.live_bytes(), is_outermost);
+        let search = series.growth.observe(series.iteration, &histogram, &usage, is_outermost, may_search);
+        let (source, within, iteration) = (series.source.clone(), series.within, series.iteration);
+        let marker = Marker { series: id, source, iteration, seconds, within, label, stack: None };
+        let (marked_at, pace) = (series.marked_at, series.growth.pace());
+        self.tree.keep(Snapshot { marker, marked_at, usage, histogram, failure: None });
+        self.searcher = search.then_some(id).or(self.searcher);
+        self.lead(id, stacks);
+        Effort { pace: self.has_say(id).then_some(pace), search }
+    }
+
+    /// Loops that run side by side see the same growth, so one of them searches for all.
+    fn may_search(&self, id: SeriesId) -> bool {
+        let series = &self.tree[id];
+        let is_beside = |other: SeriesId| {
+            let is_related = other == id || self.tree.around(id).any(|outer| outer == other) || !self.has_say(other);
+            let outranks =
+                self.tree[other].watched().is_some() && (series.is_doubtful() || !self.tree[other].is_doubtful());
+            !is_related && outranks && self.tree[other].latest > series.looked
+        };
+        (series.writing || !matches!(series.source, Source::Leader { .. })) && !self.searcher.is_some_and(is_beside)
+    }
+
+    /// Posts a marker for this process's workers, and takes the calling thread as the one that drives the others.
+    fn lead(&mut self, id: SeriesId, stacks: &mut Stacks) {
+        let series = &self.tree[id];
+        let is_in_first_pass = self.tree.around(id).all(|outer| self.tree[outer].markers == 1);
+        if series.writing && matches!(series.source, Source::Loop(_) | Source::Explicit) && is_in_first_pass {
+            self.family.post(id, series.iteration);
+            self.family.leads |= !series.is_doubtful();
+            stacks.python.drive_from_here();
+        }
+    }
+
+    pub fn charge(&mut self, cost: Duration) {
+        self.budget.charge(cost);
+    }
+
+    /// The marker and the births for a snapshot that belongs to no series.
+    pub fn lone_marker(&self, source: Source) -> (Marker, &[(Stamp, u64)]) {
+        let leading = self.tree.ids().rev().find(|id| self.tree[*id].writing && self.tree.is_outermost(*id));
+        let (series, seconds) = (SeriesId(u32::MAX), self.seconds(sys::now()));
+        let iteration = leading.map_or(0, |id| self.tree[id].iteration);
+        let marker = Marker { series, source, iteration, seconds, within: None, label: None, stack: None };
+        (marker, leading.map_or(&[], |id| self.tree[id].births()))
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.tree.has_ready() || self.tallies_due
+    }
+
+    /// The snapshots to write now, and the tallies if those on disk are out of date.
+    pub fn take_output(&mut self) -> (Vec<Snapshot>, Option<Vec<Tally>>) {
+        let is_running = |id: &SeriesId| self.tree[*id].is_running() && self.tree.is_outermost(*id);
+        let (now, running) = (sys::now(), Vec::from_iter(self.tree.ids().filter(is_running)));
+        let is_due =
+            std::mem::take(&mut self.tallies_due) || running != self.tallied.1 || now - self.tallied.0 >= TALLY_PERIOD;
+        let tallies = (is_due && self.singles.trial.is_none()).then(|| {
+            self.tallied = (now, running);
+            self.tree.tallies(self.started)
+        });
+        (self.tree.take_ready(), tallies)
+    }
+
+    /// Writes what was held back and may matter. Returns whether the run still lacks a last word on this process's
+    /// memory, as it has no marker but the timer's. A second call does nothing.
+    pub fn finish(&mut self) -> bool {
+        if std::mem::replace(&mut self.is_finished, true) {
+            return false;
+        }
+        let tree = &self.tree;
+        let has_lasted = |series: &Series| series.markers >= LEAST_MARKERS as u64 && series.span() >= LEAST_HELPER_SPAN;
+        let is_candidate = |id: &SeriesId| {
+            let series = &tree[*id];
+            let matters =
+                self.family.is_first() || has_lasted(series) || tree.around(*id).any(|outer| tree[outer].writing);
+            let is_own = !matches!(series.source, Source::Leader { .. }) && !series.is_mere_frame();
+            !series.held.is_empty() && tree.is_wanted(*id) && is_own && matters && self.singles.explicit.is_none()
+        };
+        let longest_written = tree.ids().filter(|id| tree[*id].writing).map(|id| tree[id].span()).max();
+        let outermost = tree.ids().filter(|id| is_candidate(id) && tree.is_outermost(*id));
+        let best = outermost
+            .filter(|id| Some(tree[*id].span()) > longest_written)
+            .max_by_key(|id| (tree[*id].markers >= LEAST_MARKERS as u64, tree[*id].span()));
+        let may_matter = |id: &SeriesId| {
+            let (series, outer) = (&tree[*id], tree.around(*id).next());
+            let is_inside_main = outer.is_some_and(|outer| tree[outer].writing || best == Some(outer));
+            let stands_in = is_inside_main && series.markers > 1;
+            best == Some(*id) || stands_in || series.watched().is_some() && series.growth.has_grown()
+        };
+        let chosen: Vec<_> = tree.ids().filter(is_candidate).filter(may_matter).collect();
+        chosen.into_iter().for_each(|id| self.tree.start_writing(id));
+        self.tallies_due = true;
+        let written = || self.tree.ids().map(|id| &self.tree[id]).filter(|series| series.writing);
+        written().all(|series| series.source == Source::Timer) && (self.family.is_first() || written().next().is_some())
+    }
+}

@@ -1,0 +1,65 @@
+//! Gives markers by the clock, to the stretches of a job that no loop covers.
+
+use std::time::Duration;
+
+use memcreep_format::{SeriesId, Source};
+
+use super::series::Series;
+use super::tree::Tree;
+
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+const LONGEST_PERIOD: Duration = Duration::from_secs(60);
+/// The timer's snapshots are written when no better marker has come for this long.
+const PROBATION: Duration = Duration::from_secs(10);
+
+pub struct Timer {
+    /// The period that the user asked for. Such a timer runs whatever else does.
+    interval: Option<Duration>,
+    series: Option<SeriesId>,
+    next: Duration,
+    /// Whether a function that repeats has been called since the timer was last due.
+    is_covered: bool,
+}
+
+impl Timer {
+    pub fn new(interval: Option<Duration>) -> Self {
+        Self { interval, series: None, next: Duration::ZERO, is_covered: false }
+    }
+
+    pub fn restart(&mut self) {
+        *self = Self::new(self.interval);
+    }
+
+    /// The series, if it has a marker now. `is_needed` is asked at most once a period.
+    #[inline]
+    pub fn poll(&mut self, now: Duration, tree: &mut Tree, is_needed: impl FnOnce(&Tree) -> bool) -> Option<SeriesId> {
+        if now < self.next {
+            return None;
+        }
+        let is_first_call = self.next.is_zero();
+        let age = self.series.map_or(Duration::ZERO, |id| now - tree[id].began);
+        self.next = now + self.interval.unwrap_or((age / 8).clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
+        let is_covered = std::mem::take(&mut self.is_covered);
+        if is_first_call || self.interval.is_none() && (is_covered || !is_needed(tree)) {
+            return None;
+        }
+        let id = *self.series.get_or_insert_with(|| tree.add(Series::new(Source::Timer, None, now)));
+        tree.count(id, now);
+        if !tree[id].writing && (age >= PROBATION || self.interval.is_some()) {
+            tree.start_writing(id);
+        }
+        Some(id)
+    }
+
+    /// Says that a better marker has come, between which the program is in no loop.
+    pub fn cover(&mut self) {
+        self.is_covered = true;
+    }
+
+    /// Ends the present stretch, because a loop has taken over. A later one gets a series of its own.
+    pub fn give_way(&mut self, tree: &mut Tree) {
+        if let Some(id) = self.series.take_if(|_| self.interval.is_none()) {
+            tree[id].held = Vec::new();
+        }
+    }
+}

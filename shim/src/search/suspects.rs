@@ -1,0 +1,139 @@
+//! The blocks that a holder search tries to match with objects: those born since the loop began.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use memcreep_format::{Kind, SiteId};
+
+use crate::ledger::{Block, Ledger, Stamp};
+use crate::sys::{Map, pages};
+
+/// A Python object starts this far into its block: after nothing, the collector's header, or a managed dictionary too.
+const OBJECT_OFFSETS: [usize; 4] = [0, 16, 24, 32];
+/// Smaller heap blocks are mostly parts of native objects, which no Python object points at.
+const LEAST_BUFFER: u64 = 4096;
+
+struct Suspect {
+    address: usize,
+    block: Block,
+    kind: Kind,
+    /// Born after the warm-up, and has outlived a marker.
+    lingers: bool,
+    claimed: bool,
+}
+
+pub struct Suspects {
+    /// Sorted by address.
+    all: Vec<Suspect>,
+    by_address: Map<usize, usize>,
+    sizes: BTreeSet<u64>,
+    /// Bytes by holder and site.
+    pub claims: Map<(u32, SiteId), f64>,
+}
+
+impl Suspects {
+    /// `births` are those of the series that grows. `copied_pages` adds the parent's blocks that this process copied.
+    pub fn of(ledger: &mut Ledger, births: &[(Stamp, u64)], copied_pages: bool) -> Self {
+        let stamp = |index: usize| births.get(index).map_or(0, |(stamp, _)| *stamp);
+        let lingering = stamp(1)..stamp(births.len().saturating_sub(2));
+        let mut blocks = Vec::new();
+        ledger.visit(|address, block| {
+            blocks.extend((address != 0 && block.born >= stamp(0)).then_some((address, block)))
+        });
+        if copied_pages {
+            ledger.visit_copied(|address, block| blocks.push((address, block)));
+        }
+        blocks.sort_unstable_by_key(|(address, _)| *address);
+        let suspect = |(address, block): (usize, Block)| {
+            let kind = ledger.sites.get(block.site).kind;
+            Suspect { address, block, kind, lingers: lingering.contains(&block.born), claimed: false }
+        };
+        // A pool shares its address with its first tensor.
+        let all = blocks.into_iter().map(suspect).filter(|suspect| suspect.kind != Kind::Reserved).collect();
+        Self { all, by_address: Map::default(), sizes: BTreeSet::new(), claims: Map::default() }
+    }
+
+    /// Prepares for claims. This takes time, so it is left to the searching process.
+    pub fn index(&mut self) {
+        self.by_address = self.all.iter().enumerate().map(|(index, suspect)| (suspect.address, index)).collect();
+        let buffers =
+            self.all.iter().filter(|suspect| suspect.kind == Kind::Tensor || suspect.block.size >= LEAST_BUFFER);
+        self.sizes = buffers.map(|suspect| suspect.block.size).collect();
+    }
+
+    /// Gives `holder` the block that an object lives in.
+    pub fn claim_object(&mut self, holder: u32, object: usize) {
+        for offset in OBJECT_OFFSETS {
+            if let Some(&index) = self.by_address.get(&object.wrapping_sub(offset)) {
+                if (offset as u64) < self.all[index].block.size {
+                    self.claim(holder, index);
+                }
+                return;
+            }
+        }
+    }
+
+    /// Gives `holder` the block that starts at `pointer`, a word in one of its objects.
+    /// Such a word may be a borrowed reference, so Python's small blocks count only if `owns_small`.
+    pub fn claim_pointee(&mut self, holder: u32, pointer: usize, owns_small: bool) {
+        if let Some(&index) =
+            self.by_address.get(&pointer).filter(|index| owns_small || self.all[**index].kind != Kind::Object)
+        {
+            self.claim(holder, index);
+        }
+    }
+
+    /// Gives `holder` the block that contains `address`.
+    pub fn claim_buffer(&mut self, holder: u32, address: usize) {
+        if let Some(index) = self.all.partition_point(|suspect| suspect.address <= address).checked_sub(1)
+            && ((address - self.all[index].address) as u64) < self.all[index].block.size.max(1)
+        {
+            self.claim(holder, index);
+        }
+    }
+
+    /// Gives `holder` the nearest block of about `size` bytes that pointers lead to from `object`.
+    /// For tensors whose library cannot be asked for their address without running the device.
+    pub fn claim_behind(&mut self, holder: u32, object: usize, size: u64) {
+        const MOST_READS: usize = 400;
+        const PADDING: u64 = 512;
+        let fitting = size..size.saturating_add(PADDING);
+        let mut queue = VecDeque::from_iter(self.sizes.range(fitting.clone()).next().map(|_| object));
+        let mut seen = BTreeSet::new();
+        let mut bytes = [0; 384];
+        for _ in 0..MOST_READS {
+            let Some(address) = queue.pop_front() else { return };
+            let length = if address == object { 128 } else { bytes.len() };
+            let words = pages::peek(address, &mut bytes[..length]).map_or(&[][..], |()| bytes[..length].as_chunks().0);
+            // The first words of an object lead to its type, and from there everywhere.
+            for word in words.iter().skip(if address == object { 2 } else { 1 }).map(|word| usize::from_ne_bytes(*word))
+            {
+                match self.by_address.get(&word) {
+                    Some(&index) if fitting.contains(&self.all[index].block.size) && !self.all[index].claimed => {
+                        return self.claim(holder, index);
+                    }
+                    _ if word.is_multiple_of(8) && (1 << 22..1 << 47).contains(&word) && seen.insert(word) => {
+                        queue.push_back(word)
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn claim(&mut self, holder: u32, index: usize) {
+        let suspect = &mut self.all[index];
+        if !std::mem::replace(&mut suspect.claimed, true) {
+            *self.claims.entry((holder, suspect.block.site)).or_default() += suspect.block.bytes();
+        }
+    }
+
+    /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.
+    pub fn lingering(&self) -> [u64; 3] {
+        let mut sums = [0.0; 3];
+        for suspect in self.all.iter().filter(|suspect| suspect.lingers) {
+            let small = suspect.kind == Kind::Heap && suspect.block.size < LEAST_BUFFER;
+            sums[if suspect.claimed { 2 } else { usize::from(small) }] += suspect.block.bytes();
+        }
+        sums.map(|sum| sum as u64)
+    }
+}

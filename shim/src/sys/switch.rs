@@ -1,0 +1,41 @@
+//! Whether this process records. Recording starts once, and once it has stopped it never starts again.
+//!
+//! Stopping is the shim's answer to every fault of its own: from then on each hook only forwards, nobody waits for a
+//! lock, and whatever a lock guards is never looked at again.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::fs;
+
+const STARTING: u8 = 0;
+const ON: u8 = 1;
+const OFF: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(STARTING);
+
+pub fn turn_on() {
+    STATE.store(ON, Release);
+}
+
+/// Returns whether recording was on.
+pub fn turn_off() -> bool {
+    STATE.swap(OFF, Relaxed) == ON
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    STATE.load(Acquire) == ON
+}
+
+/// Until the library's constructor has run, recording is neither on nor off.
+pub fn is_off() -> bool {
+    STATE.load(Relaxed) == OFF
+}
+
+/// Turns recording off with one warning, which `because` completes. Does not allocate.
+pub fn stop(because: &str) {
+    if turn_off() {
+        fs::warn(&["recording stopped, because ", because, ". The job goes on."]);
+    }
+}

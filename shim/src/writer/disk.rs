@@ -1,0 +1,71 @@
+//! Where files are written: under a lock of its own, which only threads that have something to write wait for.
+
+use std::path::PathBuf;
+
+use memcreep_format::files;
+
+pub use super::folder::is_writer;
+use super::folder::{Folder, Numbered};
+use crate::sys::fs::{self, File};
+use crate::sys::guarded::{Guarded, Patience};
+
+/// The process's folder, and after it that of a trial.
+static FOLDERS: Guarded<Vec<Folder>> = Guarded::new();
+
+pub enum Order {
+    Dump(Numbered, Vec<u8>),
+    Failure(Vec<u8>),
+    /// A file whose loss is no reason to stop or to warn: the program may have removed the run on purpose.
+    Extra(&'static str, Vec<u8>),
+    Enter(Folder),
+    Leave,
+}
+
+/// A file that is still being made. It stays locked until every process that has it open has ended.
+pub struct Pending {
+    pub file: File,
+    path: PathBuf,
+    name: PathBuf,
+}
+
+/// # Safety
+/// No thread of this process is writing: recording has not begun, or this is a child that was just forked.
+#[must_use]
+pub unsafe fn open(folder: Folder) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { FOLDERS.fill(vec![folder]) }
+}
+
+/// Waiting is safe even in a signal handler, since the lock's owner waits for nothing but the disk.
+#[cold]
+#[inline(never)]
+pub fn carry_out(orders: Vec<Order>) {
+    FOLDERS.with(Patience::Wait, |folders| {
+        for order in orders {
+            match (order, folders.last_mut()) {
+                (Order::Dump(dump, json), Some(folder)) => folder.write_dump(dump, &json),
+                (Order::Failure(json), Some(folder)) => _ = folder.write(files::FAILURE, &json),
+                (Order::Extra(name, json), Some(folder)) => {
+                    _ = folder.path(name).map(|path| fs::write_atomically(&path, &json));
+                }
+                (Order::Enter(folder), _) => folders.push(folder),
+                (Order::Leave, _) => _ = folders.pop(),
+                (_, None) => {}
+            }
+        }
+    });
+}
+
+impl Pending {
+    pub fn create(name: &str) -> Option<Self> {
+        FOLDERS.with(Patience::Wait, |folders| {
+            let folder = folders.last_mut()?;
+            let path = folder.path(&[name, files::PENDING_SUFFIX].concat())?;
+            Some(Self { file: File::create_locked(&path).ok()?, name: folder.path(name)?, path })
+        })?
+    }
+
+    pub fn publish(&self, content: &[u8]) {
+        _ = self.file.publish(content, &self.path, &self.name);
+    }
+}

@@ -1,0 +1,94 @@
+//! The tables of stacks, frames and modules that end each dump.
+//!
+//! They are most of a dump and hardly change, so they are kept as JSON and only added to.
+
+use memcreep_format::{Dump, Frame, StackId};
+use serde::Serialize;
+
+use crate::stack::Stacks;
+use crate::stack::tree::{Call, Stack};
+use crate::sys::Map;
+
+/// How a dump ends while its tables are empty.
+const EMPTY_TABLES: &[u8] = br#""stacks":[],"frames":[],"modules":[]}"#;
+
+#[derive(Default)]
+pub struct Export {
+    stacks: Table<Stack>,
+    frames: Table<Call>,
+    modules: Table<u32>,
+    /// How many stacks the first dump since the last reset had.
+    needed: usize,
+}
+
+struct Table<K> {
+    ids: Map<K, u32>,
+    json: Vec<u8>,
+}
+
+impl<K> Default for Table<K> {
+    fn default() -> Self {
+        Self { ids: Map::default(), json: Vec::new() }
+    }
+}
+
+impl<K: std::hash::Hash + Eq> Table<K> {
+    fn add(&mut self, key: K, row: &impl Serialize) -> u32 {
+        let id = self.ids.len() as u32;
+        self.json.extend((id > 0).then_some(b','));
+        // Writing to a vector cannot fail.
+        _ = serde_json::to_writer(&mut self.json, row);
+        self.ids.insert(key, id);
+        id
+    }
+}
+
+impl Export {
+    /// Starts afresh once the tables may be mostly stacks that no live block has any more.
+    pub fn prepare(&mut self) -> &mut Self {
+        if self.stacks.ids.len() > 2 * self.needed + 4096 {
+            *self = Self::default();
+        }
+        self
+    }
+
+    pub fn stack(&mut self, source: &Stacks, stack: Option<Stack>) -> Option<StackId> {
+        let stack = stack?;
+        let known = self.stacks.ids.get(&stack).copied();
+        Some(StackId(known.unwrap_or_else(|| {
+            let (caller, call) = source.tree.pop(stack);
+            let row = (self.frame(source, call), self.stack(source, caller));
+            self.stacks.add(stack, &row)
+        })))
+    }
+
+    /// The JSON of a dump whose own tables are empty, with these in their place.
+    pub fn complete(&mut self, dump: &Dump) -> Vec<u8> {
+        if self.needed == 0 {
+            self.needed = self.stacks.ids.len();
+        }
+        let head = serde_json::to_vec(dump).unwrap_or_default();
+        let head = head.strip_suffix(EMPTY_TABLES).expect("the tables are a dump's last fields");
+        let (stacks, frames, modules) = (&self.stacks.json, &self.frames.json, &self.modules.json);
+        [head, br#""stacks":["#, stacks, br#"],"frames":["#, frames, br#"],"modules":["#, modules, b"]}"].concat()
+    }
+
+    fn frame(&mut self, source: &Stacks, call: Call) -> u32 {
+        if let Some(known) = self.frames.ids.get(&call) {
+            return *known;
+        }
+        let frame = match call {
+            Call::Native { module, offset } => {
+                let known = self.modules.ids.get(&module).copied();
+                let module =
+                    known.unwrap_or_else(|| self.modules.add(module, &source.native.modules.files[module as usize]));
+                Frame::Native { module, offset }
+            }
+            Call::Python { function, line, entry } => {
+                let function = &source.python.functions[function as usize];
+                Frame::Python { function: function.name.clone(), file: function.file.to_string(), line, entry }
+            }
+        };
+        self.frames.add(call, &frame)
+    }
+}

@@ -1,0 +1,211 @@
+//! One rule for each cause. A rule looks at roles, types and libraries' frames, never at a name that the user chose.
+
+use std::collections::BTreeMap;
+
+use memcreep_format::{Kind, Memory, Role, Root, Step};
+
+use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape};
+use crate::analysis::thresholds::{LEAST_WEIGHTS_SHARE, NATIVE_SHARE};
+use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
+
+/// The first rule that fits wins, so the specific ones come first.
+const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
+    beside_live_blocks,
+    known_leak,
+    notebook_history,
+    models_in_loop,
+    retracing,
+    graph_growth,
+    figures_not_closed,
+    reference_cycle,
+    exception_traceback,
+    hook_not_removed,
+    unbounded_cache,
+    view_pins_base,
+    missing_no_grad,
+    autograd_graph,
+    library_leak,
+    growing_container,
+    native_leak,
+];
+
+pub fn diagnose(evidence: &Evidence) -> Diagnosis {
+    let unknown = || found(Cause::Unknown { was_searched: evidence.search.is_some() }, Fix::FollowTheResult);
+    RULES.iter().find_map(|rule| rule(evidence)).unwrap_or_else(unknown)
+}
+
+fn found(cause: Cause, fix: Fix) -> Diagnosis {
+    Diagnosis { cause, fix, names_holder: true }
+}
+
+fn beside_live_blocks(evidence: &Evidence) -> Option<Diagnosis> {
+    match evidence.shape {
+        Shape::Live => None,
+        Shape::Fragmented => Some(found(Cause::Fragmentation, Fix::KeepPlainNumbers)),
+        Shape::Copied => Some(found(Cause::CopyOnWrite, Fix::UseOneArray)),
+    }
+}
+
+fn known_leak(evidence: &Evidence) -> Option<Diagnosis> {
+    FRAMEWORKS.iter().filter(|_| !evidence.is_stored_by_user()).find_map(|framework| {
+        let version = evidence.process.packages.get(framework.package)?;
+        let known = framework.known_leaks.iter().find(|known| {
+            known.versions.iter().any(|start| version.starts_with(start))
+                && evidence.share(|site| site.stack.calls(known.through)) > 0.5
+        })?;
+        Some(found(Cause::KnownLeak(evidence.library(framework.package), &known.advice), Fix::Cure(known.advice.cure)))
+    })
+}
+
+/// A variable that a user gave one of the shell's names has the line that stores into it.
+fn notebook_history(evidence: &Evidence) -> Option<Diagnosis> {
+    let in_shell = evidence.process.packages.contains_key(ipython::PACKAGE) && !evidence.is_stored_by_user();
+    let advice = evidence.holder.filter(|_| in_shell)?.path.iter().rev().find_map(|it| ipython::history(&it.step))?;
+    Some(found(Cause::NotebookHistory(advice), Fix::Cure(advice.cure)))
+}
+
+fn models_in_loop(evidence: &Evidence) -> Option<Diagnosis> {
+    let is_kept_by_user = evidence.is_stored_by_user() && evidence.holder.is_some_and(|it| it.root == Root::User);
+    FRAMEWORKS.iter().filter(|_| !is_kept_by_user).find_map(|framework| {
+        let models = framework.models.as_ref()?;
+        (evidence.share(|site| site.stack.calls(models.make_weights)) >= LEAST_WEIGHTS_SHARE).then(|| Diagnosis {
+            names_holder: evidence.holder_with(Role::Operations).is_some() && (models.share_a_graph)(evidence.process),
+            ..found(Cause::ModelsInLoop(framework), Fix::Cure((models.cure)(evidence.process)))
+        })
+    })
+}
+
+fn retracing(evidence: &Evidence) -> Option<Diagnosis> {
+    let function = evidence.holder_as(Role::Traces).map(|holder| holder.last());
+    let tracings = FRAMEWORKS.iter().filter_map(|framework| framework.tracing.as_ref());
+    let tracing = tracings.filter(|_| function.is_some() || !evidence.is_stored_by_user()).find(|tracing| {
+        function.is_some_and(|function| function.type_name.contains(tracing.type_name))
+            || evidence.share(|site| site.stack.calls(&[tracing.tracer])) > tracing.least_share
+    })?;
+    let advice = if function.is_some() { &tracing.of_one_function } else { &tracing.of_many };
+    Some(Diagnosis { names_holder: function.is_some(), ..found(Cause::Retracing(advice), Fix::Cure(advice.cure)) })
+}
+
+fn graph_growth(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder_as(Role::Operations).map(|_| found(Cause::GraphGrowth, Fix::Cure(tensorflow::BUILD_ONCE)))
+}
+
+fn figures_not_closed(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder_with(Role::Figure).filter(|holder| holder.root == Root::Library)?;
+    Some(found(Cause::FiguresNotClosed, Fix::Cure(matplotlib::CLOSE_THE_FIGURE)))
+}
+
+fn reference_cycle(evidence: &Evidence) -> Option<Diagnosis> {
+    let holder = evidence.holder.filter(|holder| matches!(holder.root, Root::Garbage | Root::Native))?;
+    let (cycle, fix) = match holder.root {
+        _ if holder.passes(Role::Context) => (Cycle::Hidden, Fix::Cure(pytorch::SAVE_FOR_BACKWARD)),
+        Root::Native => return None,
+        _ if evidence.search?.collector_enabled => (Cycle::CollectedTooSeldom, Fix::BreakTheCycle),
+        _ => (Cycle::CollectorIsOff, Fix::Collect),
+    };
+    Some(found(Cause::ReferenceCycle(cycle), fix))
+}
+
+fn exception_traceback(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder_with(Role::Exception).map(|_| found(Cause::ExceptionTraceback, Fix::KeepText))
+}
+
+fn hook_not_removed(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder_as(Role::Hooks).map(|_| found(Cause::HookNotRemoved, Fix::Cure(pytorch::REMOVE_THE_HOOK)))
+}
+
+fn unbounded_cache(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder_as(Role::Cache).filter(|_| evidence.is_stored_by_user())?;
+    Some(found(Cause::UnboundedCache, Fix::BoundTheCache))
+}
+
+fn view_pins_base(evidence: &Evidence) -> Option<Diagnosis> {
+    let mut views = evidence.holder_with(Role::ViewBase)?.steps().filter(|step| step.sample.is_some());
+    let framework = views.find_map(|view| knowledge::of_package(view.package.as_deref()?));
+    Some(found(Cause::ViewPinsBase, Fix::CopyTheView(framework.map_or(".copy()", |framework| framework.copy))))
+}
+
+/// A chain of states is one graph that grows. Here each result has a graph of its own, or is summed into a scalar.
+fn missing_no_grad(evidence: &Evidence) -> Option<Diagnosis> {
+    let is_scalar = evidence.holder_with(Role::Saved)?.sample().is_some_and(|sample| sample.shape.is_empty());
+    let is_chain = evidence.holder_as(Role::Graph).is_some();
+    (!is_chain || is_scalar).then(|| found(Cause::MissingNoGrad, Fix::Cure(pytorch::NO_GRAD)))
+}
+
+fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
+    let tensor = evidence.holder_with(Role::Graph)?.steps().take_while(|step| step.role != Some(Role::Graph)).last()?;
+    let is_chain = evidence.holder_as(Role::Graph).is_some();
+    let cure = match tensor.sample.as_ref().is_some_and(|sample| sample.shape.iter().all(|length| *length == 1)) {
+        true => pytorch::KEEP_THE_NUMBER,
+        false if is_chain => pytorch::DETACH_THE_STATE,
+        false => pytorch::DETACH_EACH,
+    };
+    Some(found(Cause::AutogradGraph { is_chain }, Fix::Cure(cure)))
+}
+
+/// The memory is held inside a library, where no line of the user's put it.
+fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
+    let package = match evidence.holder {
+        Some(holder) if evidence.is_stored_by_user() || holder.passes(Role::Metric) => return None,
+        Some(holder) if holder.root == Root::User => {
+            // The holder is a library's only if a library's object has it as an attribute.
+            let last_attribute = holder.path.iter().rposition(|step| matches!(step.step, Step::Attribute(_)))?;
+            holder.path[last_attribute.checked_sub(1)?].package.as_deref()?
+        }
+        Some(holder) => {
+            let module = if let Step::Global { module, .. } = &holder.path[0].step { module.as_deref() } else { None };
+            let top = module.and_then(|module| module.split('.').next());
+            top.filter(|package| evidence.process.packages.contains_key(*package))
+                .or_else(|| holder.path.iter().find_map(|step| step.package.as_deref()))
+                .or_else(|| allocating_package(evidence))?
+        }
+        None => evidence.search.filter(|search| search.thorough).and_then(|_| allocating_package(evidence))?,
+    };
+    let cause = Cause::LibraryLeak { library: evidence.library(package), has_holder: evidence.holder.is_some() };
+    Some(found(cause, Fix::AskTheLibrary(package.into())))
+}
+
+/// The package that most of the growth is allocated in.
+fn allocating_package<'a>(evidence: &Evidence<'a>) -> Option<&'a str> {
+    let mut rates: BTreeMap<&str, f64> = BTreeMap::new();
+    for (history, rate) in &evidence.sites {
+        if let Some(package) = history.stack.packages().next() {
+            let known = evidence.process.packages.contains_key(package);
+            *rates.entry(if known { package } else { knowledge::family(package) }).or_default() += rate;
+        }
+    }
+    rates.into_iter().find(|(_, rate)| *rate > evidence.growth.rate / 2.0).map(|(package, _)| package)
+}
+
+fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
+    let holder = evidence.holder.filter(|holder| holder.root != Root::Native)?;
+    let (name, is_in) = (holder.name(), |role| holder.path.iter().any(|step| step.role == Some(role)));
+    let (container, fix) = match evidence.memory {
+        _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
+        _ if is_in(Role::Queue) => (Container::Queue, Fix::BoundTheQueue),
+        Memory::Shared => (Container::SharedBatches, Fix::KeepNumbersOfBatches(name.clone())),
+        _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
+        _ => (Container::Plain, Fix::Clear(name.clone())),
+    };
+    Some(found(Cause::GrowingContainer(name, container), fix))
+}
+
+fn native_leak(evidence: &Evidence) -> Option<Diagnosis> {
+    if evidence.holder.is_some_and(|holder| holder.root == Root::Native) {
+        return Some(found(Cause::NativeReferences, Fix::FindTheExtension));
+    }
+    let in_python = evidence.process.python.is_some();
+    let searched = !in_python || evidence.search.is_some_and(|search| search.thorough);
+    let native = evidence.share(|history| match history.kind {
+        // Whether a host tensor comes from a pool or from malloc depends on the processor.
+        Kind::Tensor => history.memory == Memory::Host,
+        kind => matches!(kind, Kind::Heap | Kind::Mapping | Kind::Direct),
+    });
+    let release = match evidence.memory {
+        Memory::Cuda(_) => "cudaFree",
+        Memory::Pinned => "cudaFreeHost",
+        _ if evidence.share(|history| history.kind == Kind::Mapping) > 0.5 => "munmap",
+        _ => "free or delete",
+    };
+    (searched && native >= NATIVE_SHARE).then(|| found(Cause::NativeLeak { in_python }, Fix::Free(release)))
+}

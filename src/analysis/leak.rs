@@ -1,0 +1,190 @@
+//! One leak: where, how fast, what holds it and what to do.
+
+use std::collections::HashMap;
+
+use memcreep_format::{Memory, Sample};
+use serde::Serialize;
+
+use super::causes::{self, Cause, Evidence, Fix};
+use super::growth::Growth;
+use super::holders::{GrowingHolder, Path};
+use super::phases::Unit;
+use super::thresholds::LEAST_LINE_SHARE;
+use crate::symbols::Names;
+
+const MOST_LINES: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Leak {
+    pub memory: Memory,
+    pub growth: Growth,
+    pub unit: Unit,
+    pub since_iteration: u64,
+    pub allocated_at: Vec<Line>,
+    pub holder: Option<Path>,
+    pub kept_at: Option<Line>,
+    pub cause: Cause,
+    pub fix: Fix,
+    /// How many items the holder has, and how many it gains in an iteration.
+    pub items: Option<(u64, f64)>,
+    pub tensor: Option<Sample>,
+    /// How many workers it is in; zero if it is only in the main process.
+    pub workers: u32,
+}
+
+/// What makes a leak the same one in another process or phase.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    memory: Memory,
+    holder: Option<Path>,
+    line: Option<(String, Option<u32>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Line {
+    /// For native code without debug information, the executable file.
+    pub file: String,
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    pub source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_iteration: Option<u64>,
+    /// Whether other threads made the allocations while this line was running.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub driven: bool,
+}
+
+impl Identity {
+    /// Each rank has a device of its own, so all devices are alike.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
+        let same_place = match (&self.holder, &other.holder) {
+            (Some(ours), Some(theirs)) => (ours.root, &ours.steps) == (theirs.root, &theirs.steps),
+            _ => self.line == other.line,
+        };
+        (self.memory == other.memory || on_device(self) && on_device(other)) && same_place
+    }
+}
+
+impl Leak {
+    pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
+        let diagnosis = causes::diagnose(evidence);
+        let allocated_at = allocating_lines(evidence, names);
+        let holder = evidence.holder.filter(|_| diagnosis.names_holder);
+        let kept_at = match diagnosis.cause {
+            // Nothing stores the copies. What matters is where the objects were made.
+            Cause::CopyOnWrite => allocated_at.first().map(|line| Line { bytes_per_iteration: None, ..line.clone() }),
+            _ => holder.and_then(|holder| keeping_line(holder, evidence, names)),
+        };
+        Self {
+            memory: evidence.memory,
+            growth: evidence.growth,
+            unit,
+            since_iteration,
+            allocated_at,
+            holder: holder.map(GrowingHolder::outline),
+            kept_at,
+            cause: diagnosis.cause,
+            fix: diagnosis.fix,
+            items: holder.and_then(|holder| holder.items),
+            tensor: holder.and_then(GrowingHolder::sample).cloned(),
+            workers: 0,
+        }
+    }
+
+    pub fn identity(&self) -> Identity {
+        let line = self.allocated_at.first().map(|line| (line.file.clone(), line.line));
+        Identity { memory: self.memory, holder: self.holder.clone(), line }
+    }
+
+    /// Whether another leak of the same rank is this one again.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.memory == other.memory && self.identity().is_same(&other.identity())
+    }
+
+    /// Adds the same leak in another process of the same rank.
+    pub fn absorb(&mut self, mut other: Self) {
+        if self.holder.is_none() && other.holder.is_some() {
+            std::mem::swap(self, &mut other);
+        }
+        self.growth.rate += other.growth.rate;
+        self.growth.added += other.growth.added;
+        self.workers += other.workers;
+        let (items, gain) = other.items.unwrap_or_default();
+        self.items = self.items.map(|ours| (ours.0.saturating_add(items), ours.1 + gain));
+        for line in other.allocated_at {
+            match self.allocated_at.iter_mut().find(|known| (&known.file, known.line) == (&line.file, line.line)) {
+                Some(known) => {
+                    known.bytes_per_iteration =
+                        known.bytes_per_iteration.zip(line.bytes_per_iteration).map(|(a, b)| a + b)
+                }
+                None => self.allocated_at.push(line),
+            }
+        }
+        self.allocated_at.sort_by_key(|line| std::cmp::Reverse(line.bytes_per_iteration));
+    }
+}
+
+impl Line {
+    pub fn at(file: String, line: Option<u32>, names: &Names, started: f64) -> Self {
+        let source = line.and_then(|line| names.source(&file, line, started));
+        Self { file, line, function: None, source, bytes_per_iteration: None, driven: false }
+    }
+}
+
+fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
+    let mut rates: HashMap<_, (f64, f64)> = HashMap::new();
+    for (history, rate) in &evidence.sites {
+        if let Some(frame) = names.origin(&history.stack) {
+            let sums = rates.entry((frame.file.or(frame.module), frame.line, frame.function)).or_default();
+            *sums = (sums.0 + rate, sums.1 + if history.stack.driven { *rate } else { 0.0 });
+        }
+    }
+    let total: f64 = rates.values().map(|(rate, _)| rate.max(0.0)).sum();
+    // A comprehension is a function of its own on the line of another.
+    let mut lines: Vec<(Line, f64, f64)> = Vec::new();
+    let mut rates: Vec<_> = rates.into_iter().collect();
+    rates.sort_by(|a, b| b.1.0.total_cmp(&a.1.0).then_with(|| a.0.cmp(&b.0)));
+    for ((file, line, function), (rate, driven)) in rates {
+        let file = file.unwrap_or_default();
+        match lines.iter_mut().find(|(known, ..)| line.is_some() && (&known.file, known.line) == (&file, line)) {
+            Some(known) => (known.1, known.2) = (known.1 + rate, known.2 + driven),
+            None if rate > total * LEAST_LINE_SHARE => {
+                lines.push((
+                    Line { function: Some(function), ..Line::at(file, line, names, evidence.process.started) },
+                    rate,
+                    driven,
+                ));
+            }
+            None => {}
+        }
+    }
+    lines.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let finish = |(line, rate, driven): (Line, f64, f64)| Line {
+        bytes_per_iteration: Some(rate.round() as u64),
+        driven: driven > rate / 2.0,
+        ..line
+    };
+    lines.into_iter().take(MOST_LINES).map(finish).collect()
+}
+
+/// Of several statements that store into the holder, the one that the leaked bytes passed through or came just before.
+fn keeping_line(holder: &GrowingHolder, evidence: &Evidence, names: &Names) -> Option<Line> {
+    let closeness = |place: &&memcreep_format::Place| -> f64 {
+        let near = |history: &crate::store::timeline::History| {
+            let frames = history.stack.python().filter(|frame| frame.file == place.file);
+            let distance = frames.map(|frame| {
+                if frame.line <= place.line {
+                    place.line - frame.line
+                } else {
+                    (frame.line - place.line).saturating_mul(4)
+                }
+            });
+            distance.min().map_or(0.0, |distance| 1.0 / (1.0 + f64::from(distance)))
+        };
+        evidence.sites.iter().map(|(history, rate)| rate * near(history)).sum()
+    };
+    let place = holder.stored_at().iter().rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
+    Some(Line::at(place.file.clone(), Some(place.line), names, evidence.process.started))
+}

@@ -1,0 +1,15 @@
+//! CUDA's own libraries.
+
+/// Those that take memory for themselves: a part of the path, and the name.
+const LIBRARIES: &[(&str, &str)] =
+    &[("/libcublas", "cuBLAS"), ("/libcudnn", "cuDNN"), ("/libcufft", "cuFFT"), ("/libnccl", "NCCL")];
+/// Those that only pass a request on to the driver.
+const GO_BETWEENS: &[&str] = &["/libcudart", "/libcuda.", "/libffi", "/cuda/bindings/"];
+
+pub fn library(path: &str) -> Option<&'static str> {
+    LIBRARIES.iter().find(|(part, _)| path.contains(part)).map(|(_, name)| *name)
+}
+
+pub fn is_go_between(path: &str) -> bool {
+    GO_BETWEENS.iter().any(|part| path.contains(part))
+}

@@ -1,0 +1,12 @@
+//! Matplotlib.
+
+use super::Framework;
+
+pub const FRAMEWORK: Framework = Framework {
+    name: "Matplotlib",
+    package: "matplotlib",
+    relatives: &["mpl_toolkits", "seaborn"],
+    ..Framework::PLAIN
+};
+
+pub const CLOSE_THE_FIGURE: &str = "Call plt.close(fig) once the figure is saved or logged.";

@@ -1,0 +1,70 @@
+//! PyTorch and TorchMetrics.
+
+use memcreep_format::Process;
+
+use super::{Allocator, Framework, Function, setting};
+
+pub const FRAMEWORK: Framework = Framework {
+    name: "PyTorch",
+    package: "torch",
+    libraries: &["/libc10", "/libtorch"],
+    large_blocks_are_claimed: true,
+    copy: ".clone()",
+    allocator: Some(Allocator {
+        is_bypassed,
+        may_be_one_of_many: false,
+        always_has_limit: false,
+        limit_cure: "Raise the limit given to torch.cuda.set_per_process_memory_fraction, or use a smaller batch.",
+        on_demand: None,
+        fragmentation_cure,
+        starvation_cure: "Call torch.cuda.empty_cache() before this line, or run it before the cache fills.",
+    }),
+    ..Framework::PLAIN
+};
+
+/// Where tensors are made for each purpose. An empty name stands for any function of the file.
+pub const OPTIMIZERS: &[Function] = &[("/torch/optim/", "")];
+pub const BACKWARD: &[Function] = &[("/torch/autograd/", "backward"), ("/torch/autograd/", "grad")];
+pub const FORWARD: &[Function] = &[("/torch/nn/modules/", "_call_impl")];
+pub const BUILDING: &[Function] = &[("/torch/nn/modules/", "_apply"), ("/torch/nn/modules/", "__init__")];
+
+/// In the user's source: what starts a validation pass, and what shows training.
+pub const EVAL_CALL: &str = ".eval()";
+pub const TRAINING_CALLS: &[&str] = &[".train(", ".backward("];
+pub const BACKWARD_CALLS: &[&str] = &["backward(", "autograd.grad("];
+
+pub const NO_GRAD: &str = "Compute them under torch.no_grad(), as validation should be. If they need gradients first, \
+    keep .item() or .detach() of them.";
+pub const VALIDATE_WITHOUT_GRAD: &str = "Run it under torch.no_grad(); model.eval() alone does not turn autograd off.";
+pub const KEEP_THE_NUMBER: &str =
+    "Use the number, with .item(), in place of the tensor. For a value that must stay a tensor, .detach() it.";
+pub const DETACH_THE_STATE: &str =
+    "Call .detach() on the value before you carry it over, or update it under torch.no_grad().";
+pub const DETACH_EACH: &str = "Keep .detach() of the tensor, and drop the ones that you no longer need.";
+pub const SAVE_FOR_BACKWARD: &str =
+    "Pass the tensors to ctx.save_for_backward() and read ctx.saved_tensors, in place of an attribute of ctx.";
+pub const REMOVE_THE_HOOK: &str =
+    "Register the hook once, before the loop, or keep its handle and call handle.remove() when you are done with it.";
+pub const RESET_THE_METRIC: &str = "Call the metric's reset() after compute().";
+pub const ONE_CARD_EACH: &str = "Give each process a card of its own: call torch.cuda.set_device(local_rank) before \
+    any other use of CUDA, or set CUDA_VISIBLE_DEVICES for each.";
+
+fn is_configured(process: &Process, option: &str) -> bool {
+    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].iter().any(|name| setting(process, name).contains(option))
+}
+
+fn is_bypassed(process: &Process) -> bool {
+    is_configured(process, "cudaMallocAsync")
+        || !["", "0"].contains(&setting(process, "PYTORCH_NO_CUDA_MEMORY_CACHING"))
+}
+
+fn fragmentation_cure(process: &Process) -> &'static str {
+    let is_old = |version: &String| version.starts_with("1.") || version.starts_with("2.0.");
+    if is_configured(process, "expandable_segments:True") {
+        "Allocate long-lived tensors first, and use fewer streams and CUDA graphs."
+    } else if process.packages.get("torch").is_some_and(is_old) {
+        "Set PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128, or allocate long-lived tensors first."
+    } else {
+        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or allocate long-lived tensors first."
+    }
+}

@@ -1,0 +1,155 @@
+//! The sentences for each cause and each fix.
+
+use super::{path, unit};
+use crate::analysis::causes::{Cause, Container, Cycle, Fix, Library};
+use crate::analysis::growth::Pattern;
+use crate::analysis::leak::Leak;
+
+pub fn explanation(leak: &Leak) -> String {
+    let when = match leak.growth.pattern {
+        Pattern::Periodic => "again and again".into(),
+        Pattern::Doubling => "whenever it is full".into(),
+        _ => format!("in every {}", unit(&leak.unit)),
+    };
+    let fixed = match &leak.cause {
+        Cause::GrowingContainer(name, container) => return growing(&path::name(name), *container, &when),
+        Cause::LibraryLeak { library, has_holder: true } => {
+            return format!("The holder is inside {}, not in your code.", versioned(library));
+        }
+        Cause::LibraryLeak { library, has_holder: false } => {
+            let finding = "allocates these blocks and no Python object was found to own them";
+            return format!("{} {finding}, so its native code probably keeps them.", versioned(library));
+        }
+        Cause::ModelsInLoop(framework) => {
+            let (builder, name) = (framework.models.as_ref().map_or("", |models| models.builder), framework.name);
+            return format!("A new {builder} model is built {when}, and {name} keeps parts of the old ones.");
+        }
+        Cause::KnownLeak(_, advice) | Cause::NotebookHistory(advice) | Cause::Retracing(advice) => advice.explanation,
+        Cause::AutogradGraph { is_chain: true } => {
+            "Each new value is computed from the last with autograd on, so it holds the graph of every step so far."
+        }
+        Cause::AutogradGraph { is_chain: false } => {
+            "Each kept tensor still has its grad_fn, and with it the graph of its step."
+        }
+        Cause::CopyOnWrite => {
+            "Reading a Python object writes its reference count, so each forked worker slowly copies the whole collection."
+        }
+        Cause::ExceptionTraceback => {
+            "Each kept exception has a traceback, which holds every local variable of the functions that it passed through."
+        }
+        Cause::FiguresNotClosed => "pyplot keeps every figure that it makes until the figure is closed.",
+        Cause::Fragmentation => {
+            "The kept tensors are tiny, but each sits in space that a large one freed, so malloc cannot reuse that space."
+        }
+        Cause::GraphGrowth => "The loop adds operations to the TensorFlow graph, which never drops any.",
+        Cause::HookNotRemoved => {
+            "A new hook is registered each time, and every old one stays, with all that it refers to."
+        }
+        Cause::MissingNoGrad => {
+            "These results were computed with autograd on and never went through backward, so each holds every \
+             activation of its pass."
+        }
+        Cause::NativeLeak { in_python: true } => "Native code allocates these blocks, and no Python object owns them.",
+        Cause::NativeLeak { in_python: false } => "These blocks are allocated and not released.",
+        Cause::NativeReferences => {
+            "No Python variable reaches these objects. Native code holds references to them, or forgot to drop some."
+        }
+        Cause::ReferenceCycle(Cycle::Hidden) => {
+            "A custom autograd Function keeps its outputs on ctx, and they refer back to it. The garbage collector \
+             cannot see that cycle."
+        }
+        Cause::ReferenceCycle(Cycle::CollectedTooSeldom) => {
+            "These objects refer to each other, and the garbage collector runs too seldom: it counts objects, not bytes."
+        }
+        Cause::ReferenceCycle(Cycle::CollectorIsOff) => {
+            "These objects refer to each other, and the garbage collector is switched off."
+        }
+        Cause::UnboundedCache => {
+            "The cache keeps meeting new arguments, and keeps each with its result. Tensors and most objects are equal \
+             only to themselves."
+        }
+        Cause::ViewPinsBase => {
+            "What is kept is a small view, and it holds the whole of the memory that it was cut from."
+        }
+        Cause::Unknown { was_searched: true } => "No growing variable was found to own these blocks.",
+        Cause::Unknown { was_searched: false } => {
+            "What keeps these blocks is unknown: that takes two holder searches, at markers after the growth shows."
+        }
+    };
+    fixed.into()
+}
+
+fn growing(name: &str, container: Container, when: &str) -> String {
+    match container {
+        Container::Plain => format!("`{name}` grows {when} and is never emptied."),
+        Container::Metric => "The metric keeps the inputs of every update until it is reset.".into(),
+        Container::Queue => "The queue is filled faster than it is emptied.".into(),
+        Container::SharedBatches => {
+            growing(name, Container::Plain, when)
+                + " Batches from DataLoader workers live in shared memory, and each holds a file descriptor."
+        }
+        Container::Replaced => format!("`{name}` is replaced by a larger one {when}."),
+    }
+}
+
+fn versioned(Library { package, version }: &Library) -> String {
+    version.as_ref().map_or(package.clone(), |version| format!("{package} {version}"))
+}
+
+pub fn fix(fix: &Fix) -> String {
+    match fix {
+        Fix::Cure(cure) => (*cure).into(),
+        Fix::AskTheLibrary(package) => format!(
+            "Look for a method of {package} that resets or releases this state, and try its newest version. If neither \
+             helps, send this report to its maintainers."
+        ),
+        Fix::BoundTheCache => {
+            "Remove the cache, give it a small maxsize, or key it on plain values that repeat.".into()
+        }
+        Fix::BoundTheQueue => {
+            "Bound the queue with maxsize, so that the producer waits, or drop what nobody reads.".into()
+        }
+        Fix::BreakTheCycle => {
+            "Break the cycle, with a weakref for the reference back, or call gc.collect() every so often.".into()
+        }
+        Fix::Clear(name) => format!(
+            "Clear `{}` once you have used it, bound its length, or keep only a summary of each item.",
+            path::name(name)
+        ),
+        Fix::Collect => {
+            "Call gc.collect() every so often, or break the cycle with a weakref for the reference back.".into()
+        }
+        Fix::CopyTheView(method) => format!("Keep a copy of the part that you need, with {method} or .tolist()."),
+        Fix::FindTheExtension => {
+            "Look for the extension that these objects are passed to, and for the call that frees what it keeps.".into()
+        }
+        Fix::FollowTheResult => {
+            "Follow the result of the allocating line to where it is stored, and see that it is released.".into()
+        }
+        Fix::Free(function) => {
+            format!(
+                "Free each block once it is no longer needed, with {function} or the library's own function for it."
+            )
+        }
+        Fix::KeepNumbersOfBatches(name) => format!(
+            "Keep only the numbers that you need from each batch, or clear `{}` once you have used it.",
+            path::name(name)
+        ),
+        Fix::KeepPlainNumbers => "Keep plain numbers (.item() or .tolist()) in place of small tensors, or write them \
+            into one tensor made before the loop."
+            .into(),
+        Fix::KeepText => {
+            "Keep text, such as str(error) or traceback.format_exc(), in place of the exception or its traceback."
+                .into()
+        }
+        Fix::Shorten(name) => {
+            format!(
+                "Reset `{}` once you have used it, limit it to its latest part, or write it to disk.",
+                path::name(name)
+            )
+        }
+        Fix::UseOneArray => "Hold the records in one numpy array (not of dtype object), one tensor or an Arrow table, \
+            in place of many Python objects."
+            .into(),
+    }
+}

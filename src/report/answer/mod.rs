@@ -1,0 +1,309 @@
+//! The answer in words: what `report --json` prints, and what every other format is made from.
+//! `docs/cli.md` describes its fields.
+
+mod causes;
+mod oom;
+mod path;
+mod remarks;
+
+use std::collections::BTreeMap;
+
+use memcreep_format::{Memory, Sample, SeriesId, Source};
+pub use oom::Oom;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::analysis::accounting::Accounting;
+use crate::analysis::books::Books;
+use crate::analysis::causes::Library;
+use crate::analysis::device_state::DeviceState;
+use crate::analysis::growth::{Pattern, Rule};
+pub use crate::analysis::job::Verdict;
+use crate::analysis::job::{self, Forecast, JudgedJob};
+use crate::analysis::leak::{Identity, Line};
+use crate::analysis::phases::{Role, Unit};
+use crate::analysis::process::{self, Course, JudgedPhase};
+use crate::analysis::ranks::{Activity, Rank, SharedLeak};
+use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::store::launch::Ending;
+use crate::store::{Recording, Run};
+use crate::symbols::Names;
+
+/// The report's own version, which stays while fields are only added.
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub format: u32,
+    pub verdict: Verdict,
+    /// Why the verdict is `inconclusive`, and what to do about it.
+    pub reason: Option<String>,
+    /// Growth beside the findings that could not be judged. It is among the notes too.
+    #[serde(skip)]
+    pub unjudged_growth: Option<String>,
+    /// Of the rank with the first finding, or else of the main one.
+    pub phases: Vec<Phase>,
+    pub findings: Vec<Finding>,
+    pub oom: Option<Oom>,
+    /// Where each device's memory is: one entry for each process that uses it.
+    pub devices: Vec<Books>,
+    pub forecast: Option<Forecast>,
+    /// Of the phase with the first finding, or else of the main one, as are the memories and the accounting.
+    pub markers: Option<Markers>,
+    pub memories: Vec<Course>,
+    pub accounting: Option<Accounting>,
+    pub ranks: Vec<RankSummary>,
+    pub command: Vec<String>,
+    pub python: Option<String>,
+    pub packages: BTreeMap<String, String>,
+    pub ending: Option<Ending>,
+    pub notes: Vec<String>,
+    /// Files that could not be read.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Phase {
+    pub at: Option<Line>,
+    pub unit: String,
+    pub iterations: u64,
+    pub seconds: f64,
+    pub role: Role,
+    pub growth: Pattern,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub memory: Memory,
+    pub rank: Option<u32>,
+    pub bytes_per_iteration: u64,
+    /// What an iteration is.
+    pub unit: String,
+    /// The loop that counts them.
+    pub phase_at: Option<Line>,
+    pub growth: Pattern,
+    pub allocated_at: Vec<Line>,
+    pub held_by: Option<String>,
+    pub kept_at: Option<Line>,
+    pub cause: Option<&'static str>,
+    pub explanation: String,
+    pub fix: Option<String>,
+    /// How many items the holder has, and how many it gains in an iteration.
+    pub items: Option<u64>,
+    pub items_per_iteration: Option<f64>,
+    pub tensor: Option<Sample>,
+    pub library: Option<Library>,
+    pub since_iteration: u64,
+    pub bytes_added: u64,
+    pub workers: u32,
+    /// Every rank that has this leak.
+    pub ranks: Vec<u32>,
+    #[serde(skip)]
+    pub identity: Identity,
+    #[serde(skip)]
+    pub seconds_per_iteration: f64,
+}
+
+/// The dumps of one phase.
+#[derive(Clone, Debug, Serialize)]
+pub struct Markers {
+    /// `loop`, `explicit`, `notebook`, `timer`, `signal`, `worker` or `exit`.
+    pub source: &'static str,
+    pub unit: String,
+    pub at: Option<Line>,
+    /// How many iterations had begun at the last dump. For the timer, seconds.
+    pub iterations: u64,
+    pub dumps: usize,
+    pub seconds: f64,
+    /// The phase's own count, which goes on past the last dump.
+    #[serde(skip)]
+    pub counted: u64,
+    /// Whether the loop was seen to end, so that the count is whole.
+    #[serde(skip)]
+    pub is_final: bool,
+    #[serde(skip)]
+    pub counts_calls: bool,
+    #[serde(skip)]
+    pub outer_iterations: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RankSummary {
+    pub rank: Option<u32>,
+    pub host: String,
+    pub pid: u32,
+    pub workers: u32,
+    /// Of its phase that leaks most, or else of its main one, as are the sum of its findings and the memories.
+    pub iterations: u64,
+    pub bytes_per_iteration: u64,
+    pub memories: Vec<Course>,
+    #[serde(skip)]
+    pub series: SeriesId,
+    #[serde(skip)]
+    pub can_be_judged: bool,
+    /// Whether it has a training loop, and not only a timer or a loop of some other kind.
+    #[serde(skip)]
+    pub trains: bool,
+    #[serde(skip)]
+    pub is_pooled: bool,
+    #[serde(skip)]
+    pub was_in_loop: bool,
+}
+
+impl Report {
+    /// Reads, judges and words a run, with few recordings in memory at a time.
+    /// `on_process` is called as each process is done, from any thread.
+    pub fn of(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Sync) -> Self {
+        let read = |folder: &std::path::PathBuf| {
+            let recording = Recording::load(folder);
+            let judged = (process::judge(&recording, rule, names), DeviceState::all_of(&recording));
+            on_process();
+            (judged, recording.problems)
+        };
+        let ((processes, states), problems): ((Vec<_>, Vec<_>), Vec<_>) = run.folders.par_iter().map(read).unzip();
+        let states: Vec<_> = states.into_iter().flatten().collect();
+        let mut report = Self::word(job::judge(processes, &states, &run.launches, rule, names));
+        report.problems = run.problems.iter().chain(problems.iter().flatten()).map(ToString::to_string).collect();
+        report.command = run.launches.first().map_or(report.command, |launch| launch.command.clone());
+        report
+    }
+
+    fn word(job: JudgedJob) -> Self {
+        let (rank, phase) = job.lead().unzip();
+        let (process, dumps) = (rank.map(|rank| &rank.main.process), phase.and_then(|phase| phase.dumps.as_ref()));
+        let doubt = job.doubt.as_ref().map(remarks::doubt);
+        let (reason, unjudged_growth) = if job.leaks.is_empty() { (doubt, None) } else { (None, doubt) };
+        let mut notes = Vec::from_iter(unjudged_growth.clone());
+        for note in job.notes.iter().map(remarks::note) {
+            notes.extend((!notes.contains(&note)).then_some(note));
+        }
+        let mut ranks: Vec<_> = job.ranks.iter().map(RankSummary::of).collect();
+        ranks.sort_by(|a, b| (a.rank, &a.host, a.pid).cmp(&(b.rank, &b.host, b.pid)));
+        Self {
+            format: FORMAT,
+            verdict: job.verdict(),
+            reason,
+            unjudged_growth,
+            phases: rank.iter().flat_map(|rank| &rank.main.phases).filter_map(Phase::of).collect(),
+            findings: job.leaks.iter().map(|shared| Finding::of(shared, &job.ranks[shared.rank])).collect(),
+            oom: job.post_mortem.as_ref().map(Oom::of),
+            forecast: job.forecast(),
+            markers: phase.map(Markers::of),
+            memories: dumps.map(|dumps| dumps.memories.clone()).unwrap_or_default(),
+            accounting: dumps.filter(|dumps| dumps.count >= LEAST_MARKERS).map(|dumps| dumps.accounting),
+            ranks,
+            command: process.map(|process| process.command.clone()).unwrap_or_default(),
+            python: process.and_then(|process| Some(process.python.as_ref()?.version.clone())),
+            packages: process.map(|process| process.packages.clone()).unwrap_or_default(),
+            ending: job.ending,
+            notes,
+            problems: Vec::new(),
+            devices: job.devices,
+        }
+    }
+}
+
+/// What one iteration is called.
+pub fn unit(unit: &Unit) -> String {
+    match unit {
+        Unit::Named(name) => name.clone(),
+        Unit::Second => "second".into(),
+        Unit::Request => "request".into(),
+        Unit::CallOf(function) => format!("call of {function}"),
+    }
+}
+
+impl Phase {
+    /// The one dump at the exit of a process without a loop is no phase.
+    fn of(phase: &JudgedPhase) -> Option<Self> {
+        (!matches!(phase.source, Source::Failure | Source::Exit)).then(|| Self {
+            at: phase.at.clone(),
+            unit: unit(&phase.unit),
+            iterations: phase.iterations,
+            seconds: phase.seconds,
+            role: phase.role,
+            growth: phase.pattern,
+            verdict: phase.verdict(),
+        })
+    }
+}
+
+impl Finding {
+    fn of(SharedLeak { leak, phase, ranks, .. }: &SharedLeak, rank: &Rank) -> Self {
+        let phase = &rank.main.phases[*phase];
+        Self {
+            memory: leak.memory,
+            rank: rank.main.process.rank,
+            bytes_per_iteration: leak.growth.rate.round() as u64,
+            unit: unit(&leak.unit),
+            phase_at: phase.at.clone(),
+            growth: leak.growth.pattern,
+            allocated_at: leak.allocated_at.clone(),
+            held_by: leak.holder.as_ref().map(path::whole),
+            kept_at: leak.kept_at.clone(),
+            cause: leak.cause.name(),
+            explanation: causes::explanation(leak),
+            fix: Some(causes::fix(&leak.fix)),
+            items: leak.items.map(|(items, _)| items),
+            items_per_iteration: leak.items.map(|(_, gain)| gain),
+            tensor: leak.tensor.clone(),
+            library: leak.cause.library().cloned(),
+            since_iteration: leak.since_iteration,
+            bytes_added: leak.growth.added.round() as u64,
+            workers: leak.workers,
+            ranks: ranks.clone(),
+            identity: leak.identity(),
+            seconds_per_iteration: phase.dumps.as_ref().map_or(0.0, |dumps| dumps.seconds_per_iteration),
+        }
+    }
+}
+
+impl Markers {
+    fn of(phase: &JudgedPhase) -> Self {
+        let source = match &phase.source {
+            source if source.is_cells() => "notebook",
+            Source::Loop(_) => "loop",
+            Source::Explicit => "explicit",
+            Source::Leader { .. } => "worker",
+            Source::Timer => "timer",
+            Source::Signal => "signal",
+            Source::Failure | Source::Exit => "exit",
+        };
+        let dumps = phase.dumps.as_ref();
+        Self {
+            source,
+            unit: unit(&phase.unit),
+            at: phase.at.clone(),
+            iterations: dumps.map_or(phase.iterations, |dumps| dumps.iterations),
+            dumps: dumps.map_or(0, |dumps| dumps.count),
+            seconds: dumps.map_or(phase.seconds, |dumps| dumps.seconds),
+            counted: phase.iterations,
+            is_final: phase.has_ended,
+            counts_calls: matches!(phase.unit, Unit::Request | Unit::CallOf(_)),
+            outer_iterations: phase.outer_iterations,
+        }
+    }
+}
+
+impl RankSummary {
+    fn of(rank: &Rank) -> Self {
+        let fastest = rank.leaks.iter().max_by(|a, b| a.1.growth.rate.total_cmp(&b.1.growth.rate)).map(|it| it.0);
+        let phase = fastest.map_or(rank.main_phase(), |index| &rank.main.phases[index]);
+        let leaks = rank.leaks.iter().filter(|(index, _)| Some(*index) == fastest);
+        Self {
+            rank: rank.main.process.rank,
+            host: rank.main.process.host.clone(),
+            pid: rank.main.process.pid,
+            workers: rank.workers,
+            iterations: Markers::of(phase).iterations,
+            bytes_per_iteration: leaks.map(|(_, leak)| leak.growth.rate.round() as u64).fold(0, u64::saturating_add),
+            memories: phase.dumps.as_ref().map(|dumps| dumps.memories.clone()).unwrap_or_default(),
+            series: phase.series,
+            can_be_judged: phase.can_be_judged,
+            trains: rank.activity() == Activity::Training,
+            is_pooled: rank.main.is_pooled,
+            was_in_loop: rank.main.was_in_loop,
+        }
+    }
+}

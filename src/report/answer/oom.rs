@@ -1,0 +1,256 @@
+//! The sentences of a device's post-mortem.
+
+use memcreep_format::{Memory, Place};
+use serde::Serialize;
+
+use super::unit as name;
+use crate::analysis::books::{Books, Other};
+use crate::analysis::oom::{IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim};
+use crate::knowledge::pytorch;
+use crate::symbols::file_name;
+use crate::units::{Bytes, counted};
+
+const MOST_ROWS: usize = 4;
+const LONGEST_SOURCE: usize = 56;
+
+/// A label, and its text. An empty label continues the one before.
+type Row = (String, String);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Oom {
+    /// `leak`, `peak`, `fragmentation`, `other-process` or `preallocation`.
+    pub cause: &'static str,
+    pub memory: Memory,
+    pub rank: Option<u32>,
+    pub requested: u64,
+    pub explanation: String,
+    /// What backs the explanation.
+    pub evidence: Vec<Row>,
+    pub fix: String,
+}
+
+impl Oom {
+    pub(super) fn of(found: &PostMortem) -> Self {
+        let (explanation, own_rows, fix) = diagnosis(found);
+        let asked = found.failed_at.as_ref().map(|origin| ("failed at".to_owned(), quote(origin)));
+        let card = found.books.index.filter(|index| Memory::Cuda(*index as u8) != found.memory());
+        let card = card.map_or("the card".into(), |index| format!("card {index}"));
+        // Nothing is known of a card that the process has yet to use.
+        let books = Some((card, summary(&found.books))).filter(|(_, summary)| !summary.is_empty());
+        let limit =
+            found.refused_by.map(|it| ("refused by".into(), format!("{}'s own limit, and not by the card", it.name)));
+        Self {
+            cause: found.cause.name(),
+            memory: found.memory(),
+            rank: found.rank,
+            requested: found.requested,
+            explanation,
+            evidence: asked.into_iter().chain(books).chain(limit).chain(own_rows).collect(),
+            fix,
+        }
+    }
+}
+
+/// The explanation, its rows and the fix.
+fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
+    match &found.cause {
+        OomCause::Preallocation(pool, victim) => {
+            let (facts, fix) = idle_pool(pool);
+            let victim = match victim {
+                Victim::BesideProcess(pid) => {
+                    format!("That is in process {pid} of this job, and left this one too little.")
+                }
+                Victim::Library(library) => format!("This request came from {library}, which cannot use that reserve."),
+                Victim::Unknown => "This request was made outside that reserve.".into(),
+            };
+            (format!("{facts} {victim}"), Vec::new(), fix)
+        }
+        OomCause::Leak { added, rate, unit } => (
+            format!(
+                "A leak had taken at least {} of the card, at {} per {}. The line that failed was only the next to ask.",
+                Bytes(*added),
+                Bytes(*rate),
+                name(unit)
+            ),
+            Vec::new(),
+            "Fix the leak. A smaller batch or empty_cache() would only put the failure off.".into(),
+        ),
+        OomCause::ProbableLeak { unit, iterations, sizes, live } => {
+            let (unit, sizes) = (name(unit), Vec::from_iter(sizes.iter().map(|size| Bytes::of(*size).to_string())));
+            let history = (format!("each {unit}"), format!("began with {}", sizes.join(", ")));
+            let seen = counted(*iterations, &unit);
+            (
+                format!(
+                    "Probably a leak: every {unit} began with more than the one before, but {seen} are too few to be sure."
+                ),
+                [history].into_iter().chain(live_rows(live)).collect(),
+                format!(
+                    "Look for what keeps these lines' results from one {unit} to the next. With a smaller batch the job \
+                     lasts longer, and memcreep can name the holder."
+                ),
+            )
+        }
+        OomCause::OtherProcesses { are_named, own } => {
+            let (facts, fix) = other_processes(&found.books, *are_named);
+            let held = rows("held by", found.books.others.iter().map(tenant));
+            (format!("{facts} This process had {}.", Bytes::of(*own)), held, fix)
+        }
+        OomCause::Fragmentation { reserved, obstacle, pins, cure } => {
+            let pin = |Pin { line, own, pinned }: &Pin| {
+                format!("{} pins {}: {}", Bytes::of(*own), Bytes::of(*pinned), any_line(line))
+            };
+            (fragmentation(&found.books, *reserved, *obstacle), rows("segments", pins.iter().map(pin)), (*cure).into())
+        }
+        OomCause::Peak { need, live_bytes, parts, live } => {
+            let split: Vec<_> =
+                parts.iter().map(|(it, bytes)| format!("{} {}", Bytes::of(*bytes), purpose(*it))).collect();
+            let split = parts.iter().any(|(it, _)| *it != Purpose::Other).then(|| ("made of".into(), split.join(", ")));
+            let (explanation, fix) = peak(*need, *live_bytes, found.requested);
+            (explanation, split.into_iter().chain(live_rows(live)).collect(), fix.into())
+        }
+    }
+}
+
+/// The facts, and the setting that stops it.
+pub(super) fn idle_pool(pool: &IdlePool) -> (String, String) {
+    let (name, [reserved, capacity, peak]) =
+        (pool.framework.name, [pool.reserved, pool.capacity, pool.peak].map(Bytes::of));
+    (
+        format!("{name} reserved {reserved} of {}'s {capacity} and has used at most {peak}.", pool.memory),
+        format!("Set {}, so that {name} takes memory as it needs it.", pool.setting),
+    )
+}
+
+fn other_processes(books: &Books, are_named: bool) -> (String, String) {
+    let Some(first) = books.others.first().filter(|_| are_named) else {
+        let overhead = Bytes::of(books.overhead.unwrap_or(0));
+        return (
+            format!("Probably another process: {overhead} of the card was in use outside this one's allocations."),
+            "Run nvidia-smi, outside any container, to see who holds the card, or choose another with CUDA_VISIBLE_DEVICES.".into(),
+        );
+    };
+    let who = if books.others.len() == 1 { "Another process holds" } else { "Other processes hold" };
+    let [held, capacity] = [books.others_bytes(), books.capacity.unwrap_or(0)].map(Bytes::of);
+    let fix = match first.in_job {
+        true => pytorch::ONE_CARD_EACH.into(),
+        false => format!(
+            "Wait for process {}, end it if it is yours, or choose another card with CUDA_VISIBLE_DEVICES.",
+            first.tenant.pid
+        ),
+    };
+    (format!("{who} {held} of the card's {capacity}."), fix)
+}
+
+fn tenant(Other { tenant, in_job }: &Other) -> String {
+    let command = tenant.command.as_deref().unwrap_or("(not visible from here; the id may be the host's)");
+    let whose = if *in_job { " of this job" } else { "" };
+    format!("{:<8} process {}{whose}   {command}", Bytes::of(tenant.bytes), tenant.pid)
+}
+
+fn fragmentation(books: &Books, reserved: u64, obstacle: Obstacle) -> String {
+    let [reserved, allocated, unused] = [reserved, books.tensors, books.unused].map(Bytes::of);
+    let obstacle = match obstacle {
+        Obstacle::Bypassed => format!("This request went straight to the driver, and cannot use the other {unused}."),
+        Obstacle::OtherPool(gap) => format!(
+            "The other {unused} has a piece of {}, but in a pool that this request cannot use, such as another \
+             stream's or a CUDA graph's.",
+            Bytes::of(gap)
+        ),
+        Obstacle::TooSmall(gap) => format!(
+            "The largest free block in the other {unused} is {}, and a segment cannot be given back while any tensor \
+             is in it.",
+            Bytes::of(gap)
+        ),
+    };
+    format!("Fragmentation: {reserved} is reserved and only {allocated} is in tensors. {obstacle}")
+}
+
+fn peak(need: Need, live: u64, requested: u64) -> (String, &'static str) {
+    let sizes = format!("{} was live, and {} more was asked for.", Bytes::of(live), Bytes::of(requested));
+    let usual = |fix| (format!("The job needs more at once than the card can give it. {sizes}"), fix);
+    match need {
+        Need::OneRequest => (
+            "This one request is larger than the whole card.".into(),
+            "Check the shapes on this line, or do its work in pieces.",
+        ),
+        Need::Validation(bytes) => (
+            format!(
+                "What looks like a validation pass runs with autograd on, so its graph keeps {} of activations. {sizes}",
+                Bytes::of(bytes)
+            ),
+            pytorch::VALIDATE_WITHOUT_GRAD,
+        ),
+        Need::Limit(framework) => (
+            format!("The job needs more at once than {} may take. {sizes}", framework.name),
+            framework.allocator.as_ref().map_or("", |allocator| allocator.limit_cure),
+        ),
+        Need::Overhead => usual(
+            "Most of the card went to CUDA's context or to a process that has since gone. Check nvidia-smi while the \
+             job runs, or use a larger card.",
+        ),
+        Need::Model => usual(
+            "The model's own state takes most of it, so a smaller batch helps little. Use 16-bit weights, an optimizer \
+             with less state, or shard the model over several cards.",
+        ),
+        Need::Activations => {
+            usual("Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing.")
+        }
+        Need::Other => usual("Use a smaller batch, or release what the largest lines hold before this one runs."),
+    }
+}
+
+fn purpose(purpose: Purpose) -> &'static str {
+    match purpose {
+        Purpose::Parameters => "parameters",
+        Purpose::Gradients => "gradients",
+        Purpose::OptimizerState => "optimizer state",
+        Purpose::Activations => "activations",
+        Purpose::Other => "other",
+    }
+}
+
+/// `1.0 GiB = 466 MiB tensors + 442 MiB reserved but unused + 116 MiB free`
+fn summary(books: &Books) -> String {
+    let overhead = if books.others_listed { "context and overhead" } else { "context and any other processes" };
+    let direct = books.direct.iter().map(|direct| (direct.bytes, format!("direct from {}", direct.library)));
+    let outside = [(books.overhead.unwrap_or(0), overhead.into()), (books.others_bytes(), "other processes".into())];
+    let own = [(books.tensors, "tensors".into()), (books.unused, "reserved but unused".into())];
+    let parts = own.into_iter().chain(direct).chain(outside).filter(|(bytes, _)| *bytes > 0);
+    let parts = parts.chain(books.free.map(|free| (free, "free".into())));
+    let parts: Vec<_> = parts.map(|(bytes, name)| format!("{} {name}", Bytes::of(bytes))).collect();
+    match books.capacity.filter(|_| books.free.is_some()) {
+        Some(capacity) => format!("{} = {}", Bytes::of(capacity), parts.join(" + ")),
+        None => parts.join(" + "),
+    }
+}
+
+fn live_rows(live: &[LiveLine]) -> Vec<Row> {
+    rows("live", live.iter().map(|(line, bytes)| format!("{:<8} {}", Bytes::of(*bytes), any_line(line))))
+}
+
+/// The first few texts, under one label.
+fn rows(label: &str, texts: impl Iterator<Item = String>) -> Vec<Row> {
+    let labels = std::iter::once(label.to_owned()).chain(std::iter::repeat(String::new()));
+    labels.zip(texts).take(MOST_ROWS).collect()
+}
+
+fn any_line(origin: &Option<Origin>) -> String {
+    origin.as_ref().map_or("(no line of your code)".into(), quote)
+}
+
+/// `model.py:31 from train.py:12   hidden = self.encoder(x)`
+fn quote(origin: &Origin) -> String {
+    let source = origin.source.as_deref().unwrap_or_default();
+    let mut short: String = source.chars().take(LONGEST_SOURCE).collect();
+    short.extend((short.len() < source.len()).then_some('…'));
+    let caller = origin.caller.as_ref().map(|caller| format!(" from {}", line(caller))).unwrap_or_default();
+    format!("{}{caller}   {short}", place(origin)).trim_end().to_owned()
+}
+
+pub(super) fn place(origin: &Origin) -> String {
+    origin.place.as_ref().map(line).or(origin.function.clone()).unwrap_or_default()
+}
+
+fn line(place: &Place) -> String {
+    format!("{}:{}", file_name(&place.file), place.line)
+}

@@ -1,0 +1,106 @@
+//! A holder's path, as a person would write it.
+
+use memcreep_format::{Link, Role, Root, Step};
+
+use crate::analysis::holders::Path;
+
+const LONGEST: usize = 160;
+
+pub fn whole(path: &Path) -> String {
+    let all = path.steps.iter().chain(&path.below).enumerate();
+    let mut steps: Vec<_> = all.map(|(index, next)| step(next, index == 0)).collect();
+    let length = |steps: &[String]| steps.iter().map(|step| step.chars().count()).sum::<usize>();
+    while length(&steps) > LONGEST && steps.len() > path.steps.len() + 1 {
+        steps.pop();
+    }
+    while length(&steps) > LONGEST && steps.len() > 4 {
+        steps.splice(1..3, [" … ".into()]);
+    }
+    let prefix = match path.root {
+        Root::Garbage => "an unreachable cycle: ",
+        Root::Native => "native code: ",
+        Root::User | Root::Library => "",
+    };
+    let suffix = match path.role {
+        Some(Role::Cache) => " -> its cache",
+        Some(Role::Traces) => " -> its traces",
+        Some(Role::Operations) => " -> the graph's operations",
+        // Strings and numbers have no step of their own.
+        Some(Role::Container) if path.below.is_empty() => "[*]",
+        _ => "",
+    };
+    format!("{prefix}{}{suffix}", steps.concat())
+}
+
+/// A variable or attribute without its owner, and any keys after it.
+pub fn name(steps: &[Step]) -> String {
+    let bare = |next: &Step| match next {
+        Step::Link(link) => link_name(*link).into(),
+        _ => next.name().map_or_else(|| step(next, true), str::to_owned),
+    };
+    steps.iter().map(bare).collect()
+}
+
+fn step(step: &Step, is_first: bool) -> String {
+    let owned = |owner: &Option<String>, name: &str| owner.as_ref().map_or(name.into(), |it| format!("{it}.{name}"));
+    let arrow = if is_first { "" } else { " -> " };
+    match step {
+        Step::Global { module, name } => owned(module, name),
+        Step::Local { class, function, name } => format!("{arrow}{}(): {name}", owned(class, function)),
+        Step::Script { file, name } => format!("{file}: {name}"),
+        Step::Attribute(name) => format!(".{name}"),
+        Step::Item => "[*]".into(),
+        Step::Key(key) => format!("[\"{key}\"]"),
+        Step::Index(index) => format!("[{index}]"),
+        Step::Closure(name) => format!("{arrow}closure {name}"),
+        Step::Default(name) => format!("{arrow}default {name}"),
+        Step::Link(link) => format!("{arrow}{}", link_name(*link)),
+        Step::Object(type_name) => type_name.clone(),
+        Step::Native { symbol, module } => format!("{arrow}{symbol} in {module}"),
+        Step::Hidden => String::new(),
+    }
+}
+
+fn link_name(link: Link) -> &'static str {
+    match link {
+        Link::Graph => "grad_fn",
+        Link::Saved => "saved tensors",
+        Link::Context => "ctx",
+        Link::Hooks => "hooks",
+        Link::Base => "base",
+        Link::Cache => "cache",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::{Census, Holder};
+
+    use super::*;
+
+    /// Stored baselines name their holders by this text.
+    #[test]
+    fn a_path_of_format_1_reads_as_it_did() {
+        let tails =
+            [".a", "[*]", "[\"k. \"]", "[3]", "", " -> closure c", " -> default d", " -> f(): x", " -> grad_fn"];
+        for root in ["kept", "pkg.mod.kept", "run(): kept", "Trainer.run(): kept", "job.py: kept"] {
+            let holder = |(index, text): (usize, &str)| Holder {
+                parent: index.checked_sub(1).map(|parent| parent as u32),
+                root: (index == 0).then_some(Root::User),
+                step: text.to_owned(),
+                ..Holder::default()
+            };
+            let holders = [root].into_iter().chain(tails).enumerate().map(holder).collect();
+            let (series, seconds) = Default::default();
+            let old =
+                Census { format: 1, series, iteration: 0, seconds, thorough: true, collector_enabled: true, holders };
+            let file = tempfile::NamedTempFile::new().unwrap();
+            serde_json::to_writer(&file, &old).unwrap();
+            let steps =
+                crate::store::read::census(file.path()).unwrap().holders.into_iter().map(|it| it.step).collect();
+            let path = Path { root: Root::User, steps, below: Vec::new(), role: None };
+            assert_eq!(whole(&path), root.to_owned() + &tails.concat());
+            assert_eq!(name(&path.steps[..1]), "kept");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The sentences for doubts and notes.
+
+use memcreep_format::Memory;
+
+use super::oom::{self, Oom};
+use super::unit as name;
+use crate::analysis::leak::Line;
+use crate::analysis::phases::Role;
+use crate::analysis::remarks::{Doubt, Note};
+use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::symbols::file_name;
+use crate::units::{Bytes, counted, plural};
+
+pub fn doubt(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::Unwatched(reason) => format!("The command could not be watched: {reason}."),
+        Doubt::NoDump => {
+            "No process left a readable dump. The command may have ended at once, or cleared LD_PRELOAD.".into()
+        }
+        Doubt::NoLoop => "No loop was found, and the job was too short to judge by time. Name the loop with --loop \
+            FILE:LINE, mark it in the code, or run longer."
+            .into(),
+        Doubt::TooFew { markers, unit, is_explicit } => {
+            let other = if *is_explicit { "mark more often" } else { "name an inner loop with --loop FILE:LINE" };
+            let (seen, units) = (counted(*markers, &name(unit)), plural(&name(unit)));
+            format!("Only {seen} began, and a trend needs {LEAST_MARKERS}. Run more {units}, or {other}.")
+        }
+        Doubt::Late { memory, added, unit } => format!(
+            "{memory} grew by {} over the last two markers, which may be the start of a leak. Run a few more {}.",
+            Bytes(*added),
+            plural(&name(unit))
+        ),
+        Doubt::EachOfFew { memory, added, iterations, unit, at } => format!(
+            "Only {} began{}, and {memory} grew from each to the next, by {} in all. A trend needs {LEAST_MARKERS}, so \
+             run more {}.",
+            counted(*iterations, &name(unit)),
+            place(" at ", at.as_ref()),
+            Bytes(*added),
+            plural(&name(unit))
+        ),
+        Doubt::Doubling { rate, unit, at } => format!(
+            "Resident memory grew by {} per {}, while the blocks{} grew in ever larger steps. An array that doubles \
+             looks like this. Run twice as long to see whether it stops.",
+            Bytes(*rate),
+            name(unit),
+            place(" from ", at.as_ref())
+        ),
+        Doubt::Undumped { added, at } => format!(
+            "Memory grew by {} in the loop{}, of which no dump was kept. Name that loop with --loop FILE:LINE.",
+            Bytes(*added),
+            place(" at ", at.as_ref())
+        ),
+    }
+}
+
+pub fn note(note: &Note) -> String {
+    match note {
+        Note::LoopDidNotRun(place) => format!("No Python loop at {place} ran, so --loop had no effect."),
+        Note::TooSmall(leak) => format!(
+            "{} grows by {} per {}{}, {} so far: too little to call a leak.",
+            leak.memory,
+            Bytes(leak.growth.rate),
+            name(&leak.unit),
+            place(" at ", leak.kept_at.as_ref().or(leak.allocated_at.first())),
+            Bytes(leak.growth.added)
+        ),
+        Note::Excused { role, memory, added, at } => {
+            let place = if at.is_some() { place("in the loop at ", at.as_ref()) } else { "outside any loop".into() };
+            let excuse = match role {
+                Role::SetUp => "set-up, as the job's main work came later",
+                _ => "one short action, and no leak",
+            };
+            format!("{memory} grew by {} {place}. That counts as {excuse}.", Bytes::of(*added))
+        }
+        Note::CacheGrows { memory, rate, unit, size } => format!(
+            "The framework's cache on {memory} grew by {} per {}, to {}, while its tensors did not. Changing shapes or \
+             new streams do that.{}",
+            Bytes(*rate),
+            name(unit),
+            Bytes(*size),
+            if matches!(memory, Memory::Cuda(_)) {
+                " It gives unused segments back when the card is full."
+            } else {
+                ""
+            }
+        ),
+        Note::Unexplained { rate, unit } => {
+            format!("Resident memory grew by {} per {} without any live block to explain it.", Bytes(*rate), name(unit))
+        }
+        Note::FreeSpaceGrows { rate, unit } => format!(
+            "Resident memory grew by {} per {} in free space that malloc keeps. Nothing was found piling up, so it \
+             should level off.",
+            Bytes(*rate),
+            name(unit)
+        ),
+        Note::NoAgent => "memcreep's Python agent did not start, so there are no Python lines, loops or holders. It \
+            needs CPython 3.7 or later, with a GIL and without -S."
+            .into(),
+        Note::SearchUnfinished => {
+            "A search for what holds the memory has not finished: it is still running, or it failed.".into()
+        }
+        Note::Recorded(text) => text.clone(),
+        Note::Caught { last, count, survived } => {
+            let place = last.failed_at.as_ref().map(|at| format!(" at {}", oom::place(at))).unwrap_or_default();
+            let Oom { cause, memory, requested, explanation, fix, .. } = Oom::of(last);
+            let count = counted((*count).into(), "failed allocation");
+            let facts = format!("{count} on {memory}. The last asked for {}{place}", Bytes::of(requested));
+            match survived {
+                true => format!("The job carried on after {facts} (cause: {cause})."),
+                false => format!("The command succeeded despite {facts}. {explanation} {fix}"),
+            }
+        }
+        Note::IdlePool(pool) => {
+            let (facts, fix) = oom::idle_pool(pool);
+            format!("{facts} Whatever allocates outside it, such as cuDNN or another process, could be starved. {fix}")
+        }
+        Note::SegmentsOnly(framework) => format!(
+            "memcreep saw only the segments that {} took from the driver, not the arrays inside them. Where it caches \
+             memory, a line named here is one that made the cache grow, and may not be the one that leaks.",
+            framework.name
+        ),
+    }
+}
+
+/// `train.py:44` after `lead`, or nothing.
+fn place(lead: &str, line: Option<&Line>) -> String {
+    line.and_then(|line| Some(format!("{lead}{}:{}", file_name(&line.file), line.line?))).unwrap_or_default()
+}
