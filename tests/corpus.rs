@@ -4,17 +4,15 @@ mod common;
 
 use std::process::Command;
 
-use common::{MEMCREEP, environment, project, succeeded};
+use common::{MEMCREEP, project, succeeded};
 
 /// Left to itself, TensorFlow chooses by the processor.
 const ONEDNN: &str = "TF_ENABLE_ONEDNN_OPTS";
 
 fn score(name: &str, flags: &[&str], variables: &[(&str, &str)]) {
-    if environment(name).is_some() {
-        let mut command = Command::new(project("scripts/score"));
-        command.args([MEMCREEP, "--env", name]).args(flags).envs(variables.iter().copied());
-        succeeded(command.output().unwrap());
-    }
+    let mut command = Command::new(project("scripts/score"));
+    command.args([MEMCREEP, "--env", name]).args(flags).envs(variables.iter().copied());
+    succeeded(command.output().unwrap());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde_json::json;
 
 #[test]
 fn two_torchrun_nodes_share_a_folder_and_a_report() {
-    let Some(torch) = environment("torch") else { return };
+    let torch = environment("torch");
     let here = Scratch::new();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let nodes = [0, 1].map(|node| {
@@ -47,15 +47,12 @@ fn copied_folders_read_as_one_job_whatever_the_launcher() {
 
 #[test]
 fn ray_actors_follow_the_drivers_loop() {
-    let Some(ray) = environment("ray") else { return };
+    let ray = environment("ray");
     let here = Scratch::new();
     // Without this file Ray asks cloud metadata servers where it is, even with its statistics off.
     here.write("ray_bootstrap_config.yaml", "provider: {type: local}\n");
     // A network of its own, with only loopback, keeps the cluster private whatever else Ray tries.
     let private = ["-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-    if !here.command("unshare").args(private).arg("true").status().is_ok_and(|status| status.success()) {
-        return common::skip("Ray needs a network namespace, from unshare and ip");
-    }
     let mut command = here.command("unshare");
     command.args(private).arg(MEMCREEP).env("HOME", here.path(""));
     command.args(["run", "-o", "run", "--"]).arg(ray.join("bin/python"));

@@ -90,10 +90,11 @@ proptest! {
     /// Numbers are what a reader trusts most, so those are what change.
     #[test]
     fn any_numbers_are_read_or_refused(
+        format in 1..=memcreep_format::FORMAT,
         file in any::<prop::sample::Index>(),
         changes in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![0..50u64, any::<u32>().prop_map(u64::from), Just(u64::MAX)]), 1..4),
     ) {
-        let scratch = saved(1);
+        let scratch = saved(format);
         let run = Run::open(&scratch.path("run")).unwrap();
         let path = file.get(&memcreep::store::list(&run.folders[0]).unwrap()).clone();
         let mut text = std::fs::read_to_string(&path).unwrap();

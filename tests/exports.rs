@@ -4,8 +4,8 @@ mod common;
 #[path = "programs/views/mod.rs"]
 mod views;
 
-use common::{MIB, Scratch, skip, stderr, stdout, succeeded};
-use views::{make_up, printed, record, works};
+use common::{MIB, Scratch, stderr, stdout, succeeded};
+use views::{make_up, printed, record};
 
 fn rows(csv: &str) -> Vec<csv::StringRecord> {
     csv::Reader::from_reader(csv.as_bytes()).records().map(Result::unwrap).collect()
@@ -13,9 +13,6 @@ fn rows(csv: &str) -> Vec<csv::StringRecord> {
 
 #[test]
 fn pprof_reads_the_profile() {
-    if !works(&["go", "version"]) {
-        return skip("go, which has pprof, is not installed");
-    }
     let scratch = Scratch::new();
     record(&scratch, "run", &["train.py"]);
     printed(&scratch, "report run --pprof growth.pb.gz");

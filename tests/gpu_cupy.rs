@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 #[test]
 fn pools_that_pile_up_are_a_leak_and_a_growing_cache_gets_a_note() {
-    let Some(venv) = environment("cupy") else { return };
+    let venv = environment("cupy");
     let report = |way| {
         let scratch = Scratch::new();
         succeeded(scratch.watch_on_fake_gpu(&venv, "cupy_pools.py").arg(way).output().unwrap());
@@ -21,7 +21,7 @@ fn pools_that_pile_up_are_a_leak_and_a_growing_cache_gets_a_note() {
 
 #[test]
 fn counters_agree_to_the_byte_and_the_leak_has_its_own_line() {
-    let Some(venv) = environment("cupy") else { return };
+    let venv = environment("cupy");
     let scratch = Scratch::new();
     let printed = stdout(&succeeded(scratch.watch_on_fake_gpu(&venv, "frameworks/with_cupy.py").output().unwrap()));
     let theirs: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

@@ -32,13 +32,13 @@ impl Outcome {
 }
 
 /// `program` may be followed by its arguments.
-fn python(framework: &str, program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
-    let (scratch, venv, mut words) = (Scratch::new(), environment(framework)?, program.split(' '));
+fn python(framework: &str, program: &str, settings: &[(&str, &str)]) -> Outcome {
+    let (scratch, venv, mut words) = (Scratch::new(), environment(framework), program.split(' '));
     let mut command = scratch.watch_on_fake_gpu(&venv, &format!("oom/{}", words.next().unwrap()));
-    Some(Outcome::of(&scratch, command.args(words).envs(settings.iter().copied())))
+    Outcome::of(&scratch, command.args(words).envs(settings.iter().copied()))
 }
 
-fn torch(program: &str, settings: &[(&str, &str)]) -> Option<Outcome> {
+fn torch(program: &str, settings: &[(&str, &str)]) -> Outcome {
     python("torch", program, settings)
 }
 
@@ -65,33 +65,33 @@ fn native(steps: &[&str], settings: &[(&str, &str)]) -> Outcome {
 
 #[test]
 fn a_leak_is_named_with_its_finding() {
-    let Some(outcome) = torch("leak.py", &[]) else { return };
+    let outcome = torch("leak.py", &[]);
     outcome.says(Some("leak"), &["100 MiB per epoch", "predictions[*]"]);
 }
 
 #[test]
 fn a_leak_too_fast_for_a_trend_is_probable() {
-    let Some(outcome) = torch("fast_leak.py", &[]) else { return };
+    let outcome = torch("fast_leak.py", &[]);
     outcome.says(Some("leak"), &["Probably a leak", "900 MiB fast_leak.py:7"]);
 }
 
 #[test]
 fn a_peak_is_split_by_purpose_with_or_without_the_cache() {
     for configuration in ["backend:native", "backend:cudaMallocAsync"] {
-        let Some(outcome) = torch("peak.py", &[("PYTORCH_CUDA_ALLOC_CONF", configuration)]) else { return };
+        let outcome = torch("peak.py", &[("PYTORCH_CUDA_ALLOC_CONF", configuration)]);
         outcome.says(Some("peak"), &["MiB activations, 258 MiB parameters", "failed at peak.py:", "smaller batch"]);
     }
 }
 
 #[test]
 fn validation_with_autograd_is_named() {
-    let Some(outcome) = torch("validation.py", &[]) else { return };
+    let outcome = torch("validation.py", &[]);
     outcome.says(Some("peak"), &["validation pass", "no_grad", "64 MiB optimizer state", "MiB gradients"]);
 }
 
 #[test]
 fn fragmentation_names_the_line_that_pins_and_its_fix_works() {
-    let Some(outcome) = torch("fragmentation.py", &[]) else { return };
+    let outcome = torch("fragmentation.py", &[]);
     outcome.says(
         Some("fragmentation"),
         &[
@@ -106,26 +106,26 @@ fn fragmentation_names_the_line_that_pins_and_its_fix_works() {
 
 #[test]
 fn a_batch_size_finder_is_not_dead() {
-    let Some(outcome) = torch("batch_finder.py", &[]) else { return };
+    let outcome = torch("batch_finder.py", &[]);
     outcome.says(None, &["carried on after 48 failed allocations", "exited with status 1"]);
 }
 
 #[test]
 fn a_job_that_goes_on_from_the_cache_is_not_dead() {
-    let Some(outcome) = torch("cached_retry.py", &[]) else { return };
+    let outcome = torch("cached_retry.py", &[]);
     outcome.says(None, &["carried on after 1 failed allocation"]);
 }
 
 #[test]
 fn a_retry_of_the_allocator_is_no_failure() {
-    let Some(outcome) = torch("retry.py", &[]) else { return };
+    let outcome = torch("retry.py", &[]);
     outcome.says(None, &["exited with status 1"]);
     assert!(!outcome.text.contains("failed allocation"), "{}", outcome.text);
 }
 
 #[test]
 fn cupy_fails_only_after_its_retries_and_gets_its_own_advice() {
-    let Some(outcome) = python("cupy", "cupy_pool.py", &[]) else { return };
+    let outcome = python("cupy", "cupy_pool.py", &[]);
     outcome.says(Some("fragmentation"), &["1.0 MiB pins 700 MiB: cupy_pool.py:8", "MemoryAsyncPool"]);
     let cured = python("cupy", "cupy_pool.py", &[("RELEASE", "1")]).unwrap();
     assert_eq!(cured.report["ending"], json!({"exit": 0}));
@@ -139,7 +139,7 @@ fn a_limit_of_the_framework_is_named_and_a_leak_is_measured_against_it() {
         ("cupy", "refused by CuPy's own limit", "CUPY_GPU_MEMORY_LIMIT"),
     ] {
         let run = |way| python(framework, &format!("limit.py {framework} {way}"), &[("FAKE_GPU_MB", "16384")]);
-        let Some(leak) = run("leak") else { continue };
+        let leak = run("leak");
         leak.says(Some("leak"), &[refuser, "20 MiB per epoch"]);
         run("peak").unwrap().says(Some("peak"), &[refuser, setting, "100 MiB was live, and 300 MiB more"]);
         let first = run("first").unwrap();
@@ -150,7 +150,7 @@ fn a_limit_of_the_framework_is_named_and_a_leak_is_measured_against_it() {
 
 #[test]
 fn other_errors_in_a_cupy_pool_are_not_put_down_to_its_limit() {
-    let Some(outcome) = python("cupy", "cupy_other_errors.py", &[]) else { return };
+    let outcome = python("cupy", "cupy_other_errors.py", &[]);
     outcome.says(None, &["exited with status 7"]);
     assert!(!outcome.text.contains("failed allocation"), "{}", outcome.text);
 }

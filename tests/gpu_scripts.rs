@@ -1,4 +1,4 @@
-//! `gpu-check` and `gpu-bench` when a job hangs or dies, as it may on a real card. Stand-ins play every part.
+//! `gpu-check` on a real card if there is one, and both GPU scripts, with stand-ins, when a job hangs or dies.
 
 mod common;
 
@@ -6,7 +6,7 @@ use std::fs::read_to_string;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use common::{Scratch, project, stderr, stdout, wait_for};
+use common::{MEMCREEP, Scratch, environment, has_hardware, project, stderr, stdout, succeeded, wait_for};
 
 /// A process that is not the script's own child hangs, and its id is in `hung`.
 const HANGS: &str = "echo 'stuck in the driver' >&2; sleep 600 & echo $! >hung; wait";
@@ -28,6 +28,16 @@ fn script(scratch: &Scratch, name: &str, memcreep: &str) -> Command {
 fn assert_nothing_is_left(scratch: &Scratch) {
     let status = format!("/proc/{}/status", read_to_string(scratch.path("hung")).unwrap().trim());
     wait_for("zombie", || read_to_string(&status).unwrap_or("a zombie that has been reaped".into()));
+}
+
+#[test]
+fn a_real_card_passes_every_check() {
+    if has_hardware() {
+        let python = environment("torch").join("bin/python");
+        succeeded(
+            Command::new(project("scripts/gpu-check")).args(["--memcreep", MEMCREEP]).arg(python).output().unwrap(),
+        );
+    }
 }
 
 #[test]

@@ -8,16 +8,16 @@ use common::{Scratch, environment, stdout, succeeded};
 use serde_json::{Value, json};
 
 /// Runs one of the GPU test programs into the folder `run`, and returns what it printed.
-fn watch(scratch: &Scratch, program: &str, settings: &[(&str, &str)]) -> Option<String> {
-    let mut command = scratch.watch_on_fake_gpu(&environment("torch")?, program);
+fn watch(scratch: &Scratch, program: &str, settings: &[(&str, &str)]) -> String {
+    let mut command = scratch.watch_on_fake_gpu(&environment("torch"), program);
     command.envs(settings.iter().copied());
-    Some(stdout(&succeeded(command.output().unwrap())))
+    stdout(&succeeded(command.output().unwrap()))
 }
 
 fn counters_agree(configuration: &str) {
     let scratch = Scratch::new();
     let settings = [("PYTORCH_CUDA_ALLOC_CONF", configuration), ("FAKE_GPU_COUNT", "2")];
-    let Some(printed) = watch(&scratch, "counters.py", &settings) else { return };
+    let printed = watch(&scratch, "counters.py", &settings);
     let shown = scratch.dumps("run").into_iter().map(|dump| scratch.json(&["show", &dump]));
     let shown: Vec<_> = shown.filter(|shown| shown["marker"]["label"].is_string()).collect();
     assert_eq!((shown.len(), printed.lines().count()), (9, 9));
@@ -42,7 +42,7 @@ fn expandable_counters_agree_to_the_byte() {
 fn each_tensor_has_its_own_line_without_the_caching_allocator() {
     for setting in [("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync"), ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")] {
         let scratch = Scratch::new();
-        let Some(_) = watch(&scratch, "lines.py", &[setting]) else { return };
+        watch(&scratch, "lines.py", &[setting]);
         let shown = scratch.json(&["show", scratch.dumps("run").last().unwrap()]);
         let mut lines = BTreeMap::new();
         for site in shown["sites"].as_array().unwrap().iter().filter(|site| site["memory"] == "cuda:0") {
@@ -58,7 +58,7 @@ fn each_tensor_has_its_own_line_without_the_caching_allocator() {
 fn places_that_are_met_again_stay_apart() {
     const ROUNDS: u64 = 300;
     let scratch = Scratch::new();
-    let Some(_) = watch(&scratch, "places.py", &[("FAKE_GPU_COUNT", "2")]) else { return };
+    watch(&scratch, "places.py", &[("FAKE_GPU_COUNT", "2")]);
     let shown = scratch.json(&["show", scratch.dumps("run").last().unwrap()]);
     assert_eq!(shown["notes"], json!([]));
     let (source, mut places) = (include_str!("programs/gpu/places.py"), BTreeMap::new());

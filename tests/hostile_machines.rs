@@ -7,18 +7,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use common::{MEMCREEP, Scratch, skip, stderr, stdout, succeeded};
+use common::{MEMCREEP, Scratch, stderr, stdout, succeeded};
 
 const LEAK: &str = "kept = []\nfor epoch in range(10):\n    kept.append(bytearray(2 << 20))\n";
 
 /// Runs a shell script that may mount things, with memcreep as `$0`.
-fn with_own_mounts(scratch: &Scratch, script: &str) -> Option<Output> {
-    let run = |script| scratch.command("unshare").args(["-rm", "sh", "-ec", script, MEMCREEP]).output().ok();
-    if !run("mkdir probe; mount -t tmpfs none probe").is_some_and(|output| output.status.success()) {
-        skip("this machine gives no mount namespace");
-        return None;
-    }
-    run(script).map(succeeded)
+fn with_own_mounts(scratch: &Scratch, script: &str) -> Output {
+    succeeded(scratch.command("unshare").args(["-rm", "sh", "-ec", script, MEMCREEP]).output().unwrap())
 }
 
 #[test]
@@ -28,7 +23,7 @@ fn a_disk_that_fills_costs_one_warning_and_keeps_the_earlier_dumps() {
     scratch.write("train.py", format!("{LEAK}{fills}"));
     let script = "mkdir disk; mount -t tmpfs -o size=4m none disk; export MEMCREEP_LIB_DIR=$PWD/lib
                   $0 run -o disk/run python3 train.py; cp -r disk/run copy";
-    let Some(output) = with_own_mounts(&scratch, script) else { return };
+    let output = with_own_mounts(&scratch, script);
     let text = stderr(&output);
     assert_eq!((stdout(&output).as_str(), text.matches("recording stopped").count()), ("done\n", 1), "{text}");
     assert!(text.contains("leaks 2.0 MiB per epoch"), "{text}");
@@ -43,7 +38,7 @@ fn a_read_only_home_and_noexec_temporary_folders_leave_the_runs_own() {
                   for folder in tmp /var/tmp; do mount -t tmpfs -o noexec none $folder; done
                   unset XDG_CACHE_HOME; export HOME=$PWD/home TMPDIR=$PWD/tmp
                   $0 lib-path || $0 run -o run /usr/bin/python3 train.py";
-    let Some(output) = with_own_mounts(&scratch, script) else { return };
+    let output = with_own_mounts(&scratch, script);
     let text = stderr(&output);
     for phrase in ["Set MEMCREEP_LIB_DIR", "Read-only file system", "mounted noexec", "leaks 2.0 MiB per epoch"] {
         assert!(text.contains(phrase), "no {phrase:?} in: {text}");
@@ -55,11 +50,10 @@ fn a_setuid_program_runs_and_says_why_it_is_not_watched() {
     let scratch = Scratch::new();
     let program = scratch.path("program");
     std::fs::copy("/bin/true", &program).unwrap();
-    if std::os::unix::fs::chown(&program, Some(65534), None).is_err() {
-        return skip("only root can make a program of another user's");
-    }
+    // Only root can make a program of another user's. To everyone else, mount is one.
+    let is_root = std::os::unix::fs::chown(&program, Some(65534), None).is_ok();
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o4755)).unwrap();
-    let report = scratch.watch("run", &["./program"]);
+    let report = scratch.watch("run", &[if is_root { "./program" } else { "/bin/mount" }]);
     assert!(report["reason"].as_str().unwrap().contains("setuid"), "{report}");
 }
 

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{MEMCREEP, Scratch, project, skip, stdout, succeeded};
+use common::{MEMCREEP, Scratch, project, stdout, succeeded};
 
 #[test]
 fn every_host_behaves_as_it_does_alone() {
@@ -14,6 +14,5 @@ fn every_host_behaves_as_it_does_alone() {
         .output()
         .unwrap();
     let printed = stdout(&succeeded(output));
-    printed.lines().filter(|line| line.starts_with("skip")).for_each(skip);
-    assert_eq!(printed.lines().filter(|line| line.starts_with("pass ") || line.starts_with("skip ")).count(), 75);
+    assert_eq!(printed.lines().filter(|line| line.starts_with("pass ")).count(), 75, "{printed}");
 }

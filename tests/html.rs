@@ -4,17 +4,14 @@ mod common;
 #[path = "programs/views/mod.rs"]
 mod views;
 
-use common::{MEMCREEP, Scratch, fake_gpu, project, skip, succeeded};
+use common::{MEMCREEP, Scratch, fake_gpu, project, succeeded};
 use views::{make_up, printed, record, works};
 
 /// Writes the page of a memcreep command, and checks it.
 fn check(scratch: &Scratch, name: &str, command: &str) {
     printed(scratch, &format!("{command} --html page.html"));
     let python = ["python3", "/usr/bin/python3"].into_iter().find(|python| works(&[python, "-c", "import selenium"]));
-    let Some(python) = python.filter(|_| works(&["chromium", "--version"]) && works(&["chromedriver", "--version"]))
-    else {
-        return skip("the page's tests need chromium, chromedriver and Python's selenium");
-    };
+    let python = python.expect("the page's tests need Python's selenium, with chromium and chromedriver");
     let checks = project("tests/programs/views/page_checks.py");
     succeeded(scratch.command(python).arg("-B").arg(checks).args([name, "page.html"]).output().unwrap());
 }

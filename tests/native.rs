@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{MIB, Scratch, skip, stderr, stdout, succeeded};
+use common::{MIB, Scratch, stderr, stdout, succeeded};
 use serde_json::Value;
 
 fn growth_under(diff: &Value, function: &str) -> i64 {
@@ -115,10 +115,7 @@ fn another_allocator_stays_in_charge_and_the_leak_is_still_found() {
     let scratch = Scratch::new();
     let program = scratch.compile("tests/programs/native/looping.cpp", &[]);
     for allocator in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"] {
-        if !stderr(&scratch.command("true").env("LD_PRELOAD", allocator).output().unwrap()).is_empty() {
-            skip(&format!("{allocator} is not installed"));
-            continue;
-        }
+        assert_eq!(stderr(&scratch.command("true").env("LD_PRELOAD", allocator).output().unwrap()), "");
         let run = ["run", "-o", allocator, &program, "mark", "12"];
         succeeded(scratch.command(common::MEMCREEP).args(run).env("LD_PRELOAD", allocator).output().unwrap());
         let report = scratch.json(&["report", allocator]);

@@ -33,7 +33,7 @@ fn it_comes_once_while_the_job_runs_on_a_line_of_its_own() {
 fn it_leaves_a_progress_bar_at_the_foot_of_a_terminal_whole() {
     let scratch = Scratch::new();
     copy(&scratch, "progress.py");
-    let Some(terminal) = Terminal::start(&scratch, &format!("seq 40; $memcreep {LEAKING}")) else { return };
+    let terminal = Terminal::start(&scratch, &format!("seq 40; $memcreep {LEAKING}"));
     terminal.wait_for("early warning");
     scratch.write("stop", "");
     terminal.wait_for("status 0");

@@ -36,12 +36,12 @@ for epoch in range(8):
 #[test]
 fn finds_the_epoch_loop_the_line_and_the_holder() {
     for arguments in [&["train.py"][..], &["-I", "train.py"], &["-m", "train"]] {
-        on_each(&[("train.py", EPOCHS)], &[], arguments, |report, scratch| {
+        on_each(&[("train.py", EPOCHS)], &[], arguments, |report, _| {
             assert_leak(report, "epoch", 4, 2 * MIB);
             let finding = &report["findings"][0];
             assert_eq!((&finding["allocated_at"][0]["line"], &finding["kept_at"]["line"]), (&6.into(), &7.into()));
             assert_eq!((&finding["held_by"], &finding["items_per_iteration"]), (&"kept[*]".into(), &4.0.into()));
-            assert_eq!(scratch.dumps("run").len(), 8);
+            assert_eq!(report["markers"]["dumps"], 8);
         });
     }
 }
@@ -77,7 +77,7 @@ fn a_while_loop_is_named_after_what_it_counts() {
 }
 
 #[test]
-fn two_epochs_are_too_few() {
+fn two_epochs_that_grow_a_little_are_too_few() {
     on_each(&[], &[], &["-c", &EPOCHS.replace("range(8)", "range(2)")], |report, _| {
         assert_eq!((&report["verdict"], &report["findings"]), (&"inconclusive".into(), &Value::Array(Vec::new())));
     });
@@ -183,20 +183,26 @@ helper.fail()
                 .args(prefix)
                 .args([python.to_str().unwrap(), "train.py"])
                 .env("PYTHONPATH", "site")
+                .env_remove("PYTHONDONTWRITEBYTECODE")
+                .env_remove("PYTHONPYCACHEPREFIX")
                 .output()
                 .unwrap()
         };
-        let (watched, bare) = (run(&[common::MEMCREEP, "run"]), run(&[]));
+        let bytecode = || {
+            let cached = scratch.path("__pycache__").read_dir().into_iter().flatten();
+            cached.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect::<Vec<_>>()
+        };
+        let (watched, cached) = (run(&[common::MEMCREEP, "run"]), bytecode());
+        let bare = run(&[]);
         assert_eq!((watched.status, stdout(&watched)), (bare.status, stdout(&bare)), "{python:?}");
         assert!(
             stderr(&bare).contains("ZeroDivisionError") && stderr(&watched).starts_with(&stderr(&bare)),
             "{}",
             stderr(&watched)
         );
-        for cached in scratch.path("__pycache__").read_dir().into_iter().flatten() {
-            // The bytes of the inserted number.
-            assert!(!String::from_utf8_lossy(&std::fs::read(cached.unwrap().path()).unwrap()).contains("ercmem"));
-        }
+        // Whichever run wrote it, the one file lacks the bytes of the inserted number.
+        let [used] = &bytecode()[..] else { panic!("{python:?} cached no single file") };
+        assert!(cached.iter().all(|file| file == used) && !String::from_utf8_lossy(used).contains("ercmem"));
     }
 }
 
@@ -383,7 +389,7 @@ fn endless_new_call_sites_are_merged_and_the_report_says_so() {
 }
 
 #[test]
-fn a_buffer_that_doubles_as_it_fills_is_named() {
+fn a_buffer_that_doubles_as_it_fills_has_the_rate_at_which_it_fills() {
     let script = "\
 import ctypes
 grow = ctypes.CDLL(None).realloc
@@ -397,7 +403,7 @@ for epoch in range(8):
     used += piece
 ";
     on_each(&[("train.py", script)], &[], &["train.py"], |report, _| {
-        let said = report["notes"].to_string();
-        assert!(said.contains("the blocks from train.py:8 grew in ever larger steps"), "{report:#}");
+        assert_leak(report, "epoch", 5, 4 * MIB);
+        assert_eq!(report["findings"][0]["allocated_at"][0]["line"], 8);
     });
 }

@@ -21,11 +21,11 @@ fn installed(here: &Scratch, program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-fn pytest(name: &str, line: &str) -> Option<(Scratch, String)> {
-    let (here, python) = (Scratch::new(), environment(name)?.join("bin/python"));
+fn pytest(name: &str, line: &str) -> (Scratch, String) {
+    let (here, python) = (Scratch::new(), environment(name).join("bin/python"));
     here.write("test_it.py", std::fs::read(project("tests/programs/python/leak_tests.py")).unwrap());
     let output = installed(&here, python).args(line.split(' ')).output().unwrap();
-    Some((here, stdout(&output) + &stderr(&output)))
+    (here, stdout(&output) + &stderr(&output))
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn leak_tests_run_alone_under_xdist_and_under_coverage() {
         ("tools", "-m coverage run -m pytest --memcreep"),
         ("pytest37", "-m pytest --memcreep"),
     ] {
-        let Some((here, text)) = pytest(name, line) else { continue };
+        let (here, text) = pytest(name, line);
         assert!(text.contains("2 failed, 10 passed"), "{line}\n{text}");
         assert!(text.contains("::test_marker_leaks") && text.contains("::test_method_leaks"), "{line}\n{text}");
         assert_eq!(here.path(".coverage").exists(), line.contains("cov"));
@@ -60,13 +60,13 @@ fn leak_tests_run_alone_under_xdist_and_under_coverage() {
 
 #[test]
 fn unwatched_leak_tests_say_so() {
-    let Some((_here, text)) = pytest("tools", "-m pytest") else { return };
+    let (_here, text) = pytest("tools", "-m pytest");
     assert!(text.contains("1 passed, 11 skipped") && text.contains("11 leak tests were skipped"), "{text}");
 }
 
 #[test]
 fn a_real_kernel_names_the_holders_of_a_notebook() {
-    let Some(tools) = environment("tools") else { return };
+    let tools = environment("tools");
     let (here, python) = (Scratch::new(), tools.join("bin/python"));
     let install = installed(&here, MEMCREEP).args(["install-kernel", "--prefix=.", "--python"]).arg(&python).output();
     succeeded(install.unwrap());

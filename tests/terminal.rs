@@ -11,7 +11,7 @@ use views::{Terminal, printed, record};
 fn a_leak_fits_one_screen_of_80_columns() {
     let scratch = Scratch::new();
     record(&scratch, "run", &["train.py"]);
-    let Some(terminal) = Terminal::start(&scratch, "$memcreep report run") else { return };
+    let terminal = Terminal::start(&scratch, "$memcreep report run");
     let screen = terminal.wait_for("status 0");
     assert!(screen.starts_with("memcreep: host memory leaks 1.0 MiB per epoch."), "{screen}");
     assert!(screen.contains("outputs.append(predict())") && screen.contains("\n  fix  "), "{screen}");

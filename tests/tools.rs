@@ -6,7 +6,7 @@ use common::{MEMCREEP, Scratch, environment, project, stdout, succeeded};
 
 #[test]
 fn losses_are_bit_identical_and_pdb_tracing_the_profiler_and_compile_work() {
-    let Some(venv) = environment("torch") else { return };
+    let venv = environment("torch");
     let scratch = Scratch::new();
     let run = |prefix: &[&str]| {
         let mut command = scratch.command("env");

@@ -50,7 +50,7 @@ fn a_rank_can_be_chosen_and_a_missing_one_is_an_error() {
 fn on_a_terminal_it_answers_keys_and_resizing() {
     let scratch = Scratch::new();
     make_up(&scratch, "run", 8, 1024, 3);
-    let Some(terminal) = Terminal::start(&scratch, "$memcreep watch run") else { return };
+    let terminal = Terminal::start(&scratch, "$memcreep watch run");
     let screen = terminal.wait_for("q quit");
     for part in ["leaks 2.0 MiB", "full in", "rank 2, process 102", "allocated 18 MiB", "resident 68 MiB", "└──"]
     {
@@ -71,7 +71,7 @@ fn on_a_terminal_it_answers_keys_and_resizing() {
 fn no_color_is_honoured() {
     let scratch = Scratch::new();
     make_up(&scratch, "run", 8, 1024, 1);
-    let Some(terminal) = Terminal::start(&scratch, "NO_COLOR=1 $memcreep watch run") else { return };
+    let terminal = Terminal::start(&scratch, "NO_COLOR=1 $memcreep watch run");
     terminal.wait_for("q quit");
     assert!(!terminal.tmux(&["capture-pane", "-p", "-e"]).contains("\x1b[38;"));
 }

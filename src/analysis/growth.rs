@@ -197,15 +197,16 @@ fn steady(axis: &[f64], sizes: &[f64], from: usize) -> Option<Growth> {
         return None;
     }
     let start = rises[0] - 1;
-    let (pattern, current, rate) = if longest_pause == 0 {
+    let pattern = if 2 * rises.len() <= ys.len() - start { Pattern::Periodic } else { Pattern::Linear };
+    let (current, rate) = if longest_pause == 0 {
         let middle = xs.partition_point(|x| *x < (xs[start] + xs[xs.len() - 1]) / 2.0);
         let current = middle.min(xs.len().saturating_sub(PARTS)).max(start);
-        (Pattern::Linear, current, median_slope(&xs[current..], &ys[current..]))
+        (current, median_slope(&xs[current..], &ys[current..]))
     } else if largest_drop(ys) < climbed * LEAST_PART_SHARE {
         let (at, corners): (Vec<_>, Vec<_>) = rises.iter().map(|&at| (xs[at], floor[at])).unzip();
-        (Pattern::Periodic, start, slope(&at, &corners))
+        (start, slope(&at, &corners))
     } else {
-        (Pattern::Periodic, start, slope(&xs[start..], &ys[start..]))
+        (start, slope(&xs[start..], &ys[start..]))
     };
     let added = climbed.max((ys[ys.len() - 1] - lows[0]).min(rate * (xs[xs.len() - 1] - xs[start])));
     (rate > 0.0).then_some(Growth {

@@ -160,3 +160,6 @@ fn notes(launches: &[Launch], ranks: &[Rank], lead: Option<&Rank>) -> Vec<Note> 
     notes.extend(ranks.iter().flat_map(|rank| &rank.main.notes).cloned());
     notes
 }
+
+#[cfg(test)]
+mod tests;

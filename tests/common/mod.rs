@@ -21,46 +21,46 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// Says that something was not tested, past the harness's capture of output.
-pub fn skip(why: &str) {
-    _ = writeln!(std::io::stderr(), "SKIPPED in {}: {why}", std::thread::current().name().unwrap_or("a test"));
-}
+/// The tests that need hardware, each with the file that shows it. No other test may pass without running.
+const NEEDS_HARDWARE: [(&str, &str); 1] = [("a_real_card_passes_every_check", "/dev/nvidiactl")];
 
-/// The folder of one of `scripts/make-env`'s environments, or nothing, with a printed skip, if it cannot exist here.
-pub fn environment(name: &str) -> Option<PathBuf> {
-    let output = Command::new(project("scripts/make-env")).arg(name).output().unwrap();
-    if output.status.code() == Some(77) {
-        skip(stderr(&output).trim());
-        return None;
+/// Whether the calling test's hardware is here. If not it says so, past the harness's capture of output.
+pub fn has_hardware() -> bool {
+    let thread = std::thread::current();
+    let listed = NEEDS_HARDWARE.iter().find(|(test, _)| Some(*test) == thread.name());
+    let (test, device) = listed.expect("only the tests in NEEDS_HARDWARE may be skipped");
+    let is_here = Path::new(device).exists();
+    if !is_here {
+        _ = writeln!(std::io::stderr(), "SKIPPED {test}: this machine has no {device}");
     }
-    Some(stdout(&succeeded(output)).trim().into())
+    is_here
 }
 
-/// One interpreter for each CPython version from 3.7 up that the machine has. Missing versions are printed.
+/// Whether this is `scripts/test quick`, which downloads nothing.
+fn is_quick() -> bool {
+    std::env::var_os("QUICK_TIER").is_some()
+}
+
+/// The path that a command prints.
+fn path_from(command: &mut Command) -> PathBuf {
+    stdout(&succeeded(command.output().unwrap())).trim().into()
+}
+
+/// The folder of one of `scripts/make-env`'s environments.
+pub fn environment(name: &str) -> PathBuf {
+    assert!(!is_quick(), "a test that needs the environment {name} does not belong in the quick tier");
+    path_from(Command::new(project("scripts/make-env")).arg(name))
+}
+
+/// One interpreter for each supported CPython, oldest first. The quick tier has only `python3`.
 pub fn pythons() -> &'static [PathBuf] {
     static FOUND: OnceLock<Vec<PathBuf>> = OnceLock::new();
     FOUND.get_or_init(|| {
-        let pyenv =
-            std::env::var_os("PYENV_ROOT").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".pyenv")));
-        let versions = pyenv.and_then(|root| root.join("versions").read_dir().ok()).into_iter().flatten().flatten();
-        let folders: Vec<_> = versions
-            .map(|version| version.path().join("bin"))
-            .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()))
-            .collect();
-        let find = |minor| {
-            let ask = |folder: &PathBuf| {
-                Command::new(folder.join(format!("python3.{minor}")))
-                    .args(["-c", "import sys; print(sys.executable)"])
-                    .output()
-                    .ok()
-            };
-            let found = folders.iter().filter_map(ask).find(|output| output.status.success());
-            if found.is_none() {
-                skip(&format!("this machine has no Python 3.{minor}"));
-            }
-            found.map(|output| stdout(&output).trim().into())
-        };
-        (7..=14).filter_map(find).collect()
+        if is_quick() {
+            return vec![path_from(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))];
+        }
+        let find = |minor| path_from(Command::new(project("scripts/find-python")).arg(format!("3.{minor}")));
+        (7..=14).map(find).collect()
     })
 }
 

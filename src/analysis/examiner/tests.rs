@@ -1,1 +1,50 @@
+use super::*;
+use crate::analysis::evidence::{Sketch, census, list, looping, recording, site};
+use crate::units::MIB;
 
+fn examined(recording: &Recording) -> Found {
+    examine(recording, &recording.timelines[0], Rule::default(), &Names::default())
+}
+
+/// The line and the MiB per iteration of each leak.
+fn leaks(sketch: Sketch) -> Vec<(Option<u32>, f64)> {
+    let found = examined(&recording([sketch]));
+    found.leaks.iter().map(|leak| (leak.allocated_at[0].line, leak.growth.rate / MIB)).collect()
+}
+
+#[test]
+fn batches_of_varying_size_do_not_hide_a_leak() {
+    let batches = site(30, (0..16).map(|step| step * 37 % 11 * 40));
+    assert_eq!(leaks(looping(10, [0.0, 9.0], 0..16).with(batches)), [(Some(11), 1.0)]);
+}
+
+#[test]
+fn memory_that_moves_from_one_line_to_another_is_no_leak() {
+    assert_eq!(leaks(looping(10, [0.0, 9.0], 0..16).with(site(30, (0..16).rev()))), []);
+}
+
+#[test]
+fn a_rise_in_the_last_two_iterations_is_a_doubt() {
+    let found = examined(&recording([looping(10, [0.0, 9.0], [9, 9, 9, 9, 9, 9, 9, 29, 49])]));
+    assert!(matches!((&found.leaks[..], &found.doubts[..]), ([], [Doubt::Late { .. }])), "{found:?}");
+}
+
+#[test]
+fn each_holder_has_a_leak_of_its_own() {
+    let mut job = recording([looping(10, [0.0, 9.0], 0..16).with(site(30, (0..16).map(|step| 3 * step)))]);
+    job.censuses = [4, 8].map(|at| census(10, at, vec![list("losses", 0, at), list("images", 1, 3 * at)])).into();
+    let leaks = examined(&job).leaks;
+    let told =
+        leaks.iter().map(|leak| (leak.holder.as_ref().unwrap().steps[0].name().unwrap(), leak.growth.rate / MIB));
+    assert_eq!(Vec::from_iter(told), [("images", 3.0), ("losses", 1.0)]);
+}
+
+#[test]
+fn counting_the_same_growth_in_finer_steps_changes_nothing() {
+    for (mib_per_dump, mean_block, is_leak) in [(40, 100.0, true), (2, MIB, true), (2, 32.0, false)] {
+        let mut sketch = looping(10, [0.0, 9.0], (0..16).map(|dump| dump * mib_per_dump));
+        sketch.timeline.points.iter_mut().for_each(|point| point.iteration *= 400_000);
+        sketch.timeline.sites.values_mut().for_each(|site| site.mean_block = mean_block);
+        assert_eq!(!leaks(sketch).is_empty(), is_leak, "{mib_per_dump} MiB in blocks of {mean_block}");
+    }
+}

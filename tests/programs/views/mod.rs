@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use crate::common::{MEMCREEP, Scratch, project, skip, stdout, succeeded, wait_for};
+use crate::common::{MEMCREEP, Scratch, project, stdout, succeeded, wait_for};
 
 /// Copies one of the programs here, so that reports name it by a short path.
 pub fn copy(scratch: &Scratch, program: &str) {
@@ -40,16 +40,12 @@ pub fn works(command: &[&str]) -> bool {
 pub struct Terminal<'a>(&'a Scratch);
 
 impl<'a> Terminal<'a> {
-    /// Runs a shell script, in which `$memcreep` is the executable. Nothing, with a printed skip, without tmux.
-    pub fn start(scratch: &'a Scratch, script: &str) -> Option<Self> {
-        if !works(&["tmux", "-V"]) {
-            skip("tmux is not installed");
-            return None;
-        }
+    /// Runs a shell script, in which `$memcreep` is the executable.
+    pub fn start(scratch: &'a Scratch, script: &str) -> Self {
         let terminal = Self(scratch);
         let script = format!("memcreep='{MEMCREEP}'; {script}; echo \"status $?\"; sleep 120");
         terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]);
-        Some(terminal)
+        terminal
     }
 
     pub fn tmux(&self, arguments: &[&str]) -> String {

@@ -1,0 +1,118 @@
+//! Jobs that leave the hooks by force, or patch what the agent might use. They end as they would alone, and are judged.
+
+mod common;
+
+use common::{MEMCREEP, MIB, Scratch, pythons, stderr, stdout, succeeded};
+use serde_json::json;
+
+fn recording_goes_on_after(way: &str) {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/native/abandoning.c", &[]);
+    let report = scratch.watch("run", &[&program, way]);
+    assert_eq!(report["findings"][0]["bytes_per_iteration"], MIB, "{report:#}");
+}
+
+#[test]
+fn a_jump_out_of_a_hook_leaves_no_lock_held() {
+    recording_goes_on_after("jump");
+}
+
+#[test]
+fn a_child_without_fork_handlers_waits_for_no_dead_thread() {
+    recording_goes_on_after("clone");
+}
+
+#[test]
+fn a_cancelled_thread_finishes_its_dump() {
+    recording_goes_on_after("cancel");
+}
+
+#[test]
+fn other_threads_allocate_while_a_dump_waits_for_the_disk() {
+    recording_goes_on_after("stall");
+}
+
+/// Runs a script that keeps memory in `kept`, and that must print `expected` and nothing else.
+fn undisturbed(files: &[(String, String)], script: &str, expected: &str) {
+    for python in pythons() {
+        let scratch = Scratch::new();
+        files.iter().for_each(|(name, text)| _ = scratch.write(name, text));
+        scratch.write("train.py", script);
+        let output = succeeded(
+            scratch.command(MEMCREEP).args(["run", "-o", "run"]).arg(python).arg("train.py").output().unwrap(),
+        );
+        assert!(
+            stdout(&output) == expected && stderr(&output).trim().starts_with("memcreep: "),
+            "{python:?}: {output:?}"
+        );
+        let report = scratch.json(&["report", "run"]);
+        assert_eq!(json!([report["findings"][0]["held_by"], report["notes"]]), json!(["kept[*]", []]), "{python:?}");
+    }
+}
+
+#[test]
+fn the_agent_calls_nothing_that_the_job_has_patched() {
+    let script = "\
+import builtins, gc, io, os, posix, sys, time
+calls, kept = [], []
+def work():
+    for epoch in range(8):
+        kept.append(bytes(2 << 20))
+def refuse(name):
+    def refused(*_, **__):
+        calls.append(name)
+        raise RuntimeError(name)
+    return refused
+patched = [(builtins, 'open __import__ len isinstance compile getattr sorted'), (io, 'open'), (gc, 'get_objects collect'),
+    (os, 'stat getpid'), (posix, 'stat getpid'), (time, 'time monotonic perf_counter thread_time'), (sys, '_getframe')]
+saved = [(module, dict(vars(module))) for module, _ in patched]
+[vars(module).update({name: refuse(name)}) for module, names in patched for name in names.split()]
+work()
+[vars(module).update(variables) for module, variables in saved]
+print(calls)
+";
+    undisturbed(&[], script, "[]\n");
+}
+
+#[test]
+fn threads_import_the_users_modules_at_once() {
+    let module = "def total():\n    n = 0\n    for i in range(4):\n        n += i\n    return n\n".repeat(20);
+    let files: Vec<_> = (0..40).map(|index| (format!("part{index}.py"), module.clone())).collect();
+    let script = "\
+import concurrent.futures, importlib, sys
+sys.setswitchinterval(1e-5)
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    print(sum(part.total() for part in pool.map(importlib.import_module, ['part%d' % n for n in range(40)])))
+kept = []
+for epoch in range(8):
+    kept.append(bytes(2 << 20))
+";
+    undisturbed(&files, script, "240\n");
+}
+
+#[test]
+fn what_a_signal_handler_raises_inside_the_agent_reaches_the_job() {
+    let script = "\
+import signal, time
+class Timeout(Exception):
+    pass
+def expire(*_):
+    raise Timeout
+signal.signal(signal.SIGALRM, expire)
+def spin(deadline):
+    while time.monotonic() < deadline:
+        for inner in range(3):
+            bytes(100)
+kept, lost = [], 0
+for epoch in range(200):
+    kept.append(bytes(1 << 17))
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.00002 + epoch / 200_000)
+        spin(time.monotonic() + 20)
+        lost += 1
+    except Timeout:
+        pass
+print(lost)
+";
+    undisturbed(&[], script, "0\n");
+}
