@@ -100,7 +100,7 @@ fn fragmentation_names_the_line_that_pins_and_its_fix_works() {
             "expandable_segments:True",
         ],
     );
-    let cured = torch("fragmentation.py", &[("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")]).unwrap();
+    let cured = torch("fragmentation.py", &[("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")]);
     assert_eq!(cured.report["ending"], json!({"exit": 0}));
 }
 
@@ -127,7 +127,7 @@ fn a_retry_of_the_allocator_is_no_failure() {
 fn cupy_fails_only_after_its_retries_and_gets_its_own_advice() {
     let outcome = python("cupy", "cupy_pool.py", &[]);
     outcome.says(Some("fragmentation"), &["1.0 MiB pins 700 MiB: cupy_pool.py:8", "MemoryAsyncPool"]);
-    let cured = python("cupy", "cupy_pool.py", &[("RELEASE", "1")]).unwrap();
+    let cured = python("cupy", "cupy_pool.py", &[("RELEASE", "1")]);
     assert_eq!(cured.report["ending"], json!({"exit": 0}));
     assert!(!cured.text.contains("failed allocation"), "{}", cured.text);
 }
@@ -141,8 +141,8 @@ fn a_limit_of_the_framework_is_named_and_a_leak_is_measured_against_it() {
         let run = |way| python(framework, &format!("limit.py {framework} {way}"), &[("FAKE_GPU_MB", "16384")]);
         let leak = run("leak");
         leak.says(Some("leak"), &[refuser, "20 MiB per epoch"]);
-        run("peak").unwrap().says(Some("peak"), &[refuser, setting, "100 MiB was live, and 300 MiB more"]);
-        let first = run("first").unwrap();
+        run("peak").says(Some("peak"), &[refuser, setting, "100 MiB was live, and 300 MiB more"]);
+        let first = run("first");
         first.says(Some("peak"), &[refuser, setting, "failed at limit.py:"]);
         assert!(first.report["oom"]["evidence"].as_array().unwrap().iter().all(|row| row[1] != ""), "{}", first.text);
     }

@@ -32,6 +32,11 @@ fn other_threads_allocate_while_a_dump_waits_for_the_disk() {
     recording_goes_on_after("stall");
 }
 
+#[test]
+fn a_signal_handler_never_runs_on_the_shims_stack() {
+    recording_goes_on_after("suspend");
+}
+
 /// Runs a script that keeps memory in `kept`, and that must print `expected` and nothing else.
 fn undisturbed(files: &[(String, String)], script: &str, expected: &str) {
     for python in pythons() {
@@ -115,4 +120,40 @@ for epoch in range(200):
 print(lost)
 ";
     undisturbed(&[], script, "0\n");
+}
+
+#[test]
+fn a_search_holds_no_lock_that_the_job_has_given_up() {
+    let script = "\
+import fcntl
+def lock():
+    file = open('lock', 'w')
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return file
+kept, held = [], lock()
+for epoch in range(30):
+    held.close()
+    held = lock()
+    kept.append(bytes(2 << 20))
+";
+    undisturbed(&[], script, "");
+}
+
+#[test]
+fn a_module_that_is_loaded_again_is_freed_and_warns_once_each_time() {
+    let module = "def work():\n    for step in range(3):\n        len('\\d')\n";
+    let script = "\
+import importlib, sys, warnings, weakref
+sys.dont_write_bytecode = True
+kept, codes = [], []
+with warnings.catch_warnings(record=True) as warned:
+    warnings.simplefilter('always')
+    import part
+    for epoch in range(8):
+        importlib.reload(part).work()
+        codes.append(weakref.ref(part.work.__code__))
+        kept.append(bytes(2 << 20))
+print(sum(code() is not None for code in codes), sum('escape' in str(each.message) for each in warned))
+";
+    undisturbed(&[("part.py".into(), module.into())], script, "1 9\n");
 }

@@ -142,9 +142,11 @@ impl Examiner<'_> {
         let Some(holder) = holders.filter(pins).max_by_key(|holder| holder.bytes()) else {
             return found.notes.push(Note::FreeSpaceGrows { rate: growth.rate, unit });
         };
+        // A tensor's data is the one part of it whose new blocks are all recorded, and so add no sampling error.
         let is_data = |site: &&SiteId| {
-            self.timeline.sites.get(site).is_some_and(|history| {
-                history.kind == Kind::Heap && history.variance.iter().rev().take(2).all(|each| *each == 0.0)
+            self.timeline.sites.get(site).is_some_and(|History { kind, bytes, variance, .. }| {
+                let last = bytes.len() - 1;
+                *kind == Kind::Heap && bytes[last] > bytes[last - 1] && variance[last] <= variance[last - 1]
             })
         };
         let data: Vec<_> = holder.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect();

@@ -48,7 +48,10 @@ def add_loop(description: bytes, /) -> int:
     """Registers a loop, and gives its number."""
 
 def add_event(loop: int, leaves: bool, code: CodeType, offset: int, /) -> None:
-    """Says that at this place an iteration of that loop begins, or the loop is left. The code must stay alive."""
+    """Says that at this place an iteration of that loop begins, or the loop is left."""
+
+def forget_events(code: CodeType, /) -> None:
+    """Drops the events of any earlier code at the same address."""
 
 def event_value(loop: int, leaves: bool, /) -> float:
     """A number whose unary plus says the same."""

@@ -24,11 +24,15 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:
     """None if the source does not compile."""
     filters: Any = (native.attributes(sys.modules.get("warnings")) or {}).get("filters", _warnings.filters)
-    ignore = ("ignore", None, Warning, None, 0)
+    # Filters are shared by all threads. The compiler's warnings have the file's name for their module.
+    ignore = ("ignore", None, Warning, file[:-3] if file.endswith(".py") else file, 0)
     filters.insert(0, ignore)
     try:
         return compile(source, file, "exec", flags, dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        # With a frame below this one, it comes from a signal handler of the job's.
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
         return None
     finally:
         if ignore in filters:

@@ -21,6 +21,9 @@ pub enum Entry {
     Search,
 }
 
+/// What one thread sends to another as a timeout. It arrives with no frame of the job's, and the agent never raises it.
+const SENT: [&str; 2] = ["TimeoutError", "Exception"];
+
 static ENTRIES: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(null_mut()) }; _];
 /// The agent's copy of the built-ins' dictionary.
 pub static BUILTINS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -51,15 +54,14 @@ pub unsafe fn call(function: Object, argument: Object) -> Object {
             return result;
         }
         (api.PyErr_Fetch)(&raw mut class, &raw mut error, &raw mut traceback);
-        // A job near its limit of stack or memory has left us too little, which is no fault of the agent's.
         let is = |other: *const Object| (api.PyErr_GivenExceptionMatches)(class, *other) != 0;
-        let is_exhaustion = is(api.recursion_error) || is(api.memory_error);
         let name = built_in_name(class).filter(|_| is(api.exception) && is_all_ours(traceback));
-        if name.is_none() && !is_exhaustion {
+        let Some(name) = name.filter(|name| !SENT.contains(&name.as_str())) else {
             (api.PyErr_Restore)(class, error, traceback);
             return null_mut();
-        }
-        if let Some(name) = name.filter(|_| !is_exhaustion) {
+        };
+        // A job near its limit of stack or memory has left us too little, which is no fault of the agent's.
+        if !is(api.recursion_error) && !is(api.memory_error) {
             let note = format!("memcreep's Python agent met a {name}, so some loops or versions may be missing.");
             recorder::with(|recorder, _| recorder.writer.note(&note));
         }

@@ -45,6 +45,11 @@ function!(pub fn add_event(api, c"npOL", id: usize, leaves: c_int, code: Object,
     api.share(api.none)
 });
 
+function!(pub fn forget_events(api, c"O", code: Object) {
+    recorder::with(|recorder, _| recorder.schedule.loops.forget_events(code as usize));
+    api.share(api.none)
+});
+
 function!(pub fn value(api, c"np", id: usize, leaves: c_int) {
     if POSITIVE.load(Relaxed) == 0 {
         let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER) + NUMBER_POSITIVE) as *mut usize;

@@ -39,6 +39,7 @@ pub fn table() -> *const Method {
         (c"add_landmarks", add_landmarks as _, VARIABLE),
         (c"add_loop", events::add_loop as _, VARIABLE),
         (c"add_event", events::add_event as _, VARIABLE),
+        (c"forget_events", events::forget_events as _, VARIABLE),
         (c"event_value", events::value as _, VARIABLE),
         (c"on_instruction", events::on_instruction as _, FAST),
         (c"on_start", events::on_start as _, FAST),

@@ -128,5 +128,6 @@ fn restore(start: Pointer, length: usize, block: Block) {
 /// Holding the signal back costs little beside the call itself, and saves the recording.
 #[inline(always)]
 fn undisturbed<R>(work: impl FnOnce(&mut Recorder, Cursor) -> R) -> Option<R> {
-    switch::is_on().then(|| signals::deferring(|| recorder::with(work)))?
+    let _signals = switch::is_on().then(signals::Deferred::begin)?;
+    recorder::with(work)
 }

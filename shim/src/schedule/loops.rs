@@ -42,8 +42,8 @@ pub struct Loops {
     watched: Vec<Watched>,
     /// Outer loops come before their inner ones.
     by_file: Map<String, Vec<LoopId>>,
-    /// Under `sys.monitoring`, the code object and offset at which each loop's iterations begin, or it is left.
-    events: Map<(usize, i64), Vec<Event>>,
+    /// Under `sys.monitoring`, the offsets in each code object at which a loop's iterations begin, or it is left.
+    events: Map<usize, Vec<(i64, Event)>>,
     /// By the loop, the series around it, and a digest of the lines in between.
     series: Map<(LoopId, Option<SeriesId>, u64), SeriesId>,
     known: Map<(LoopId, Stack), Option<SeriesId>>,
@@ -56,19 +56,29 @@ pub enum Event {
 }
 
 impl Loops {
+    /// A module that is loaded again has the same loops.
     pub fn register(&mut self, description: Loop) -> LoopId {
-        let id = self.watched.len();
-        self.by_file.entry(description.file.clone()).or_default().push(id);
+        let (id, in_file) = (self.watched.len(), self.by_file.entry(description.file.clone()).or_default());
+        let is_same = |known: &Loop| known.line == description.line && *known == description;
+        if let Some(known) = in_file.iter().find(|known| is_same(&self.watched[**known].description)) {
+            return *known;
+        }
+        in_file.push(id);
         self.watched.push(Watched { description, muted: false, ways: 0, ticks: 0, strays: 0, latest: None });
         id
     }
 
-    pub fn add_event(&mut self, place: (usize, i64), event: Event) {
-        self.events.entry(place).or_default().push(event);
+    pub fn add_event(&mut self, (code, offset): (usize, i64), event: Event) {
+        self.events.entry(code).or_default().push((offset, event));
     }
 
-    pub fn event(&self, place: (usize, i64), index: usize) -> Option<Event> {
-        self.events.get(&place)?.get(index).copied()
+    /// Code is known by its address, which other code may have had before.
+    pub fn forget_events(&mut self, code: usize) {
+        self.events.remove(&code);
+    }
+
+    pub fn event(&self, (code, offset): (usize, i64), index: usize) -> Option<Event> {
+        self.events.get(&code)?.iter().filter(|(at, _)| *at == offset).nth(index).map(|(_, event)| *event)
     }
 
     pub fn is_watched(&self, id: LoopId) -> bool {
@@ -144,14 +154,9 @@ impl Loops {
             if !self.by_file.contains_key(&*function.file) {
                 continue;
             }
-            // A reloaded module has each loop twice, and the later one is the one that runs.
             let mut around: Vec<_> = self.enclosing(function, line).filter(|outer| depth > 0 || *outer < id).collect();
             around.extend((depth == 0).then_some(id));
-            for (index, &outer) in around.iter().enumerate() {
-                let description = &self.watched[outer].description;
-                if around[index + 1..].iter().any(|later| self.watched[*later].description == *description) {
-                    continue;
-                }
+            for outer in around {
                 if met.contains(&outer) {
                     // Recursion is no repetition.
                     (outer != id).then_some(())?;

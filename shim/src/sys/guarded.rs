@@ -10,9 +10,10 @@ use std::cell::UnsafeCell;
 use std::ffi::c_void;
 
 use super::lock::{self, Lock};
+use super::signals::Deferred;
 use super::{arch, heap, pages, switch, thread};
 
-/// Room for the unwinder, and for a signal handler of the program's that interrupts us.
+/// Room for the unwinder, and for a handler of the program's if we fault.
 const STACK_BYTES: usize = 1 << 20;
 
 pub struct Guarded<T> {
@@ -71,9 +72,14 @@ impl<T> Guarded<T> {
 
     /// Runs `work` on the own stack, and leaves errno alone.
     /// Does nothing when recording is off, or when this thread is already inside the shim.
+    ///
+    /// Signals wait until the lock is free again. A garbage collector that stops threads with one would take this stack
+    /// for the thread's, and free what only the real one refers to.
     #[inline(always)]
     pub fn with<R>(&self, patience: Patience, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let mut signals = None;
         self.locked(patience, |(value, top)| {
+            signals = Some(Deferred::begin());
             let (mut work, mut result) = (Some(work), None);
             on_stack(*top, &mut || result = work.take().map(|work| work(value)));
             result

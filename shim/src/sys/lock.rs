@@ -11,6 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 use super::switch;
 
@@ -18,10 +19,10 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 const SPINS: u32 = 100;
-/// The wait is counted in naps, so that a job that is suspended for an hour has lost only one.
-const NAP: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// No nap counts for more than this, so that a job that is suspended for an hour has lost only one.
+const NAP: Duration = Duration::from_millis(100);
 /// Forking a process with much pinned memory holds the locks for some seconds.
-const MOST_NAPS: u32 = 300;
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The process whose threads own the locks.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -69,28 +70,24 @@ impl Lock {
         if ![0, std::process::id()].contains(&PROCESS.load(Relaxed)) {
             return false;
         }
-        let mut naps = 0;
+        let mut waited = Duration::ZERO;
         while self.0.swap(CONTENDED, Acquire) != FREE {
-            if naps == MOST_NAPS {
+            if waited >= PATIENCE {
                 switch::stop("a thread did not come back from one of its hooks");
             }
             if switch::is_off() {
                 return false;
             }
-            naps += u32::from(self.futex(libc::FUTEX_WAIT, CONTENDED));
+            let began = super::now();
+            self.futex(libc::FUTEX_WAIT, CONTENDED);
+            waited += (super::now() - began).min(NAP);
         }
         true
     }
 
-    /// Returns whether a whole nap went by.
     #[cold]
-    fn futex(&self, operation: i32, value: u32) -> bool {
-        super::keeping_errno(|| {
-            let operation = operation | libc::FUTEX_PRIVATE_FLAG;
-            // SAFETY: the word and the timeout outlive the call.
-            let status = unsafe { libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation, value, &NAP) };
-            status == -1 && super::errno() == libc::ETIMEDOUT
-        })
+    fn futex(&self, operation: i32, value: u32) {
+        super::futex(&self.0, operation | libc::FUTEX_PRIVATE_FLAG, value, NAP);
     }
 }
 

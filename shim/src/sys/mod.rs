@@ -70,3 +70,10 @@ pub fn uname() -> (String, String) {
         (text(&names.nodename), text(&names.release))
     }
 }
+
+/// Waits while `word` has `value`, for at most `timeout`; or wakes `value` threads that wait on it.
+pub fn futex(word: &std::sync::atomic::AtomicU32, operation: i32, value: u32, timeout: Duration) {
+    let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
+    // SAFETY: the word and the timeout outlive the call.
+    keeping_errno(|| unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, &raw const timeout) });
+}

@@ -11,14 +11,23 @@ pub fn round_up(bytes: usize) -> usize {
 }
 
 pub fn map(bytes: usize) -> Option<*mut u8> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    map_as(libc::MAP_PRIVATE, bytes)
+}
+
+/// Memory that a copy of this process will share.
+pub fn map_shared(bytes: usize) -> Option<*mut u8> {
+    map_as(libc::MAP_SHARED, bytes)
+}
+
+fn map_as(sharing: i32, bytes: usize) -> Option<*mut u8> {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, sharing | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping replaces nothing.
     let address = unsafe { libc::syscall(libc::SYS_mmap, 0usize, bytes, access, flags, -1isize, 0usize) };
     (address != -1).then_some(address as *mut u8)
 }
 
 /// # Safety
-/// The range came from [`map`] and is no longer used.
+/// The range came from [`map`] or [`map_shared`], and is no longer used.
 pub unsafe fn unmap(address: *mut u8, bytes: usize) -> bool {
     // SAFETY: the caller's promise.
     unsafe { libc::syscall(libc::SYS_munmap, address, bytes) == 0 }

@@ -1,6 +1,6 @@
-/* usage: abandoning jump|clone|cancel|stall
+/* usage: abandoning jump|clone|cancel|stall|suspend
  *
- * Leaves the hooks in ways that skip their ends, then keeps one MiB at each of eight markers. */
+ * Interrupts the hooks, or leaves them in ways that skip their ends, then keeps one MiB at each of eight markers. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <glob.h>
@@ -102,6 +102,22 @@ static void stall(void) {
     pthread_join(thread, NULL);
 }
 
+static const char *top;
+
+/* Looks at the stack as a garbage collector's handler does. */
+static void scan(int signal) {
+    if ((size_t)(top - (char *)&signal) > SIZE) _exit(1);
+}
+
+static void suspend(void) {
+    struct itimerval often = {{.tv_usec = 200}, {.tv_usec = 200}}, never = {0};
+    top = __builtin_frame_address(0);
+    signal(SIGPROF, scan);
+    setitimer(ITIMER_PROF, &often, NULL);
+    for (int round = 0; round < 1000 * ROUNDS; round++) free(block = malloc(SIZE / 10));
+    setitimer(ITIMER_PROF, &never, NULL);
+}
+
 int main(int count, char **words) {
     alarm(120); /* Ends a deadlock. */
     const char *way = words[count - 1];
@@ -109,6 +125,7 @@ int main(int count, char **words) {
     if (!strcmp(way, "clone")) clone_bare();
     if (!strcmp(way, "cancel")) cancel();
     if (!strcmp(way, "stall")) stall();
+    if (!strcmp(way, "suspend")) suspend();
     for (int step = 0; step < 8; step++) {
         memcreep_mark("step");
         memset(block = malloc(SIZE), 1, SIZE);

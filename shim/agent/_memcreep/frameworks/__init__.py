@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = "_memcreep/frameworks/"
-_NAMES = [file[len(_FOLDER) :] for file in native.source_names().split() if file.startswith(_FOLDER) and "__" not in file]
+_NAMES = [
+    file[len(_FOLDER) :] for file in native.source_names().split() if file.startswith(_FOLDER) and "__" not in file
+]
 
 _met: set[str] = set()
 _announced: set[str] = set()
@@ -33,7 +35,9 @@ def meet(package: str) -> None:
             if name in package and name not in _announced:
                 _announced.add(name)
                 loops.update(_table(name, "LOOPS"))
-                native.add_landmarks(encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")}))
+                native.add_landmarks(
+                    encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")})
+                )
 
 
 def probes() -> dict[Any, Any]:

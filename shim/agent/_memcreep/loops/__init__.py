@@ -38,11 +38,11 @@ class Watcher:
         """The code to run in place of the main script's."""
         # Python 3.7 sets it after the agent has copied `sys`.
         arguments = getattr(sys.modules["sys"], "argv", [""])
-        script = arguments[0]
-        if script == "-c" and code.co_filename == "<string>":
+        if arguments[0] == "-c" and code.co_filename == "<string>":
             words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
             return self._instrument(code, words[-len(arguments)]) if len(words) > len(arguments) else code
-        if script and code.co_filename.endswith(script):
+        # A program that embeds Python may run a file outside `__main__`, which is where the new code would run.
+        if code.co_filename == (native.attributes(sys.modules.get("__main__")) or {}).get("__file__"):
             return self._prepare(code, is_script=True)
         return code
 

@@ -114,7 +114,7 @@ def _loops(tree: ast.Module, file: str, skipped: set[str] | None, only_called: s
     found = []
 
     def visit(parent: ast.AST, function: str, depth: int) -> None:
-        for block, node in [(block, node) for block in blocks(parent) for node in block]:
+        for block, node in [(each, node) for each in blocks(parent) for node in each]:
             if isinstance(node, FUNCTIONS):
                 decorators = {name_of(inner) for decorator in node.decorator_list for inner in walk(decorator)}
                 if skipped is None or not (node.name in skipped or decorators & _COMPILERS):

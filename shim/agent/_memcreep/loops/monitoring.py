@@ -25,8 +25,6 @@ _FREE_TOOLS = (4, 3)
 _START, _RETURN = -1, -2
 
 _tool: int | None = None
-# The shim knows code by its address, so none may be freed.
-_watched: list[CodeType] = []
 
 
 def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
@@ -52,7 +50,9 @@ def _watch(tool: int, code: CodeType, loop: Loop) -> None:
         start, wanted = _body_offset(code, loop), events.INSTRUCTION
     if start is None:
         return
-    _watched.append(code)
+    watched = sys.monitoring.get_local_events(tool, code)
+    if not watched:
+        native.forget_events(code)
     number = native.add_loop(loop.describe())
     native.add_event(number, False, code, start)
     if loop.block is not None:
@@ -60,7 +60,7 @@ def _watch(tool: int, code: CodeType, loop: Loop) -> None:
         later = [offset for offset, _, line in code.co_lines() if offset > start and (line or 0) > loop.last_line]
         for offset in (_RETURN, *later[:1]):
             native.add_event(number, True, code, offset)
-    sys.monitoring.set_local_events(tool, code, sys.monitoring.get_local_events(tool, code) | wanted)
+    sys.monitoring.set_local_events(tool, code, watched | wanted)
 
 
 def _claim_tool() -> int | None:
