@@ -66,6 +66,17 @@ fn loading_is_no_leak_whatever_its_variable_is_called() {
 }
 
 #[test]
+fn a_hand_written_optimizer_trains_however_quickly() {
+    for (update, status) in [("w -= 0.1 * abs(w)", 0), ("w = w - 0.1 * abs(w)", 0), ("w = abs(n); w -= 0.1 * w", 1)] {
+        let loading =
+            "import time\nw, data = 1, []\nfor n in range(20):\n    data.append(bytes(1 << 20))\n    time.sleep(0.02)";
+        gated(&format!("{loading}\nfor n in range(8):\n    {update}\n"), |found, _, _| {
+            assert_eq!(found, status, "{update}")
+        });
+    }
+}
+
+#[test]
 fn a_leak_after_training_fails_the_gate() {
     gated(&THREE_PHASES.replace("KEPT", "1 << 19"), |status, report, _| {
         assert_eq!((status, &phases(report)[2]), (1, &json!([7, "other", "leak"])));

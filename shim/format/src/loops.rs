@@ -17,7 +17,7 @@ pub struct Loop {
     pub trains: bool,
     /// Whether `--loop` named it.
     pub requested: bool,
-    /// Whether its body calls `backward` or an optimizer.
+    /// Whether its body calls `backward` or an optimizer, or updates weights itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optimizes: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -45,7 +45,7 @@ class Loop:
         self.last_line = max(getattr(inner, "end_lineno", None) or getattr(inner, "lineno", 0) for inner in nodes)
         self.calls = {name_of(inner) for inner in nodes if isinstance(inner, ast.Call)}
         self.yields = any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in nodes)
-        self.optimizes = bool(self.calls & _OPTIMIZING_CALLS)
+        self.optimizes = bool(self.calls & _OPTIMIZING_CALLS) or not self.is_function and _descends(nodes)
         self.unit = next(filter(None, map(_unit, _header(node))), "")
         self.suggests_training = bool(self.calls & _SUGGESTIVE_CALLS) or any("train" in call for call in self.calls)
         self.is_superseded = self.requested = False
@@ -161,6 +161,22 @@ def _compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
 
 def _marks_itself(tree: ast.Module) -> bool:
     return any(name_of(node) in ("mark", "memcreep_mark") for node in walk(tree) if isinstance(node, ast.Call))
+
+
+def _descends(nodes: list[ast.AST]) -> bool:
+    """Whether a loop is an optimizer itself, with `w -= rate * gradient` on a `w` that it keeps between iterations."""
+    updates = {node.target: node.value for node in nodes if isinstance(node, ast.AugAssign) and _is(node, ast.Sub)}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp) and _is(node.value, ast.Sub):
+            if name_of(node.value.left) == name_of(node.targets[0]):
+                updates[node.targets[0]] = node.value.right
+    stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    fresh = {"", *(name_of(node) for node in stored if node not in updates)}
+    return any(name_of(target) not in fresh and _is(step, ast.Mult, ast.MatMult) for target, step in updates.items())
+
+
+def _is(node: ast.AST, *operators: type) -> bool:
+    return isinstance(getattr(node, "op", None), operators)
 
 
 def _header(node: Repeatable) -> list[ast.AST]:
