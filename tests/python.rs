@@ -239,7 +239,7 @@ for epoch in range(40):
     scratch.write("train.py", script);
     scratch.watch("run", &["python3", "train.py"]);
     let folder = std::path::Path::new(&scratch.dumps("run")[0]).parent().unwrap().to_owned();
-    for number in 2..12 {
+    for number in 1..12 {
         _ = std::fs::remove_file(folder.join(memcreep_format::files::census(number)));
     }
     let finding = &scratch.json(&["report", "run"])["findings"][0];
@@ -272,7 +272,7 @@ child.join()
 #[test]
 fn a_syntax_error_in_an_import_has_its_usual_traceback() {
     // Code objects cannot be copied with another file name on 3.7.
-    for python in pythons().iter().filter(|python| !python.ends_with("python3.7")) {
+    for python in pythons().iter().filter(|python| !python.to_string_lossy().contains("3.7")) {
         let scratch = Scratch::new();
         scratch.write("broken.py", "def (");
         let printed = stderr(&scratch.memcreep(&["run", python.to_str().unwrap(), "-c", "import broken"]));

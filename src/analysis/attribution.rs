@@ -21,6 +21,12 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
+    /// The main holder's share of the recorded bytes under all of them.
+    pub fn main_share(&self) -> f64 {
+        let all: f64 = self.holders.iter().map(|holder| holder.bytes() as f64).sum();
+        self.main_holder().filter(|_| all > 0.0).map_or(1.0, |main| main.bytes() as f64 / all)
+    }
+
     /// The holder that speaks for the group: a traced function or a graph before the tables that serve it.
     pub fn main_holder(&self) -> Option<&'a GrowingHolder> {
         let most = self.holders.iter().map(|holder| holder.bytes()).max()?;
@@ -121,6 +127,9 @@ fn key<'a>(index: usize, holder: &'a GrowingHolder, timeline: &'a Timeline) -> K
     let is_machinery = holder.last().role == Some(Role::Traces)
         || holder.path.iter().any(|step| step.role == Some(Role::Operations))
         || holder.root == Root::Library && holder.passes(Role::Figure);
+    if holder.capacity.is_some() {
+        return Key::Holder(index);
+    }
     if !is_machinery && (holder.root == Root::User || !holder.stored_at().is_empty()) && !is_inside_machinery(holder) {
         return holder.stored_at().first().map_or(Key::Holder(index), Key::Line);
     }

@@ -92,7 +92,7 @@ pub fn list(name: &str, site: u32, items: u64) -> Holder {
 /// A search at an iteration of the loop at `line`.
 pub fn census(line: u32, iteration: u64, holders: Vec<Holder>) -> Census {
     let series = SeriesId(line);
-    Census { format: FORMAT, series, iteration, seconds: None, thorough: true, collector_enabled: true, holders }
+    Census { format: FORMAT, series, iteration, thorough: true, collector_enabled: true, holders, ..Census::default() }
 }
 
 /// Every step, for a job of these processes.

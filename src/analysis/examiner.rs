@@ -1,18 +1,18 @@
 //! Finds the leaks of one phase: in its live blocks, and else in the memory that no live block explains.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use memcreep_format::{Kind, Memory, SiteId};
 
 use super::accounting::{self, anonymous};
 use super::attribution::{self, Group};
-use super::causes::{Evidence, Shape};
+use super::causes::{Bound, Evidence, Shape};
 use super::growth::{self, Growth, Pattern, Rule};
 use super::holders::{self, GrowingHolder, Search};
 use super::leak::{Leak, Line};
 use super::phases::Unit;
 use super::remarks::{Doubt, Note};
-use super::thresholds::{LEAST_LONE_MARKERS, LEAST_MARKERS, MIN_RATE, NOTABLE, SPEAKING_SHARE};
+use super::thresholds::{LEAST_LONE_MARKERS, LEAST_MARKERS, LEAST_OBJECT_SHARE, MIN_RATE, NOTABLE, SPEAKING_SHARE};
 use crate::store::Recording;
 use crate::store::timeline::{History, Timeline};
 use crate::symbols::Names;
@@ -37,7 +37,7 @@ struct Examiner<'a> {
 }
 
 pub fn examine(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Names) -> Found {
-    let (search, unit) = (holders::compare(&recording.censuses, timeline), Unit::of(&timeline.source, Some(timeline)));
+    let (search, unit) = (holders::find(&recording.censuses, timeline), Unit::of(&timeline.source, Some(timeline)));
     let examiner = Examiner { recording, timeline, axis: timeline.axis(), unit, search, rule, names };
     let mut found = Found::default();
     for memory in timeline.sites.values().map(|history| history.memory).collect::<BTreeSet<_>>() {
@@ -59,18 +59,46 @@ impl Examiner<'_> {
             self.timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live());
         let all: Vec<_> = sites.map(|(id, _)| (*id, 1.0)).collect();
         let is_leak = |growth: &Growth| self.is_leak(memory, growth);
+        if self.growth(&all, is_leak).is_none() {
+            return found.doubts.extend(self.late_rise(memory, &all));
+        }
+        let mut groups = attribution::divide(self.timeline, memory, self.search.as_ref());
+        let mut shares = BTreeMap::from_iter(all);
+        groups.retain(|group| {
+            let bounded = self.bounded(memory, group);
+            for (site, share) in group.sites.iter().filter(|_| bounded.is_some()) {
+                shares.entry(*site).and_modify(|left| *left -= share);
+            }
+            let is_bounded = bounded.is_some();
+            found.notes.extend(bounded.filter(|leak| leak.growth.added >= NOTABLE).map(|it| Note::Bounded(it.into())));
+            !is_bounded
+        });
+        self.unbounded(memory, shares.into_iter().filter(|(_, share)| *share > 1e-9).collect(), &groups, found);
+    }
+
+    /// The growth of a container that is still filling, if it will fit when it is full.
+    fn bounded(&self, memory: Memory, group: &Group) -> Option<Leak> {
+        let holder = group.main_holder().filter(|holder| holder.capacity.is_some())?;
+        let growth = self.growth(&group.sites, |growth| self.is_leak(memory, growth))?;
+        let leak = self.leak(memory, Shape::Live, growth, &group.sites, Some(holder));
+        let to_come = leak.bound?.bytes - growth.added;
+        self.timeline.room(memory).is_none_or(|room| to_come <= room as f64).then_some(leak)
+    }
+
+    fn unbounded(&self, memory: Memory, all: Vec<(SiteId, f64)>, groups: &[Group], found: &mut Found) {
+        let is_leak = |growth: &Growth| self.is_leak(memory, growth);
         let Some(overall) = self.growth(&all, is_leak) else {
             return found.doubts.extend(self.late_rise(memory, &all));
         };
         if !is_leak(&overall) && overall.added < NOTABLE {
             return;
         }
-        let groups = attribution::divide(self.timeline, memory, self.search.as_ref());
         let mut grown: Vec<_> =
             groups.iter().filter_map(|group| Some((group, self.growth(&group.sites, is_leak)?))).collect();
         grown.sort_by(|a, b| b.1.added.total_cmp(&a.1.added));
         let leak = |(group, growth): &(&Group, Growth)| {
-            self.leak(memory, Shape::Live, *growth, &group.sites, group.main_holder())
+            let leak = self.leak(memory, Shape::Live, *growth, &group.sites, group.main_holder());
+            Leak { retained: leak.retained.map(|share| share * group.main_share()), ..leak }
         };
         if !is_leak(&overall) || !grown.iter().any(|(_, growth)| is_leak(growth)) {
             // No part is a leak alone. The largest speaks for the whole, if it is much of it.
@@ -172,6 +200,9 @@ impl Examiner<'_> {
         // Every worker copies the pages of the modules that it uses, once.
         let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
         let is_copied = |site: SiteId| self.timeline.sites.get(&site).is_some_and(is_data);
+        if self.timeline.total(is_data).into_iter().fold(0.0, f64::max) < growth.added * LEAST_OBJECT_SHARE {
+            return Some(self.leak(Memory::Host, Shape::Overwritten, growth, &[], None));
+        }
         let holder = holders::largest_container(&self.recording.censuses, is_copied);
         let is_held =
             |site: &SiteId| is_copied(*site) && holder.as_ref().is_none_or(|holder| holder.blocks.contains_key(site));
@@ -251,7 +282,7 @@ impl Examiner<'_> {
         let rate = |history: &History| match shape {
             Shape::Live => growth::slope(&self.axis[growth.current..], &history.bytes[growth.current..]),
             // These blocks only point at the memory. Their lines share its rate.
-            Shape::Fragmented | Shape::Copied => history.bytes.iter().copied().fold(0.0, f64::max),
+            Shape::Fragmented | Shape::Copied | Shape::Overwritten => history.bytes.iter().copied().fold(0.0, f64::max),
         };
         let mut sites: Vec<_> = self
             .histories(sites)
@@ -269,7 +300,8 @@ impl Examiner<'_> {
             search.iteration > since_iteration && newer.map(|(_, rate)| rate).sum::<f64>() < growth.rate / 2.0
         };
         let search = self.search.as_ref().filter(|search| holder.is_some() || saw_it(search));
-        let evidence = Evidence { memory, shape, growth, sites, holder, search, process: &self.recording.process };
+        let (bound, process) = (holder.and_then(|holder| Bound::of(holder, &growth)), &self.recording.process);
+        let evidence = Evidence { memory, shape, growth, sites, holder, bound, search, process };
         Leak::new(&evidence, self.unit.clone(), since_iteration, self.names)
     }
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use memcreep_format::{Memory, Sample};
 use serde::Serialize;
 
-use super::causes::{self, Cause, Evidence, Fix};
+use super::causes::{self, Bound, Cause, Evidence, Fix, Shape};
 use super::growth::Growth;
-use super::holders::{GrowingHolder, Path};
+use super::holders::{GrowingHolder, Items, Path};
 use super::phases::Unit;
 use super::thresholds::LEAST_LINE_SHARE;
 use crate::symbols::Names;
@@ -22,11 +22,14 @@ pub struct Leak {
     pub since_iteration: u64,
     pub allocated_at: Vec<Line>,
     pub holder: Option<Path>,
+    /// The other holders that must let go too, and the share of the growth that the holder alone retains.
+    pub also_held_by: Vec<Path>,
+    pub retained: Option<f64>,
+    pub bound: Option<Bound>,
     pub kept_at: Option<Line>,
     pub cause: Cause,
     pub fix: Fix,
-    /// How many items the holder has, and how many it gains in an iteration.
-    pub items: Option<(u64, f64)>,
+    pub items: Items,
     pub tensor: Option<Sample>,
     /// How many workers it is in; zero if it is only in the main process.
     pub workers: u32,
@@ -53,6 +56,9 @@ pub struct Line {
     /// Whether other threads made the allocations while this line was running.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub driven: bool,
+    /// For a keeping line: whether it was seen to store, and not inferred from the lines that ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<bool>,
 }
 
 impl Identity {
@@ -69,12 +75,22 @@ impl Identity {
 
 impl Leak {
     pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
-        let diagnosis = causes::diagnose(evidence);
+        let mut diagnosis = causes::diagnose(evidence);
+        if let Cause::KnownLeak(library, _) | Cause::LibraryLeak { library, .. } = &mut diagnosis.cause
+            && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
+        {
+            library.distribution = Some(installed.name);
+            library.version.get_or_insert(installed.version);
+        }
         let allocated_at = allocating_lines(evidence, names);
         let holder = evidence.holder.filter(|_| diagnosis.names_holder);
         let kept_at = match diagnosis.cause {
             // Nothing stores the copies. What matters is where the objects were made.
-            Cause::CopyOnWrite => allocated_at.first().map(|line| Line { bytes_per_iteration: None, ..line.clone() }),
+            Cause::CopyOnWrite { .. } => allocated_at.first().map(|line| Line {
+                bytes_per_iteration: None,
+                observed: Some(false),
+                ..line.clone()
+            }),
             _ => holder.and_then(|holder| keeping_line(holder, evidence, names)),
         };
         Self {
@@ -84,6 +100,12 @@ impl Leak {
             since_iteration,
             allocated_at,
             holder: holder.map(GrowingHolder::outline),
+            also_held_by: holder.map(|holder| holder.also.clone()).unwrap_or_default(),
+            retained: holder
+                .and_then(|holder| holder.retained)
+                .filter(|_| evidence.shape == Shape::Live)
+                .map(f64::from),
+            bound: evidence.bound,
             kept_at,
             cause: diagnosis.cause,
             fix: diagnosis.fix,
@@ -112,7 +134,7 @@ impl Leak {
         self.growth.added += other.growth.added;
         self.workers += other.workers;
         let (items, gain) = other.items.unwrap_or_default();
-        self.items = self.items.map(|ours| (ours.0.saturating_add(items), ours.1 + gain));
+        self.items = self.items.map(|ours| (ours.0.saturating_add(items), ours.1.zip(gain).map(|(a, b)| a + b)));
         for line in other.allocated_at {
             match self.allocated_at.iter_mut().find(|known| (&known.file, known.line) == (&line.file, line.line)) {
                 Some(known) => {
@@ -129,7 +151,7 @@ impl Leak {
 impl Line {
     pub fn at(file: String, line: Option<u32>, names: &Names, started: f64) -> Self {
         let source = line.and_then(|line| names.source(&file, line, started));
-        Self { file, line, function: None, source, bytes_per_iteration: None, driven: false }
+        Self { file, line, function: None, source, bytes_per_iteration: None, driven: false, observed: None }
     }
 }
 
@@ -185,6 +207,8 @@ fn keeping_line(holder: &GrowingHolder, evidence: &Evidence, names: &Names) -> O
         };
         evidence.sites.iter().map(|(history, rate)| rate * near(history)).sum()
     };
-    let place = holder.stored_at().iter().rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
-    Some(Line::at(place.file.clone(), Some(place.line), names, evidence.process.started))
+    let places = Some(holder.stored_at()).filter(|places| !places.is_empty()).unwrap_or(holder.seen_at());
+    let place = places.iter().rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
+    let observed = Some(holder.seen_at().contains(place));
+    Some(Line { observed, ..Line::at(place.file.clone(), Some(place.line), names, evidence.process.started) })
 }

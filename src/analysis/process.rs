@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use memcreep_format::{Device, Memory, Process, SeriesId, Source};
+use memcreep_format::{Memory, Process, SeriesId, Source};
 use serde::Serialize;
 
 use super::accounting::Accounting;
@@ -83,6 +83,7 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
     let has_no_agent = recording.process.python.as_ref().is_some_and(|python| python.stdlib.is_empty());
     let own = [
         (recording.unfinished_searches > 0 && lacks_holder).then_some(Note::SearchUnfinished),
+        recording.censuses.iter().rev().find_map(|it| it.stopped).filter(|_| lacks_holder).map(Note::SearchStopped),
         has_no_agent.then_some(Note::NoAgent),
     ];
     let is_running = |id: SeriesId| recording.series.iter().any(|series| series.id == id && series.running);
@@ -223,43 +224,10 @@ impl Dumps {
 }
 
 fn course(timeline: &Timeline, memory: Memory) -> Course {
-    let (axis, live, last, limit) = (timeline.axis(), timeline.live(memory), timeline.last(), timeline.limit(memory));
-    let room = match last.devices.iter().find(|device| device.memory == memory) {
-        Some(device) => room_on(device, live[live.len() - 1] as u64),
-        None => limit.map(|_| last.usage.available),
-    };
+    let (axis, live, limit, room) =
+        (timeline.axis(), timeline.live(memory), timeline.limit(memory), timeline.room(memory));
     let rate = growth::fit(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
     let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
     let bytes = shown.into_iter().map(|size| size as u64).collect();
     Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, limit, room }
-}
-
-/// What others held was measured earlier. If this process has since taken some of it, that figure is out of date.
-fn room_on(device: &Device, live: u64) -> Option<u64> {
-    let capacity = device.capacity.filter(|capacity| *capacity > 0)?;
-    let outside = device
-        .outside
-        .filter(|outside| *outside <= capacity.saturating_sub(device.reserved.saturating_add(device.direct)));
-    Some(capacity.saturating_sub(outside.unwrap_or(0)).saturating_sub(live))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_others_held_counts_until_this_process_has_taken_it() {
-        let device = |reserved| Device {
-            memory: Memory::Cuda(0),
-            allocated: 100,
-            reserved,
-            direct: 0,
-            capacity: Some(1000),
-            free: None,
-            uuid: None,
-            outside: Some(700),
-            pool: None,
-        };
-        assert_eq!([300, 301].map(|reserved| room_on(&device(reserved), 100)), [Some(200), Some(900)]);
-    }
 }

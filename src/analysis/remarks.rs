@@ -1,6 +1,6 @@
 //! What the analysis has to say beside its leaks: why it cannot call a job clean, and what else a reader should know.
 
-use memcreep_format::Memory;
+use memcreep_format::{Memory, Stop};
 
 use super::leak::{Leak, Line};
 use super::oom::{IdlePool, PostMortem};
@@ -52,6 +52,8 @@ pub enum Note {
     LoopDidNotRun(String),
     /// Steady growth that the rule does not call a leak.
     TooSmall(Box<Leak>),
+    /// A bounded container that is still filling, and will fit.
+    Bounded(Box<Leak>),
     /// Growth in a phase whose role excuses it.
     Excused {
         role: Role,
@@ -78,6 +80,7 @@ pub enum Note {
     },
     NoAgent,
     SearchUnfinished,
+    SearchStopped(Stop),
     /// A limit of the recording, in the shim's words.
     Recorded(String),
     /// Allocations failed, and the command succeeded or went on.

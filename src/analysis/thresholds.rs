@@ -63,9 +63,18 @@ pub const LEAST_LONE_MARKERS: usize = 6;
 
 // Holders and lines.
 
+/// Blocks of two ages are this iteration's and the last one's. With three, something piles up.
+pub const LEAST_AGES: u32 = 3;
+/// One item may be made on both sides of a marker, or share a part with the item before it.
+pub const ONE_AGE: f32 = 2.0;
+/// A bounded container explains growth of up to this many times its size, as its items differ and are sampled.
+pub const BOUND_FACTOR: f64 = 1.25;
+/// Reference counts are what a worker copies when small objects are this share of it. Their pages hold others too.
+pub const LEAST_OBJECT_SHARE: f64 = 0.1;
 /// Less growth in a holder's own bytes is batches of different sizes, or sampling.
 pub const LEAST_HOLDER_BYTES: u64 = 256 << 10;
-/// Something that is added to only now and then shows against an older search. Up to this many are compared.
+/// Something that is added to only now and then shows against an older search. Up to this many are compared
+/// with the latest.
 pub const MOST_COMPARED: usize = 3;
 /// The path to the memory goes on while one child has this share of it. Under half, so that one of two twins is taken.
 pub const HEAVY_SHARE: f64 = 0.4;

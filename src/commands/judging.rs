@@ -1,21 +1,24 @@
 //! Judges a run for the commands that report on one.
 
+use std::io::IsTerminal;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::growth::Rule;
+use crate::launch;
 use crate::report::answer::Report;
 use crate::report::secrets;
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::units::Bytes;
 
-/// A search ends itself after a minute.
-const SEARCH_PATIENCE: Duration = Duration::from_secs(65);
 const QUIET_FOR: Duration = Duration::from_secs(1);
+/// A log gets one line, and only for a wait that could be taken for a hang.
+const LOG_QUIET_FOR: Duration = Duration::from_secs(15);
+const WAITING: &str = "waiting for the holder search (Ctrl-C reports without it)";
 
 /// The flags that change what counts as a leak.
 #[derive(clap::Args, Default)]
@@ -52,7 +55,14 @@ pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
         }
         bar.set_message(message);
     };
-    run.wait_for_searches(SEARCH_PATIENCE, || show("waiting for the holder search"));
+    let mut is_said = std::io::stderr().is_terminal();
+    launch::until_interrupted(|| {
+        if began.elapsed() > LOG_QUIET_FOR && !std::mem::replace(&mut is_said, true) {
+            super::complain(&anyhow!(WAITING));
+        }
+        show(WAITING);
+        run.running_searches() > 0
+    });
     let names = Names::of_run(folder);
     let mut report = Report::of(&run, rule, &names, || (bar.inc(1), show("reading processes")).1);
     bar.finish_and_clear();

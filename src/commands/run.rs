@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Do not search for what holds the memory
     #[arg(long, env = variables::NO_SEARCH, value_parser = BoolishValueParser::new())]
     no_search: bool,
+    /// Count this installed folder or file as your own code. May be given again
+    #[arg(long, value_name = "PATH", env = variables::MINE, value_delimiter = ':', value_parser = existing)]
+    mine: Vec<String>,
     /// Launches with the same id may share a folder [default: the scheduler's job id]
     #[arg(long, value_name = "ID", env = "MEMCREEP_JOB")]
     job: Option<String>,
@@ -69,6 +72,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         (variables::INTERVAL, arguments.interval.map(|seconds| seconds.to_string())),
         (variables::SIGNAL, arguments.signal),
         (variables::NO_SEARCH, flag(arguments.no_search)),
+        (variables::MINE, Some(arguments.mine.join(":")).filter(|paths| !paths.is_empty())),
     ];
     let variables = settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let plan = Plan { command: arguments.command, out: arguments.out, job: arguments.job, variables };
@@ -113,6 +117,13 @@ fn loop_place(text: &str) -> Result<String, String> {
         .rsplit_once(':')
         .is_some_and(|(file, line)| !file.is_empty() && line.parse::<u32>().is_ok_and(|line| line > 0));
     valid.then(|| text.to_owned()).ok_or("expected a file and a line, such as train.py:38".into())
+}
+
+/// Python may know the files by the path as it is given, or by where its links lead.
+fn existing(text: &str) -> Result<String, String> {
+    let both = std::fs::canonicalize(text).and_then(|real| Ok([std::path::absolute(text)?, real]));
+    let [given, real] = both.map_err(|error| format!("expected a folder or a file: {error}"))?;
+    Ok(if given == real { real.display().to_string() } else { format!("{}:{}", given.display(), real.display()) })
 }
 
 fn seconds(text: &str) -> Result<f64, String> {

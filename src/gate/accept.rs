@@ -40,12 +40,14 @@ impl Accept {
             Test::Package(name) => {
                 let keeper = finding.kept_at.as_ref().and_then(|line| package_of(&line.file));
                 let package = finding.library.as_ref().map(|library| library.package.as_str()).or(keeper);
-                package.is_some_and(|package| package.eq_ignore_ascii_case(&name.replace('-', "_")))
+                let installed = finding.library.as_ref().and_then(|library| library.distribution.as_deref());
+                let is_named = |known: &str| known.replace('-', "_").eq_ignore_ascii_case(&name.replace('-', "_"));
+                package.into_iter().chain(package.and_then(|it| it.split('.').next())).chain(installed).any(is_named)
             }
             Test::File(end) => lines().any(|line| Path::new(&line.file).ends_with(end.trim_start_matches("./"))),
             Test::Function(name) => lines().any(|line| line.function.as_ref() == Some(name)),
             Test::Source(part) => lines().any(|line| line.source.as_ref().is_some_and(|source| source.contains(part))),
-            Test::HeldBy(part) => finding.held_by.as_ref().is_some_and(|holder| holder.contains(part)),
+            Test::HeldBy(part) => finding.held_by.iter().chain(&finding.holder_path).any(|it| it.contains(part)),
             Test::Cause(cause) => finding.cause == Some(cause),
             Test::Memory(scope) => scope.covers(finding.memory),
         })

@@ -87,7 +87,7 @@ impl Leak {
         let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
         let same_source = self.source.is_none() || other.source.is_none() || self.source == other.source;
         let same_place = match (&self.held_by, &other.held_by) {
-            (Some(ours), Some(theirs)) => ours == theirs,
+            (Some(ours), Some(theirs)) => ours == theirs || Some(ours) == finding.holder_path.as_ref(),
             _ => self.file == other.file && self.function == other.function && same_source,
         };
         let comparable = self.unit == other.unit || self.unit == SECOND;

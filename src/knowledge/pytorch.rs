@@ -35,6 +35,10 @@ pub const BACKWARD_CALLS: &[&str] = &["backward(", "autograd.grad("];
 
 pub const NO_GRAD: &str = "Compute them under torch.no_grad(), as validation should be. If they need gradients first, \
     keep .item() or .detach() of them.";
+pub const RELEASE_THE_GRAPH: &str = "Keep .item() or .detach() of the result, in place of the tensor. Drop \
+    retain_graph=True unless backward runs through the same graph again.";
+pub const KEEP_WITHOUT_GRAPH: &str =
+    "Keep .item() or .detach() of them. If they need no gradients, compute them under torch.no_grad().";
 pub const VALIDATE_WITHOUT_GRAD: &str = "Run it under torch.no_grad(); model.eval() alone does not turn autograd off.";
 pub const KEEP_THE_NUMBER: &str =
     "Use the number, with .item(), in place of the tensor. For a value that must stay a tensor, .detach() it.";

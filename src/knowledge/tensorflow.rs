@@ -7,7 +7,7 @@ use super::{Advice, Allocator, Framework, KnownLeak, Models, Tracing, setting};
 pub const FRAMEWORK: Framework = Framework {
     name: "TensorFlow",
     package: "tensorflow",
-    relatives: &["keras", "tf_keras", "tensorflow_core", "google", "optree"],
+    relatives: &["keras", "tf_keras", "tensorflow_core", "google/protobuf", "google/_upb", "optree"],
     libraries: &["/libtensorflow"],
     tracing: Some(Tracing {
         type_name: "Function",

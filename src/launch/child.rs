@@ -196,6 +196,16 @@ pub fn end_like(ending: Ending) -> ExitCode {
     ExitCode::from(128 + signal as u8)
 }
 
+/// Asks again and again whether to go on waiting. Ctrl-C ends the wait, and not this process.
+pub fn until_interrupted(mut goes_on: impl FnMut() -> bool) {
+    let (interrupt, mut before) = (set_of([libc::SIGINT]), set_of([]));
+    // SAFETY: both sets are valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &interrupt, &mut before) };
+    while goes_on() && take_signal(&interrupt, Duration::from_millis(20)).is_none() {}
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+}
+
 fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     // SAFETY: all zeroes is the empty set.
     unsafe {

@@ -15,7 +15,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use child::Child;
-pub use child::end_like;
+pub use child::{end_like, until_interrupted};
 use folder::Folder;
 use memcreep_format::{FORMAT, variables};
 

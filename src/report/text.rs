@@ -127,10 +127,11 @@ fn details(page: &mut Page, finding: &Finding) {
         with_aside(page, &(label("") + &code), aside);
     };
     if let Some(line) = &finding.kept_at {
-        quote(page, "kept at", line, None);
+        quote(page, "kept at", line, wording::certainty(line).map(Into::into));
     }
     if let Some(holder) = &finding.held_by {
         with_aside(page, &(label("held by") + holder), wording::holder_facts(finding));
+        wording::retention(finding).iter().for_each(|sentence| page.wrapped(&label(""), sentence));
     }
     if let Some(line) = first {
         let others = finding.allocated_at.len() as u64 - 1;

@@ -3,6 +3,7 @@
 use super::{place, text};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::growth::Pattern;
+use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
 use crate::report::answer::{Finding, Markers, Phase, Report, Verdict};
 use crate::store::launch::Ending;
@@ -46,6 +47,22 @@ pub fn holder_facts(finding: &Finding) -> Option<String> {
         format!("{}{:?}{device}", tensor.dtype, tensor.shape)
     });
     items.into_iter().chain(tensor).reduce(|items, tensor| format!("{items}; {tensor}"))
+}
+
+/// What emptying the holder would do, where that is known.
+pub fn retention(finding: &Finding) -> Option<String> {
+    let percent = finding.retained_share.map(|share| format!("{:.0}%", share * 100.0));
+    match (&finding.also_held_by[..], percent) {
+        ([], percent) => Some(format!("It alone retains {} of this growth.", percent?)),
+        (others, percent) => {
+            let alone = percent.map(|percent| format!(", so emptying the first alone frees {percent}"));
+            Some(format!("Also held by {}{}.", others.join(" and "), alone.unwrap_or_default()))
+        }
+    }
+}
+
+pub fn certainty(line: &Line) -> Option<&'static str> {
+    line.observed.map(|observed| if observed { "seen" } else { "inferred" })
 }
 
 pub fn markers(markers: &Markers) -> Option<String> {

@@ -58,22 +58,15 @@ fn span(timeline: &Timeline, all: &[Timeline]) -> f64 {
 }
 
 pub fn census(old: Census<String>) -> Census {
-    let Census { format, series, iteration, seconds, thorough, collector_enabled, holders } = old;
+    let Census { format, series, iteration, seconds, thorough, collector_enabled, holders, .. } = old;
     let holder = |old: Holder<String>| {
-        let Holder { parent, step: text, root, type_name, package, role, objects, items, blocks, sample, stored_at } =
-            old;
-        let step = root.map_or_else(|| step(&text), |root| root_step(root, &text));
-        Holder { parent, step, root, type_name, package, role, objects, items, blocks, sample, stored_at }
+        let Holder { parent, root, type_name, package, role, objects, items, blocks, sample, stored_at, .. } = old;
+        let step = root.map_or_else(|| step(&old.step), |root| root_step(root, &old.step));
+        let rest = Holder::default();
+        Holder { parent, step, root, type_name, package, role, objects, items, blocks, sample, stored_at, ..rest }
     };
-    Census {
-        format,
-        series,
-        iteration,
-        seconds,
-        thorough,
-        collector_enabled,
-        holders: holders.into_iter().map(holder).collect(),
-    }
+    let holders = holders.into_iter().map(holder).collect();
+    Census { format, series, iteration, seconds, thorough, collector_enabled, holders, ..Census::default() }
 }
 
 /// `kept`, `utils.kept`, `Trainer.run(): kept`, `job.py: kept`, or the name of a type.

@@ -96,20 +96,12 @@ impl Run {
         }
     }
 
-    /// Waits for the holder searches that are still running. Each holds a lock on its file until it ends.
-    pub fn wait_for_searches(&self, patience: Duration, mut on_waiting: impl FnMut()) {
-        let deadline = Instant::now() + patience;
+    /// How many holder searches are still running. Each holds a lock on its file until it ends.
+    pub fn running_searches(&self) -> usize {
         let entries: Vec<_> = self.folders.iter().flat_map(|folder| list(folder).unwrap_or_default()).collect();
-        for file in named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX)
-            .filter(|path| path.is_file())
-            .filter_map(|path| File::open(path).ok())
-        {
-            while matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)) && Instant::now() < deadline
-            {
-                on_waiting();
-                std::thread::sleep(Duration::from_millis(20));
-            }
-        }
+        let pending = named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX).filter(|path| path.is_file());
+        let files = pending.filter_map(|path| File::open(path).ok());
+        files.filter(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock))).count()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use memcreep_format::{Dump, Frame, Module, Place, Site, StackId};
+use memcreep_format::{Dump, Frame, Module, Place, Python, Site, StackId};
 
 #[derive(Debug, Default)]
 pub struct Tables {
@@ -33,9 +33,9 @@ pub struct PythonFrame<'a> {
 impl Tables {
     /// Moves the tables out of a dump that `read::dump` has checked.
     pub fn take(dump: &mut Dump) -> Arc<Self> {
-        let stdlib = dump.process.python.as_ref().map_or("", |python| &python.stdlib);
+        let python = dump.process.python.clone().unwrap_or_default();
         let frames = std::mem::take(&mut dump.frames).into_iter().map(|frame| {
-            let is_users = matches!(&frame, Frame::Python { file, .. } if is_users(file, stdlib));
+            let is_users = matches!(&frame, Frame::Python { file, .. } if is_users(file, &python));
             (frame, is_users)
         });
         let (stacks, modules) = (std::mem::take(&mut dump.stacks), std::mem::take(&mut dump.modules));
@@ -46,7 +46,8 @@ impl Tables {
     #[cfg(test)]
     pub fn of_frames(frames: &[(&str, &str, u32)]) -> Stack {
         let frame = |&(file, function, line): &(&str, &str, u32)| {
-            (Frame::Python { function: function.into(), file: file.into(), line, entry: false }, is_users(file, ""))
+            let is_users = is_users(file, &Python::default());
+            (Frame::Python { function: function.into(), file: file.into(), line, entry: false }, is_users)
         };
         let stacks = (0..frames.len() as u32).map(|index| (index, index.checked_sub(1).map(StackId))).collect();
         let tables = Arc::new(Self { stacks, frames: frames.iter().map(frame).collect(), modules: Vec::new() });
@@ -76,9 +77,11 @@ impl Tables {
 }
 
 /// TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
-fn is_users(file: &str, stdlib: &str) -> bool {
+fn is_users(file: &str, python: &Python) -> bool {
+    let stdlib = &python.stdlib;
     let in_stdlib = !stdlib.is_empty() && file.strip_prefix(stdlib).is_some_and(|rest| rest.starts_with('/'));
-    !(in_stdlib || package_of(file).is_some() || file.starts_with('<') || file.contains("/__autograph_generated_file"))
+    let is_generated = file.starts_with('<') || file.contains("/__autograph_generated_file");
+    python.is_mine(file) || !(in_stdlib || package_of(file).is_some() || is_generated)
 }
 
 impl Stack {
@@ -110,8 +113,12 @@ impl Stack {
 
     /// The installed packages that the allocation went through after it left the user's code, innermost first.
     pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.library_files().filter_map(package_of)
+    }
+
+    pub fn library_files(&self) -> impl Iterator<Item = &str> {
         let caller = self.native().map(|(module, _)| module.path.as_str()).take(4);
-        caller.chain(self.python().take_while(|frame| !frame.is_users).map(|frame| frame.file)).filter_map(package_of)
+        caller.chain(self.python().take_while(|frame| !frame.is_users).map(|frame| frame.file))
     }
 
     /// Whether the allocation was made by a module that the user's line was importing.
@@ -136,9 +143,17 @@ impl PythonFrame<'_> {
     }
 }
 
-/// The installed package that a file belongs to.
+/// The installed package that a file belongs to. `google` is only a namespace, so there it is `google/protobuf`.
 pub fn package_of(file: &str) -> Option<&str> {
+    let (_, inside) = split_installed(file)?;
+    let namespace = if inside.starts_with("google/") { "google/".len() } else { 0 };
+    Some(&inside[..inside[namespace..].find(['/', '.']).map_or(inside.len(), |end| namespace + end)])
+}
+
+/// The folder that a file is installed in, and its path there.
+pub fn split_installed(file: &str) -> Option<(&str, &str)> {
     let is_folder = |at: &usize| file[..*at].ends_with("/site") || file[..*at].ends_with("/dist");
     let mut hyphens = file.rmatch_indices('-').map(|(at, _)| at).filter(is_folder);
-    hyphens.find_map(|at| file[at..].strip_prefix("-packages/"))?.split(['/', '.']).next()
+    let inside = hyphens.find_map(|at| file[at..].strip_prefix("-packages/"))?;
+    Some((&file[..file.len() - inside.len()], inside))
 }

@@ -147,6 +147,14 @@ impl Timeline {
         (limit > 0).then_some(limit)
     }
 
+    /// How much more fits, as of the last point.
+    pub fn room(&self, memory: Memory) -> Option<u64> {
+        match self.last().devices.iter().find(|device| device.memory == memory) {
+            Some(device) => room_on(device, self.live(memory)[self.points.len() - 1] as u64),
+            None => self.limit(memory).map(|_| self.last().usage.available),
+        }
+    }
+
     pub fn usage(&self, read: impl Fn(&Usage) -> f64) -> Vec<f64> {
         self.points.iter().map(|point| read(&point.usage)).collect()
     }
@@ -156,5 +164,35 @@ impl History {
     fn extend_to(&mut self, length: usize) {
         self.bytes.resize(length, 0.0);
         self.variance.resize(length, 0.0);
+    }
+}
+
+/// What others held was measured earlier. If this process has since taken some of it, that figure is out of date.
+fn room_on(device: &Device, live: u64) -> Option<u64> {
+    let capacity = device.capacity.filter(|capacity| *capacity > 0)?;
+    let outside = device
+        .outside
+        .filter(|outside| *outside <= capacity.saturating_sub(device.reserved.saturating_add(device.direct)));
+    Some(capacity.saturating_sub(outside.unwrap_or(0)).saturating_sub(live))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_others_held_counts_until_this_process_has_taken_it() {
+        let device = |reserved| Device {
+            memory: Memory::Cuda(0),
+            allocated: 100,
+            reserved,
+            direct: 0,
+            capacity: Some(1000),
+            free: None,
+            uuid: None,
+            outside: Some(700),
+            pool: None,
+        };
+        assert_eq!([300, 301].map(|reserved| room_on(&device(reserved), 100)), [Some(200), Some(900)]);
     }
 }

@@ -1,7 +1,8 @@
-//! Names for native addresses, and the text of source lines.
+//! Names for native addresses and for installed files, and the text of source lines.
 //!
-//! Both come from files that may change or stay behind, so what is found is saved in the run.
+//! All come from files that may change or stay behind, so what is found is saved in the run.
 
+mod distribution;
 mod elf;
 pub mod frames;
 
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::UNIX_EPOCH;
 
 use dashmap::DashMap;
+use distribution::Distribution;
 use memcreep_format::{FORMAT, Module};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,9 @@ struct Saved {
     /// By build id, or by path for a module that has none.
     native: BTreeMap<String, BTreeMap<u64, Vec<Symbol>>>,
     source: BTreeMap<String, BTreeMap<u32, String>>,
+    /// By a file that it installed.
+    #[serde(default)]
+    distributions: BTreeMap<String, Distribution>,
 }
 
 #[derive(Default)]
@@ -42,6 +47,7 @@ pub struct Names {
     path: Option<PathBuf>,
     native: DashMap<String, BTreeMap<u64, Vec<Symbol>>>,
     source: DashMap<String, BTreeMap<u32, String>>,
+    distributions: DashMap<String, Distribution>,
     /// Source files' lines and times of change.
     files: DashMap<String, Option<(Vec<String>, f64)>>,
     missing: DashMap<Module, ()>,
@@ -56,6 +62,7 @@ impl Names {
         for saved in around.filter_map(|folder| read::json::<Saved>(&folder.join(FILE), "table of names").ok()) {
             saved.native.into_iter().for_each(|(module, known)| names.native.entry(module).or_default().extend(known));
             saved.source.into_iter().for_each(|(file, known)| names.source.entry(file).or_default().extend(known));
+            saved.distributions.into_iter().for_each(|(file, known)| _ = names.distributions.insert(file, known));
         }
         names
     }
@@ -72,7 +79,8 @@ impl Names {
         if let Some(path) = self.path.as_ref().filter(|_| self.changed.swap(false, Relaxed)) {
             let native = self.native.iter().map(|entry| (entry.key().clone(), entry.value().clone())).collect();
             let source = self.source.iter().map(|entry| (entry.key().clone(), entry.value().clone())).collect();
-            _ = store::write_json(path, &Saved { format: FORMAT, native, source });
+            let distributions = self.distributions.clone().into_iter().collect();
+            _ = store::write_json(path, &Saved { format: FORMAT, native, source, distributions });
         }
     }
 
@@ -109,6 +117,11 @@ impl Names {
             }
             None => _ = self.missing.insert(module.clone(), ()),
         }
+    }
+
+    pub fn distribution(&self, file: &str) -> Option<Distribution> {
+        let find = || distribution::of(file).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
+        self.distributions.entry(file.to_owned()).or_try_insert_with(find).ok().map(|known| known.clone())
     }
 
     /// A line's text, unless its file has changed since `started`, in seconds since 1970.

@@ -1,8 +1,8 @@
 """The shim's functions, from `shim/src/agent/functions.rs`. Structured values go in as JSON."""
 
 from collections.abc import Callable
-from types import CodeType
-from typing import TypeVar
+from types import CodeType, FrameType
+from typing import Any, TypeVar
 
 _A = TypeVar("_A")
 _R = TypeVar("_R")
@@ -18,7 +18,7 @@ def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
 
 def start(
     describe: Callable[[None], None],
-    search: Callable[[None], tuple[bytes, bool]],
+    search: Callable[[None], tuple[bytes]],
     gc: object,
     disable: object,
     objects: bool,
@@ -41,6 +41,9 @@ def note(text: bytes, /) -> None:
 def report(facts: bytes, /) -> None:
     """Gives the standard library's folder and the packages' versions."""
 
+def add_mine(path: bytes, /) -> None:
+    """Says that an installed folder or file is the user's code."""
+
 def add_landmarks(landmarks: bytes, /) -> None:
     """Gives a framework's `optimizers` and `workers`."""
 
@@ -56,6 +59,10 @@ def forget_events(code: CodeType, /) -> None:
 def event_value(loop: int, leaves: bool, /) -> float:
     """A number whose unary plus says the same."""
 
+def line_value() -> float:
+    """A new number, whose unary plus says that its line has run."""
+
+def on_line(code: CodeType, line: int, /) -> object: ...
 def on_instruction(code: CodeType, offset: int, /) -> object: ...
 def on_start(code: CodeType, offset: int, /) -> object: ...
 def on_return(code: CodeType, offset: int, value: object, /) -> object: ...
@@ -77,6 +84,18 @@ def end_trial(completed: bool, /) -> None: ...
 def attributes(value: object, /) -> dict[object, object] | None:
     """An object's dictionary, without running any code of its class."""
 
+def some_referents(base: type, container: object, first: int, stride: int, /) -> list[Any]:
+    """A slice of what a container of that built-in type refers to. The other items are not touched."""
+
+def iterators_in(frame: FrameType, variables: int, depth: int, /) -> list[object]:
+    """The live objects that may be iterators on a running frame's stack, which follows so many variables."""
+
+def visit(value: object, /) -> None:
+    """Says whose the references and claims that follow are. None stands for a variable."""
+
+def refer(value: object, holder: int, /) -> None:
+    """Notes a reference to an object. One that is met for the first time has a holder, and any other has -1."""
+
 def claim(holder: int, value: object, owns_small: bool, /) -> None:
     """Gives a holder the recorded blocks that an object lives in or points at."""
 
@@ -87,7 +106,25 @@ def claim_behind(holder: int, value: object, size: int, /) -> None:
     """Gives a holder the nearest recorded block of that size that native pointers lead to from an object."""
 
 def claimed() -> str:
-    """Lines of holder, site and bytes."""
+    """A line for each holder, with commas between: its id, spread, retained share or -1, sharers, and its sites.
 
-def lingering() -> tuple[int, int, int]:
-    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one."""
+    Each site has its id, bytes and ages.
+    """
+
+def lingering() -> tuple[int, int, int, int]:
+    """Bytes that linger: with no holder in blocks that an object could own, with none in small native ones, and with one.
+
+    The last is the bytes under items that have more references than the walk has met.
+    """
+
+def has_room() -> int:
+    """Whether the search may use more memory. Once it may not, the census says so."""
+
+def storage_site(container: object, word: int, /) -> int:
+    """The site of the block that this word of a container points at, or -1."""
+
+def stack_of(site: int, /) -> str:
+    """Its Python frames, innermost first: lines of a line's number and a file."""
+
+def lines_run(file: str, /) -> str:
+    """The numbers of the lines that are known to have run."""

@@ -23,12 +23,29 @@ def base_name(file: str) -> str:
 STDLIB = folder_of(sys.modules["os"].__file__ or "")
 
 
+# Installed folders and files that count as the user's code.
+MINE: list[str] = []
+
+
+def installed_package(file: str) -> str:
+    """The top-level package that a library's file is in, or nothing. `google` is only a namespace, shared by many."""
+    for folder in ("/site-packages/", "/dist-packages/"):
+        if folder in file and not any(f"{file}/".startswith(f"{path}/") for path in MINE):
+            parts = file.rpartition(folder)[2].split("/")
+            return "/".join(parts[:2]) if parts[0] == "google" else parts[0].partition(".")[0]
+    return ""
+
+
 def is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
+    return bool(installed_package(file))
 
 
 def is_users(file: str) -> bool:
-    return not (is_installed(file) or file.startswith(STDLIB + "/") or file.startswith("<") and file != "<string>")
+    if "/site-packages/" in file or "/dist-packages/" in file:
+        return not is_installed(file)
+    # TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
+    is_generated = file.startswith("<") and file != "<string>" or "/__autograph_generated_file" in file
+    return not (is_generated or file.startswith(STDLIB + "/"))
 
 
 def identity(file: str) -> tuple[int, int] | None:

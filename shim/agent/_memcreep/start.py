@@ -7,7 +7,7 @@ import gc
 import posix
 import sys
 
-from _memcreep import facts, loops, native
+from _memcreep import facts, loops, native, project
 
 
 def start() -> None:
@@ -18,6 +18,7 @@ def start() -> None:
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(native.stop)
     posix.register_at_fork(after_in_child=native.after_fork)
+    project.start()
     facts.describe(None)
     watcher = loops.Watcher(requested)
     if native.read_stacks(watcher.prepare_script, "start", sys._getframe().f_lineno):
@@ -26,9 +27,16 @@ def start() -> None:
         native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
 
 
-def _search(_: None) -> tuple[bytes, bool]:
+def _search(_: None) -> tuple[bytes]:
     sys.settrace(None)
     sys.setprofile(None)
-    from _memcreep.search import search
+    try:  # DEBUG
+        from _memcreep.search import search
 
-    return search()
+        return (search(),)
+    except BaseException as e:
+        from _memcreep.encode import encode
+        t, w = e.__traceback__, []
+        while t:
+            w.append(f"{t.tb_frame.f_code.co_filename}:{t.tb_lineno}"); t = t.tb_next
+        return (encode({"thorough": False, "graphs_retained": [], "holders": [{"type": "DEBUG " + repr(e) + str(w)}]}),)

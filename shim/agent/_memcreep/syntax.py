@@ -19,6 +19,8 @@ else:
 
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# The methods that add to a container.
+ADDERS = {"append", "appendleft", "add", "extend", "extendleft", "insert", "put", "put_nowait", "setdefault", "update"}
 
 
 def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Place, SeriesId, SiteId, Step};
 
 /// Format 1 had text in place of each [`Step`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(bound(deserialize = "S: Deserialize<'de> + Default"))]
 pub struct Census<S = Step> {
     pub format: u32,
@@ -19,6 +19,39 @@ pub struct Census<S = Step> {
     pub collector_enabled: bool,
     /// A tree; parents come first.
     pub holders: Vec<Holder<S>>,
+    /// When the series began. Without it, the holders have no ages.
+    #[serde(default)]
+    pub since: Option<f64>,
+    /// Whether it was made as the loop was left, and not at a marker.
+    #[serde(default)]
+    pub is_after_loop: bool,
+    /// Why it ended early, or never began.
+    #[serde(default)]
+    pub stopped: Option<Stop>,
+    /// The user's backward calls that ran and keep their graphs.
+    #[serde(default)]
+    pub graphs_retained: Vec<Lines>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    /// The machine, or the container, had too little free memory.
+    NoRoom,
+    /// The search had used all the memory that it may.
+    Allowance,
+    /// Memory is pinned for RDMA, which a copy can corrupt before Linux 5.12.
+    Rdma,
+    /// Other searches on the machine never made way.
+    Queue,
+}
+
+/// A statement, and the first line of the loop or function that it is in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lines {
+    pub file: String,
+    pub first: u32,
+    pub line: u32,
 }
 
 /// All the objects that one path reaches, such as `history["out"][*]`.
@@ -41,9 +74,27 @@ pub struct Holder<S = Step> {
     pub items: u64,
     /// Estimated bytes of the recorded blocks that these objects own, by site.
     pub blocks: Vec<(SiteId, u64)>,
+    /// When each of those sites' blocks were born: one bit for each of up to 32 spans of the series, the oldest lowest.
+    pub ages: Vec<u32>,
+    /// Over how many spans the blocks under one of these objects were born, on average by bytes.
+    pub spread: f32,
+    /// How many items the objects can have together, where they are bounded.
+    pub capacity: Option<u64>,
+    /// The share of the bytes under it that nothing else leads to. Only heavy holders have one.
+    pub retained: Option<f32>,
+    /// The other holders that lead to most of those bytes.
+    pub shared_with: Vec<u32>,
+    /// Whether the step is a variable or an attribute of the user's own code.
+    pub mine: bool,
+    /// For an attribute of one of the user's classes, that class.
+    pub owner: Option<String>,
     pub sample: Option<Sample>,
     /// The user's lines that store into this path, the most likely first.
     pub stored_at: Vec<Place>,
+    /// The user's lines that were running when the container's own storage grew.
+    pub seen_at: Vec<Place>,
+    /// The file of the installed library that did that storing, if one did.
+    pub stored_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +129,8 @@ pub enum Role {
     Cache,
     Exception,
     Queue,
+    /// An iterator that saves its items, to give them again.
+    Replay,
     /// A TensorFlow graph; `items` counts its operations.
     Operations,
     /// A traced or compiled function; `items` counts its traces.

@@ -48,6 +48,16 @@ pub struct Python {
     pub version: String,
     /// The folder of the standard library.
     pub stdlib: String,
+    /// Installed folders and files that count as the user's code.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mine: Vec<String>,
+}
+
+impl Python {
+    pub fn is_mine(&self, file: &str) -> bool {
+        let mut rests = self.mine.iter().filter_map(|path| file.strip_prefix(path.as_str()));
+        rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
 }
 
 /// What the kernel and the allocators say of the process, in bytes.

@@ -10,7 +10,7 @@ mod marker;
 mod memory;
 mod step;
 
-pub use census::{Census, Holder, Role, Root, Sample};
+pub use census::{Census, Holder, Lines, Role, Root, Sample, Stop};
 pub use dump::{
     Device, Dump, Failure, Frame, Kind, Module, Pool, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
 };
@@ -59,6 +59,8 @@ pub mod variables {
     pub const INTERVAL: &str = "MEMCREEP_INTERVAL";
     pub const SIGNAL: &str = "MEMCREEP_SIGNAL";
     pub const NO_SEARCH: &str = "MEMCREEP_NO_SEARCH";
+    /// Folders or files, with colons between them, that count as the user's code although they are installed.
+    pub const MINE: &str = "MEMCREEP_MINE";
     /// Set by the job's first process: the shared memory through which workers follow markers.
     pub const BOARD: &str = "MEMCREEP_BOARD";
 

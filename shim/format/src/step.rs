@@ -21,6 +21,8 @@ pub enum Step {
         file: String,
         name: String,
     },
+    /// The iterator of a `for` loop in a running function.
+    Iterator(String),
     Attribute(String),
     /// Any item of a collection.
     Item,
@@ -69,7 +71,8 @@ impl Step {
             Self::Global { name, .. } | Self::Local { name, .. } | Self::Script { name, .. } => Some(name),
             Self::Attribute(name) | Self::Closure(name) | Self::Default(name) => Some(name),
             Self::Native { symbol, .. } => Some(symbol),
-            Self::Item | Self::Key(_) | Self::Index(_) | Self::Link(_) | Self::Object(_) | Self::Hidden => None,
+            Self::Item | Self::Key(_) | Self::Index(_) | Self::Link(_) | Self::Hidden => None,
+            Self::Object(_) | Self::Iterator(_) => None,
         }
     }
 }

@@ -7,7 +7,9 @@ use memcreep_format::Kind;
 
 use super::api::Api;
 use super::blocks;
+use crate::ledger::storage;
 use crate::recorder::ARENA_BYTES;
+use crate::stack::python::layout::{Direct, RawFrame, Sink};
 use crate::sys::thread;
 
 type Pointer = *mut c_void;
@@ -66,7 +68,7 @@ pub unsafe fn install(api: &Api) -> bool {
         NEXT.iter()
             .zip(object.functions.iter().chain(&arenas.functions))
             .for_each(|(slot, next)| slot.store(*next, Relaxed));
-        exchange(api, object.functions, hooks());
+        exchange(api, [object.functions; 2], hooks());
         arenas.functions = [map_arena as *const (), unmap_arena as _].map(|hook| hook as usize);
         (api.PyObject_SetArenaAllocator)((&raw const arenas).cast());
     }
@@ -78,21 +80,23 @@ pub unsafe fn install(api: &Api) -> bool {
 /// # Safety
 /// The GIL is held.
 pub unsafe fn switch(api: &Api, on: bool) -> bool {
-    let originals = std::array::from_fn(|index| NEXT[index].load(Relaxed));
+    let originals = [std::array::from_fn(|index| NEXT[index].load(Relaxed)); 2];
     // SAFETY: the caller's promise. Neither set is in place unless `install` has stored the originals.
     unsafe { if on { exchange(api, originals, hooks()) } else { exchange(api, hooks(), originals) } }
 }
 
-fn hooks() -> [usize; 4] {
-    [malloc as *const (), calloc as _, realloc as _, free as _].map(|hook| hook as usize)
+/// For [`MEMORY`], whose resized blocks are lists' arrays, and for [`OBJECT`].
+fn hooks() -> [[usize; 4]; 2] {
+    [realloc_array as *const (), realloc as _]
+        .map(|realloc| [malloc as *const (), calloc as _, realloc, free as _].map(|hook| hook as usize))
 }
 
 /// # Safety
 /// The GIL is held, and `new` can free what `old` has allocated.
-unsafe fn exchange(api: &Api, old: [usize; 4], new: [usize; 4]) -> bool {
+unsafe fn exchange(api: &Api, old: [[usize; 4]; 2], new: [[usize; 4]; 2]) -> bool {
     let domains = [MEMORY, OBJECT].map(|domain| (domain, current(api, domain)));
-    let fits = domains.iter().all(|(_, allocator)| allocator.functions == old);
-    for (domain, allocator) in domains.into_iter().filter(|_| fits) {
+    let fits = domains.map(|(_, allocator)| allocator.functions) == old;
+    for ((domain, allocator), new) in domains.into_iter().zip(new).filter(|_| fits) {
         // SAFETY: the caller's promise.
         unsafe {
             (api.PyMem_SetAllocator)(domain, std::ptr::from_ref(&Allocator { functions: new, ..allocator }).cast())
@@ -114,6 +118,13 @@ fn allocate(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
 }
 
 unsafe extern "C" fn malloc(context: usize, size: usize) -> Pointer {
+    #[inline(never)]
+    extern "C" fn table(context: usize, size: usize) -> Pointer {
+        allocate_storage(size, move || forward!(0, (context, size) -> Pointer))
+    }
+    if storage::may_be_table(size) {
+        return table(context, size);
+    }
     allocate(size, move || forward!(0, (context, size) -> Pointer))
 }
 
@@ -123,6 +134,40 @@ unsafe extern "C" fn calloc(context: usize, count: usize, size: usize) -> Pointe
 
 unsafe extern "C" fn realloc(context: usize, block: Pointer, size: usize) -> Pointer {
     blocks::reallocate(block, size, move || allocate(size, move || forward!(2, (context, block, size) -> Pointer)))
+}
+
+unsafe extern "C" fn realloc_array(context: usize, block: Pointer, size: usize) -> Pointer {
+    let resize = move || forward!(2, (context, block, size) -> Pointer);
+    let is_watched = storage::may_be_array(size);
+    blocks::reallocate(
+        block,
+        size,
+        move || if is_watched { allocate_storage(size, resize) } else { allocate(size, resize) },
+    )
+}
+
+/// For a block that may be a container's own storage.
+#[inline(always)]
+fn allocate_storage(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+    struct Instruction(u64);
+    impl Sink for Instruction {
+        fn push(&mut self, frame: RawFrame) {
+            self.0 = (frame.code as u64) << 16 ^ (frame.offset as u64).rotate_right(20);
+        }
+        fn mark_entry(&mut self) {}
+    }
+    let (api, mut instruction) = (Api::get(), Instruction(0));
+    // SAFETY: this thread's own state. Storage is watched only while stacks are read, which has checked the layout.
+    unsafe {
+        if let Some((layout, thread @ 1..)) = api.layout.zip(Some((api.PyGILState_GetThisThreadState)())) {
+            layout.walk(&mut Direct, thread, 1, &mut instruction);
+        }
+    }
+    if instruction.0 != 0 && storage::is_novel(instruction.0, size) {
+        blocks::record(forward(), size.next_multiple_of(16), Kind::Object, 1.0)
+    } else {
+        allocate(size, forward)
+    }
 }
 
 unsafe extern "C" fn free(context: usize, block: Pointer) {

@@ -83,6 +83,7 @@ api! {
     PyImport_AddModule: unsafe extern "C" fn(Text) -> Object,
     PyImport_AppendInittab: unsafe extern "C" fn(Text, unsafe extern "C" fn() -> Object) -> c_int,
     PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
+    PyList_Append: unsafe extern "C" fn(Object, Object) -> c_int,
     PyLong_AsLong: unsafe extern "C" fn(Object) -> libc::c_long,
     PyMem_GetAllocator: unsafe extern "C" fn(c_int, *mut c_void),
     PyMem_SetAllocator: unsafe extern "C" fn(c_int, *const c_void),

@@ -1,4 +1,4 @@
-//! Hears from the interpreter that a loop has begun an iteration, or has been left.
+//! Hears from the interpreter that a loop has begun an iteration, or has been left, and that a line has run.
 //!
 //! From Python 3.12, `sys.monitoring` calls us. Before that, the agent puts the unary plus of a certain float at those
 //! places, and we stand in for that operation without changing its result. `loops/insertion.py` says why.
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use super::api::{Api, Object};
 use super::functions::function;
-use super::snapshot;
+use super::{search_after_loop, snapshot};
 use crate::recorder;
 use crate::schedule::Tick;
 use crate::schedule::loops::{Event, LoopId};
@@ -19,6 +19,8 @@ use crate::stack::python::layout::{FLOAT_VALUE, NUMBER_POSITIVE, TYPE_AS_NUMBER,
 const NUMBERS: usize = 1 << 16;
 /// The bits of the first, which no program will have: "memcre" in ASCII, or about 10^219.
 const FIRST: u64 = u64::from_be_bytes(*b"memcre\0\0");
+/// The same for the lines that may keep something, which have one number each.
+const FIRST_LINE: u64 = FIRST + NUMBERS as u64;
 /// What stands for the offset at a function's start and at its returns.
 const START: i64 = -1;
 const RETURN: i64 = -2;
@@ -27,6 +29,9 @@ const RETURN: i64 = -2;
 pub static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 /// Lets the statements in a muted loop end without the lock.
 static MUTED: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; _];
+/// Lets a line that has run do the same.
+static HAS_RUN: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; _];
+static LINES: AtomicUsize = AtomicUsize::new(0);
 static POSITIVE: AtomicUsize = AtomicUsize::new(0);
 
 fn event(id: LoopId, leaves: bool) -> Event {
@@ -51,12 +56,25 @@ function!(pub fn forget_events(api, c"O", code: Object) {
 });
 
 function!(pub fn value(api, c"np", id: usize, leaves: c_int) {
-    if POSITIVE.load(Relaxed) == 0 {
-        let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER) + NUMBER_POSITIVE) as *mut usize;
-        POSITIVE.store(slot.replace(positive as *const () as usize), Relaxed);
-    }
-    (api.Py_BuildValue)(c"d".as_ptr(), f64::from_bits(FIRST + 2 * id as u64 + leaves as u64))
+    watched_float(api, FIRST + 2 * id as u64 + leaves as u64)
 });
+
+function!(pub fn line_value(api, c"") {
+    watched_float(api, FIRST_LINE + LINES.fetch_add(1, Relaxed) as u64)
+});
+
+/// # Safety
+/// The GIL is held.
+unsafe fn watched_float(api: &Api, bits: u64) -> Object {
+    // SAFETY: the caller's promise, and float has that slot in every version.
+    unsafe {
+        if POSITIVE.load(Relaxed) == 0 {
+            let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER) + NUMBER_POSITIVE) as *mut usize;
+            POSITIVE.store(slot.replace(positive as *const () as usize), Relaxed);
+        }
+        (api.Py_BuildValue)(c"d".as_ptr(), f64::from_bits(bits))
+    }
+}
 
 unsafe extern "C" fn positive(number: Object) -> Object {
     // SAFETY: the interpreter's call of float's slot, with the GIL held, after `value` stored the original.
@@ -66,9 +84,14 @@ unsafe extern "C" fn positive(number: Object) -> Object {
             let event = event(index / 2, index % 2 == 1);
             match recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks)) {
                 Some(Tick::Due(series)) if !snapshot(series, None) => return null_mut(),
+                Some(Tick::Left(series)) => search_after_loop(Some(series)),
                 Some(Tick::Muted) | None => muted.store(true, Relaxed),
                 _ => {}
             }
+        } else if let Some(has_run) = HAS_RUN.get(index.wrapping_sub(NUMBERS)).filter(|has_run| !has_run.load(Relaxed))
+        {
+            has_run.store(true, Relaxed);
+            recorder::with(|recorder, _| recorder.stacks.python.note_line());
         }
         std::mem::transmute::<usize, unsafe extern "C" fn(Object) -> Object>(POSITIVE.load(Relaxed))(number)
     }
@@ -77,6 +100,12 @@ unsafe extern "C" fn positive(number: Object) -> Object {
 pub unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
     // SAFETY: the GIL is held, and `sys.monitoring` passes the code and the offset.
     unsafe { on_place((*arguments)[0], (Api::get().PyLong_AsLong)((*arguments)[1])) }
+}
+
+pub unsafe extern "C" fn on_line(_: Object, _: *const Object, _count: isize) -> Object {
+    recorder::with(|recorder, _| recorder.stacks.python.note_line());
+    // SAFETY: the GIL is held, and `start` stored a strong reference.
+    unsafe { Api::get().share(DISABLE.load(Relaxed)) }
 }
 
 pub unsafe extern "C" fn on_start(_: Object, code: *const Object, _count: isize) -> Object {
@@ -91,11 +120,18 @@ pub unsafe extern "C" fn on_return(_: Object, code: *const Object, _count: isize
 
 unsafe fn on_place(code: Object, offset: i64) -> Object {
     let api = Api::get();
-    let tick = recorder::with(|recorder, _| recorder.schedule.on_place((code as usize, offset), &mut recorder.stacks));
+    let tick = recorder::with(|recorder, _| {
+        let tick = recorder.schedule.on_place((code as usize, offset), &mut recorder.stacks);
+        if tick == Tick::Muted {
+            recorder.stacks.python.note_line();
+        }
+        tick
+    });
     // SAFETY: the callers hold the GIL, and `start` stored a strong reference.
     unsafe {
         match tick {
             Some(Tick::Due(series)) if !snapshot(series, None) => null_mut(),
+            Some(Tick::Left(series)) => (search_after_loop(Some(series)), api.share(api.none)).1,
             Some(Tick::Muted) | None => api.share(DISABLE.load(Relaxed)),
             _ => api.share(api.none),
         }

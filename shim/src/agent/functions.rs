@@ -14,7 +14,9 @@ use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
 use super::door::{self, Entry};
-use super::{OBJECTS_PAUSED, RUNNING, allocator, describe, events, main_script, search, snapshot, sources};
+use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, describe, events, main_script, objects, search};
+use super::{search_after_loop, snapshot, sources};
+use crate::ledger::storage;
 use crate::stack::python::Interpreter;
 use crate::stack::python::layout::TYPE_DEALLOC;
 use crate::{recorder, settings};
@@ -36,11 +38,14 @@ pub fn table() -> *const Method {
         (c"after_fork", after_fork as _, VARIABLE),
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
+        (c"add_mine", add_mine as _, VARIABLE),
         (c"add_landmarks", add_landmarks as _, VARIABLE),
         (c"add_loop", events::add_loop as _, VARIABLE),
         (c"add_event", events::add_event as _, VARIABLE),
         (c"forget_events", events::forget_events as _, VARIABLE),
         (c"event_value", events::value as _, VARIABLE),
+        (c"line_value", events::line_value as _, VARIABLE),
+        (c"on_line", events::on_line as _, FAST),
         (c"on_instruction", events::on_instruction as _, FAST),
         (c"on_start", events::on_start as _, FAST),
         (c"on_return", events::on_return as _, FAST),
@@ -50,12 +55,20 @@ pub fn table() -> *const Method {
         (c"begin_trial", begin_trial as _, VARIABLE),
         (c"mark_trial", mark_trial as _, VARIABLE),
         (c"end_trial", end_trial as _, VARIABLE),
-        (c"attributes", search::attributes as _, ONE),
-        (c"claim", search::claim as _, VARIABLE),
-        (c"claim_buffer", search::claim_buffer as _, VARIABLE),
-        (c"claim_behind", search::claim_behind as _, VARIABLE),
-        (c"claimed", search::claimed as _, VARIABLE),
-        (c"lingering", search::lingering as _, VARIABLE),
+        (c"attributes", objects::attributes as _, ONE),
+        (c"some_referents", objects::some_referents as _, VARIABLE),
+        (c"iterators_in", objects::iterators_in as _, VARIABLE),
+        (c"visit", claims::visit as _, ONE),
+        (c"refer", claims::refer as _, VARIABLE),
+        (c"claim", claims::claim as _, VARIABLE),
+        (c"claim_buffer", claims::claim_buffer as _, VARIABLE),
+        (c"claim_behind", claims::claim_behind as _, VARIABLE),
+        (c"claimed", claims::claimed as _, VARIABLE),
+        (c"lingering", claims::lingering as _, VARIABLE),
+        (c"has_room", claims::has_room as _, VARIABLE),
+        (c"storage_site", claims::storage_site as _, VARIABLE),
+        (c"stack_of", claims::stack_of as _, VARIABLE),
+        (c"lines_run", claims::lines_run as _, VARIABLE),
     ])
 }
 
@@ -126,6 +139,8 @@ unsafe extern "C" fn deallocate_code(code: Object) {
 }
 
 function!(fn stop(api, c"") {
+    search_after_loop(recorder::with(|recorder, _| recorder.schedule.last_chance(None)).flatten());
+    storage::stop_watching();
     let is_calm = !RUNNING.swap(false, Release) || describe();
     recorder::with(|recorder, _| {
         recorder.finish();
@@ -165,6 +180,16 @@ function!(fn report(api, c"y", facts: *const c_char) {
     api.share(api.none)
 });
 
+function!(fn add_mine(api, c"y", path: *const c_char) {
+    recorder::with(|recorder, _| {
+        let python = recorder.writer.process.python.as_mut()?;
+        python.mine.push(CStr::from_ptr(path).to_string_lossy().into_owned());
+        recorder.schedule.landmarks.python = python.clone();
+ Some(())
+    });
+    api.share(api.none)
+});
+
 function!(fn add_landmarks(api, c"y", json: *const c_char) {
     recorder::with(|recorder, _| {
         serde_json::from_slice(CStr::from_ptr(json).to_bytes()).map(|more| recorder.schedule.landmarks.extend(more)).ok()
@@ -193,7 +218,11 @@ function!(fn begin_trial(api, c"y", run: *const c_char) {
 });
 
 function!(fn mark_trial(api, c"p", is_last: c_int) {
-    after_marker(api, recorder::with(|recorder, _| recorder.schedule.mark_trial(is_last != 0)).flatten(), None)
+    let result = after_marker(api, recorder::with(|recorder, _| recorder.schedule.mark_trial(is_last != 0)).flatten(), None);
+    if is_last != 0 && !result.is_null() {
+        search_after_loop(recorder::with(|recorder, _| recorder.schedule.last_chance(None)).flatten());
+    }
+    result
 });
 
 function!(fn end_trial(api, c"p", completed: c_int) {

@@ -4,11 +4,13 @@
 mod allocator;
 pub mod api;
 pub mod blocks;
+mod claims;
 mod door;
 mod events;
 pub mod extension;
 mod functions;
 mod main_script;
+mod objects;
 mod search;
 mod sources;
 
@@ -22,6 +24,7 @@ use door::Entry;
 use memcreep_format::{Python, SeriesId};
 
 use crate::recorder;
+use crate::search::Request;
 use crate::sys::symbols;
 
 /// Whether the agent has started, and the interpreter has not begun to shut down.
@@ -42,7 +45,7 @@ pub fn install() {
     let minor = version.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse().ok()).unwrap_or(0);
     // Free-threaded and debug builds lay their objects out differently.
     let usual = symbols::global(c"_Py_DecRefShared").or_else(|| symbols::global(c"_Py_RefTotal")).is_none();
-    recorder::with(|recorder, _| recorder.writer.process.python = Some(Python { version, stdlib: String::new() }));
+    recorder::with(|recorder, _| recorder.writer.process.python = Some(Python { version, ..Python::default() }));
     if let Some(api) = (minor >= 7 && usual).then(|| Api::load(minor)).flatten() {
         // SAFETY: the name is static, and the table may be extended until the interpreter is initialised.
         unsafe {
@@ -141,9 +144,20 @@ unsafe fn around_snapshot(take: impl FnOnce() -> Option<SeriesId>) -> bool {
             recorder::with(|recorder, _| recorder.writer.note(allocator::REPLACED));
         }
         // SAFETY: the caller's promise.
-        wanted.and_then(|series| unsafe { search::start(series) });
+        wanted.and_then(|series| unsafe { search::start(Request { series, is_after_loop: false }) });
     });
     true
+}
+
+/// Searches for the holders of a series that is over, if there is one.
+///
+/// # Safety
+/// The GIL is held.
+unsafe fn search_after_loop(series: Option<SeriesId>) {
+    if let Some(series) = series.filter(|_| RUNNING.load(Acquire)) {
+        // SAFETY: the caller's promise.
+        crate::sys::keeping_errno(|| unsafe { search::start(Request { series, is_after_loop: true }) });
+    }
 }
 
 /// Lets the agent report what has been imported. False if an exception of the job's is now set.

@@ -10,6 +10,7 @@ pub mod sampler;
 pub mod segments;
 pub mod sites;
 pub mod snapshot;
+pub mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,6 +102,10 @@ impl Ledger {
             Some(stale) => self.sites.count_death(stale.site),
             None => FILTER.add(address),
         }
+    }
+
+    pub fn host_blocks(&self) -> impl Iterator<Item = (usize, Block)> {
+        self.host.iter().map(|(address, block)| (*address, *block))
     }
 
     /// Does not allocate.

@@ -58,6 +58,15 @@ pub fn in_place<R>(work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     RECORDER.in_place(work)
 }
 
+/// The recorder as it was when a search's copy was made.
+///
+/// # Safety
+/// This is that copy.
+pub unsafe fn in_copy() -> Option<&'static Recorder> {
+    // SAFETY: the copy is made under the lock, and recording is off in it.
+    unsafe { RECORDER.in_copy() }
+}
+
 /// Takes the locks whose values a child inherits, so that it does not get them from a thread that it lacks.
 /// The disk's is not among them: a child starts on a folder of its own.
 pub fn before_fork() {
@@ -112,7 +121,7 @@ mod tests {
             // SAFETY: no other thread of this process uses the shim.
             unsafe { install(settings, Family::new(None, true)) };
             let before = with(|_, _| "recorded");
-            let faults = [(); 2].map(|()| with(|recorder, _| recorder.schedule.iteration(SeriesId(0))));
+            let faults = [(); 2].map(|()| with(|recorder, _| recorder.schedule.plan(SeriesId(0)).heap));
             println!("went on: {before:?} {faults:?} {}", RECORDER.lock.try_acquire());
             // The harness would wait for the hook, which was abandoned.
             std::process::exit(0);

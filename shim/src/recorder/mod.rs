@@ -7,18 +7,19 @@ pub mod tensors;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-pub use access::{in_place, with};
-use memcreep_format::{Census, FORMAT, Failure, Kind, Memory, Process, SeriesId, Source, Usage};
+pub use access::{in_copy, in_place, with};
+use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage};
 
 use crate::ledger::histogram::{self, Histogram};
 use crate::ledger::journal::Journal;
 use crate::ledger::sampler::Pace;
 use crate::ledger::snapshot::Snapshot;
-use crate::ledger::{Block, Ledger};
+use crate::ledger::{Block, Ledger, storage};
 use crate::schedule::Schedule;
 use crate::schedule::family::Family;
-use crate::search::Searches;
+use crate::search::allowance::Allowance;
 use crate::search::suspects::Suspects;
+use crate::search::{Request, Searches};
 use crate::settings::{self, Settings};
 use crate::stack::Stacks;
 use crate::stack::native::Cursor;
@@ -92,6 +93,7 @@ impl Recorder {
     unsafe fn after_fork(&mut self) {
         std::mem::forget(self.journal.take());
         self.ledger.after_fork();
+        storage::stop_watching();
         self.schedule.after_fork();
         self.stacks.native.after_fork();
         self.stacks.python.drive_from_here();
@@ -143,11 +145,14 @@ impl Recorder {
         // A search shares the process's pages, so none would count as private.
         let private = plan.follows && self.writer.process.forked && self.searches.is_idle();
         let usage = self.usage(may_ask_malloc && plan.heap, private);
-        let can_search = self.settings.search && self.searches.has_room(plan.is_doubtful);
+        let can_search = self.settings.search && self.searches.has_room(!plan.was_searched, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
         if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
             self.ledger.set_pace(if self.settings.exact { Pace::Exact } else { pace });
+        }
+        if effort.stirs && self.settings.search && self.stacks.python.is_attached() && !self.stacks.tree.is_crowded() {
+            storage::watch();
         }
         self.pass_to_writer();
         self.schedule.charge(sys::thread_time() - start);
@@ -165,22 +170,19 @@ impl Recorder {
         Snapshot { marker, marked_at: None, usage: self.usage(false, false), histogram, failure }
     }
 
-    /// The number of a new search, its census as yet without holders, and the blocks to find holders for.
-    pub fn prepare_search(&mut self, series: SeriesId) -> Option<(u32, Census, Suspects)> {
-        let number = self.searches.admit(&self.usage(false, false)).inspect_err(|reason| {
-            self.writer.note(&format!("A search for what holds the memory was skipped, because {reason}."));
-        });
-        let census = Census {
-            format: FORMAT,
-            series,
-            iteration: self.schedule.iteration(series),
-            seconds: Some(self.schedule.seconds(sys::now())),
-            thorough: false,
-            collector_enabled: true,
-            holders: Vec::new(),
-        };
-        let plan = self.schedule.plan(series);
-        Some((number.ok()?, census, Suspects::of(&mut self.ledger, plan.births, plan.copied_pages)))
+    /// The number of a new search, if there is room for it.
+    pub fn admit_search(&mut self, request: Request) -> Option<u32> {
+        self.searches.reap();
+        let has_room = !request.is_after_loop || self.settings.search && self.searches.has_room_after_loop();
+        has_room.then(|| self.searches.next_number())
+    }
+
+    /// A search's census as yet without holders; and its allowance and the blocks to find holders for, if it can run.
+    pub fn prepare_search(&mut self, request: Request) -> (Census, Result<(Allowance, Suspects), Stop>) {
+        let (census, spans) = self.schedule.begin_census(request.series, request.is_after_loop);
+        let copied_pages = self.schedule.plan(request.series).copied_pages;
+        let allowance = Allowance::of(&self.meter);
+        (census, allowance.map(|allowance| (allowance, Suspects::of(&mut self.ledger, &spans, copied_pages))))
     }
 
     /// Keeps the state before the stack unwinds. Fills in the segments.

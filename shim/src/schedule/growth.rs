@@ -2,11 +2,11 @@
 //!
 //! Each snapshot is read as a few gauges, such as a memory's live bytes. A gauge sets a record when it beats its highest
 //! value since the warm-up by more than its noise. Sampling turns fine at the first record. A search starts at the
-//! second, and another at the third, since two results show what grew:
+//! third, in case the job is killed. Later ones come at growing distances, and a last one as the loop is left:
 //!
 //! ```text
-//! live MiB    40   100   100   108   116   124   132
-//!             warm-up          fine  search  search  rest
+//! live MiB    40   100   100   108   116   124     132   (end)
+//!             warm-up          fine        search        search
 //! ```
 
 use memcreep_format::{LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
@@ -15,7 +15,8 @@ use crate::ledger::histogram::Histogram;
 use crate::ledger::sampler::Pace;
 use crate::sys::{KIB, MIB, Map};
 
-const RECORDS_BEFORE_SEARCH: u32 = 2;
+/// The newest item often belongs to a variable of the loop, and a pile needs three more.
+const RECORDS_BEFORE_SEARCH: u32 = 3;
 const MOST_SEARCHES: u32 = 12;
 const LEAST_GROWTH: u64 = MIB;
 /// The resident size of healthy jobs drifts.
@@ -25,6 +26,8 @@ const WIDEST_SWING: u64 = 64 * MIB;
 const LEAST_PINNING: u64 = 16 * KIB;
 /// What an inner loop collects is usually dropped when its outer loop comes round.
 const LEAST_INNER_GROWTH: u64 = 32 * MIB;
+/// But when it is left for the first time, the job may be about to end.
+const LEAST_LEFT_GROWTH: u64 = 4 * MIB;
 /// Growth slower than this an iteration may be a list of losses, and is searched only once it is large.
 const LEAST_RATE: u64 = 512;
 
@@ -59,8 +62,11 @@ pub struct Growth {
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
     searches: u32,
-    /// The number of the snapshot before which no new pair of searches starts.
+    /// The number of the snapshot before which no new search starts.
     rest_until: u32,
+    /// The iteration of the latest record that is worth a search when the loop is left, and that of the last such search.
+    unsearched: Option<u64>,
+    searched_after: u64,
 }
 
 impl Growth {
@@ -108,22 +114,43 @@ impl Growth {
                 self.quiet = if drifts { self.quiet } else { Some(0) };
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || self.snapshots as usize >= LEAST_MARKERS;
-                if added >= least && ready && !drifts && gauge != Gauge::Counted {
+                let counts = ready && !drifts && gauge != Gauge::Counted;
+                if counts && added >= least {
                     records = records.max(track.records - track.searched);
+                }
+                if counts && added >= least.min(LEAST_LEFT_GROWTH) && track.records > 1 {
+                    self.unsearched = Some(iteration);
                 }
             }
         }
-        let completes_pair = self.searches % 2 == 1;
-        let needed = if completes_pair { 1 } else { RECORDS_BEFORE_SEARCH };
-        let due = may_search && records >= needed && self.snapshots >= self.rest_until && self.searches < MOST_SEARCHES;
+        let is_rested = self.snapshots >= self.rest_until && self.searches < MOST_SEARCHES;
+        let due = may_search && records >= RECORDS_BEFORE_SEARCH && is_rested;
         if due {
             self.searches += 1;
             self.tracks.values_mut().for_each(|track| track.searched = track.records);
-            if completes_pair {
-                self.rest_until = self.snapshots * self.searches.min(4);
-            }
+            self.rest_until = self.snapshots * (self.searches + 1).min(4);
         }
         due
+    }
+
+    pub fn was_searched(&self) -> bool {
+        self.searches > 0
+    }
+
+    /// Whether any gauge has set a record.
+    pub fn has_stirred(&self) -> bool {
+        self.quiet.is_some()
+    }
+
+    /// Whether to search if the loop is left after `iteration`: it can be judged, and grew in its later half.
+    /// One that is entered again is searched again when its count has doubled.
+    pub fn wants_last_search(&self, iteration: u64) -> bool {
+        let is_recent = self.unsearched.is_some_and(|latest| 2 * latest > iteration);
+        is_recent && self.snapshots as usize >= LEAST_MARKERS && iteration >= 2 * self.searched_after
+    }
+
+    pub fn had_last_search(&mut self, iteration: u64) {
+        (self.unsearched, self.searched_after) = (None, iteration);
     }
 
     /// How finely to sample until the next snapshot.
@@ -210,6 +237,20 @@ mod tests {
     fn a_few_blocks_that_pin_much_are_searched_for() {
         assert_eq!(reaction((0..6).map(|step| (300 + 16 * step, 9000 + 20 * step))), (true, Pace::Fragmenting));
         assert_eq!(reaction((0..8).map(|step| (300 + 16 * step, 9000))), (true, Pace::Fragmenting));
+    }
+
+    #[test]
+    fn a_loop_is_searched_as_it_is_left_only_if_it_was_still_growing() {
+        let nothing = Histogram { sites: Vec::new(), sizes: Vec::new(), devices: Vec::new() };
+        let wants = |until: u64| {
+            let mut growth = Growth::default();
+            for iteration in 0..12 {
+                let usage = Usage { resident: 32 * MIB * iteration.min(until), limit: 1 << 34, ..Usage::default() };
+                growth.observe(iteration, &nothing, &usage, true, false);
+            }
+            growth.wants_last_search(11)
+        };
+        assert_eq!([wants(4), wants(12)], [false, true]);
     }
 
     #[test]

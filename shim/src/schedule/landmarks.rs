@@ -1,5 +1,6 @@
 //! Functions of frameworks that tell what a loop is doing. The agent lists them as each framework is imported.
 
+use memcreep_format::Python;
 use serde::Deserialize;
 
 use crate::ledger::Stamp;
@@ -19,6 +20,9 @@ pub struct Landmarks {
     /// Whether each stack that was asked about passes through one of the `optimizers`.
     #[serde(skip)]
     optimizing: Map<Stack, bool>,
+    /// Says which installed files are the user's.
+    #[serde(skip)]
+    pub python: Python,
 }
 
 impl Landmarks {
@@ -29,6 +33,11 @@ impl Landmarks {
 
     pub fn is_worker(&self, function: &Function) -> bool {
         is_listed(&self.workers, function)
+    }
+
+    pub fn is_library(&self, function: &Function) -> bool {
+        let parts = ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
+        parts.iter().any(|part| function.file.contains(part)) && !self.python.is_mine(&function.file)
     }
 
     /// Whether a backward pass or an optimizer has made a recorded block since `stamp`.

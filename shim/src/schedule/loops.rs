@@ -141,7 +141,7 @@ impl Loops {
         *muted = !description.requested && functions.clone().any(|function| landmarks.is_worker(function));
         // A function repeats only if a library calls it. Otherwise the loop around the call is the one to watch.
         let caller = functions.clone().skip(1).find(|caller| caller.name != "<lambda>");
-        let is_plain_call = description.repeats == Repeats::Calls && caller.is_some_and(|caller| !is_library(caller));
+        let is_plain_call = description.repeats == Repeats::Calls && caller.is_some_and(|it| !landmarks.is_library(it));
         // The loops of a module that is being imported only set it up.
         let sets_up = !description.trains && functions.any(|function| function.file.starts_with("<frozen importlib"));
         is_own && !*muted && !is_plain_call && (description.requested || !sets_up)
@@ -208,8 +208,4 @@ impl Loops {
 
 fn is_function_of(watched: &Loop, function: &Function) -> bool {
     function.name == watched.function && *function.file == *watched.file
-}
-
-fn is_library(function: &Function) -> bool {
-    ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "].iter().any(|part| function.file.contains(part))
 }

@@ -7,6 +7,7 @@ pub mod family;
 mod growth;
 pub mod landmarks;
 pub mod loops;
+mod searching;
 mod series;
 mod timer;
 mod tree;
@@ -16,7 +17,8 @@ use std::time::Duration;
 use family::Family;
 use landmarks::Landmarks;
 use loops::{Event, LoopId, Loops};
-use memcreep_format::{LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
+use memcreep_format::{Census, FORMAT, LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
+use searching::Searching;
 use series::Series;
 use timer::Timer;
 use tree::Tree;
@@ -55,6 +57,8 @@ pub enum Tick {
     /// The agent need not report this again.
     Muted,
     Counted,
+    /// A loop has been left, and this series wants a last holder search.
+    Left(SeriesId),
     Due(SeriesId),
 }
 
@@ -66,6 +70,7 @@ pub struct Plan<'a> {
     pub heap: bool,
     pub follows: bool,
     pub is_doubtful: bool,
+    pub was_searched: bool,
 }
 
 /// What a snapshot calls for.
@@ -73,6 +78,8 @@ pub struct Effort {
     /// Nothing from an inner loop, whose growth is usually undone when its outer loop comes round.
     pub pace: Option<Pace>,
     pub search: bool,
+    /// Whether this is the series' first sign of growth.
+    pub stirs: bool,
 }
 
 pub struct Schedule {
@@ -82,8 +89,7 @@ pub struct Schedule {
     timer: Timer,
     family: Family,
     singles: Singles,
-    /// The series that last asked for a holder search.
-    searcher: Option<SeriesId>,
+    searching: Searching,
     budget: Budget,
     started: Duration,
     /// When the tallies were last handed out, and which series were then running.
@@ -111,7 +117,7 @@ impl Schedule {
             timer: Timer::new(interval),
             family,
             singles: Singles::default(),
-            searcher: None,
+            searching: Searching::default(),
             budget: Budget::new(Duration::from_millis(40), 0.003),
             started: sys::now(),
             tallied: Default::default(),
@@ -125,7 +131,8 @@ impl Schedule {
         std::mem::forget(std::mem::take(&mut self.tree));
         self.loops.forget_series();
         self.timer.restart();
-        (self.family, self.singles, self.searcher) = (self.family.of_child(), Singles::default(), None);
+        (self.family, self.singles, self.searching) =
+            (self.family.of_child(), Singles::default(), Searching::default());
         (self.started, self.tallied) = (sys::now(), Default::default());
         (self.tallies_due, self.is_finished) = (false, false);
     }
@@ -191,12 +198,19 @@ impl Schedule {
     }
 
     fn leave(&mut self, watched: LoopId) -> Tick {
-        if let Some(id) = self.loops.latest_series(watched).filter(|id| self.tree[*id].is_running()) {
-            self.tree[id].ended = Some(sys::now());
-            // A pool may kill this process at any moment now, and that must not look like a death in the loop.
-            self.tallies_due |= self.tallied.1.contains(&id);
-        }
-        Tick::Counted
+        let Some(id) = self.loops.latest_series(watched).filter(|id| self.tree[*id].is_running()) else {
+            return Tick::Counted;
+        };
+        self.tree[id].ended = Some(sys::now());
+        // A pool may kill this process at any moment now, and that must not look like a death in the loop.
+        self.tallies_due |= self.tallied.1.contains(&id);
+        let is_in_trial = self.singles.trial.is_some();
+        (!is_in_trial).then(|| self.last_chance(Some(id))).flatten().map_or(Tick::Counted, Tick::Left)
+    }
+
+    /// The series that wants a holder search now that a loop is over. Without one, the trial is, or else the process.
+    pub fn last_chance(&mut self, left: Option<SeriesId>) -> Option<SeriesId> {
+        self.searching.last_chance(left.or(self.singles.trial.map(|(id, _)| id)), &mut self.tree)
     }
 
     fn is_due(&mut self, id: SeriesId, now: Duration) -> bool {
@@ -295,24 +309,32 @@ impl Schedule {
         Plan {
             births: series.births(),
             copied_pages: series.growth.copies_pages(),
-            heap: self.has_say(id),
+            heap: self.tree.has_say(id),
             follows: matches!(series.source, Source::Leader { .. }),
             is_doubtful: series.is_doubtful(),
+            was_searched: series.growth.was_searched(),
         }
     }
 
-    pub fn iteration(&self, id: SeriesId) -> u64 {
-        self.tree[id].iteration
+    /// A series' census, as yet without holders, and the spans by which it tells ages apart.
+    pub fn begin_census(&self, id: SeriesId, is_after_loop: bool) -> (Census, Vec<Stamp>) {
+        let series = &self.tree[id];
+        let census = Census {
+            format: FORMAT,
+            series: id,
+            iteration: series.iteration + u64::from(is_after_loop && self.singles.trial.is_none()),
+            seconds: Some(self.seconds(sys::now())),
+            since: Some(self.seconds(series.began)),
+            is_after_loop,
+            collector_enabled: true,
+            ..Census::default()
+        };
+        (census, series.spans())
     }
 
     /// Time since the process started.
-    pub fn seconds(&self, at: Duration) -> f64 {
+    fn seconds(&self, at: Duration) -> f64 {
         at.saturating_sub(self.started).as_secs_f64()
-    }
-
-    /// Whether a series' growth is the job's, and not one pass's.
-    fn has_say(&self, id: SeriesId) -> bool {
-        self.tree[id].writing || self.tree.is_outermost(id)
     }
 
     /// Takes in what was measured for a series' latest marker. The ledger's stamp must have moved on since.
@@ -323,7 +345,8 @@ impl Schedule {
         can_search: bool,
         (ledger, stacks): (&Ledger, &mut Stacks),
     ) -> Effort {
-        let (is_outermost, may_search) = (self.tree.is_outermost(id), can_search && self.may_search(id));
+        let is_outermost = self.tree.is_outermost(id);
+        let may_search = can_search && self.searching.may_search(id, &self.tree);
         let seconds = self.seconds(self.tree[id].latest);
         let series = &mut self.tree[id];
         if let Some(&(since, _)) = series.births().last().filter(|_| !series.optimized && is_outermost) {
@@ -335,21 +358,9 @@ impl Schedule {
         let marker = Marker { series: id, source, iteration, seconds, within, label, stack: None };
         let (marked_at, pace) = (series.marked_at, series.growth.pace());
         self.tree.keep(Snapshot { marker, marked_at, usage, histogram, failure: None });
-        self.searcher = search.then_some(id).or(self.searcher);
+        let stirs = self.searching.note(id, search, &self.tree);
         self.lead(id, stacks);
-        Effort { pace: self.has_say(id).then_some(pace), search }
-    }
-
-    /// Loops that run side by side see the same growth, so one of them searches for all.
-    fn may_search(&self, id: SeriesId) -> bool {
-        let series = &self.tree[id];
-        let is_beside = |other: SeriesId| {
-            let is_related = other == id || self.tree.around(id).any(|outer| outer == other) || !self.has_say(other);
-            let outranks =
-                self.tree[other].watched().is_some() && (series.is_doubtful() || !self.tree[other].is_doubtful());
-            !is_related && outranks && self.tree[other].latest > series.looked
-        };
-        (series.writing || !matches!(series.source, Source::Leader { .. })) && !self.searcher.is_some_and(is_beside)
+        Effort { pace: self.tree.has_say(id).then_some(pace), search, stirs }
     }
 
     /// Posts a marker for this process's workers, and takes the calling thread as the one that drives the others.

@@ -16,7 +16,8 @@ use crate::stack::tree::Stack;
 /// The first markers of an outermost series always take a snapshot.
 const EAGER: u64 = 16;
 const MOST_HELD: usize = 48;
-const MOST_SIZES: usize = 32;
+/// Each has one bit in a holder's ages.
+const MOST_SIZES: usize = u32::BITS as usize;
 
 pub struct Series {
     pub source: Source,
@@ -42,8 +43,8 @@ pub struct Series {
     pub looked: Duration,
     /// The stamp that each snapshot started, with its iteration.
     stamps: Vec<(Stamp, u64)>,
-    /// The iteration and live bytes of some snapshots.
-    sizes: Vec<(u64, u64)>,
+    /// The iteration, live bytes and stamp of some snapshots, evenly spread.
+    sizes: Vec<(u64, u64, Stamp)>,
 }
 
 impl Series {
@@ -136,7 +137,7 @@ impl Series {
             let crowded = (2..BIRTHS).min_by_key(spread).unwrap_or(2);
             self.stamps.remove(crowded);
         }
-        self.sizes.push((self.iteration, live));
+        self.sizes.push((self.iteration, live, stamp));
         if self.sizes.len() > MOST_SIZES {
             let spread = |index: &usize| self.sizes[index + 1].0.saturating_sub(self.sizes[index - 1].0);
             let crowded = (2..MOST_SIZES).min_by_key(spread).unwrap_or(2);
@@ -146,6 +147,11 @@ impl Series {
 
     pub fn births(&self) -> &[(Stamp, u64)] {
         &self.stamps
+    }
+
+    /// The first stamp of each span by which a holder search tells ages apart.
+    pub fn spans(&self) -> Vec<Stamp> {
+        self.sizes.iter().map(|(_, _, stamp)| *stamp).collect()
     }
 
     pub fn hold(&mut self, snapshot: Snapshot) {
@@ -170,7 +176,7 @@ impl Series {
             running: self.is_running(),
             optimized: self.optimized,
             muted: self.muted,
-            live: self.sizes.clone(),
+            live: self.sizes.iter().map(|(iteration, live, _)| (*iteration, *live)).collect(),
         }
     }
 }
@@ -195,7 +201,7 @@ mod tests {
             series.count(Duration::ZERO, 0);
             series.took_snapshot(stamp, 0, true);
         }
-        let kept: Vec<_> = series.sizes.iter().map(|(iteration, _)| *iteration).collect();
+        let kept: Vec<_> = series.sizes.iter().map(|(iteration, ..)| *iteration).collect();
         assert!(kept.len() == MOST_SIZES && kept.starts_with(&[0, 1]) && kept.ends_with(&[999]), "{kept:?}");
         assert!(kept.windows(2).all(|pair| pair[1] - pair[0] <= 100), "{kept:?}");
     }

@@ -71,6 +71,11 @@ impl Tree {
         self.around(id).next().is_none()
     }
 
+    /// Whether a series' growth is the job's, and not one pass's.
+    pub fn has_say(&self, id: SeriesId) -> bool {
+        self[id].writing || self.is_outermost(id)
+    }
+
     /// Counts a marker, and returns whether it starts a new pass of an inner loop.
     pub fn count(&mut self, id: SeriesId, now: Duration) -> bool {
         let pass = self.around(id).map(|outer| self[outer].markers).sum();

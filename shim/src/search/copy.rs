@@ -8,87 +8,139 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use memcreep_format::Stop;
 use once_cell::race::OnceRef;
 
-use crate::sys::fs::File;
-use crate::sys::{self, arch, heap, pages, sandbox, signals, switch};
+use super::allowance::Allowance;
+use super::{contents, turn};
+use crate::ledger::Ledger;
+use crate::sys::fs::{self, File};
+use crate::sys::{self, arch, heap, pages, sandbox, switch};
 
-const SECONDS_ALLOWED: u32 = 60;
-/// The copy needs only its first turn on a processor, unless it has been killed.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// The walk ends when its memory is spent. This is for a library that spins on a lock whose owner was not copied.
+const CPU_SECONDS: u64 = 120;
+/// The copy needs only its first turns on a processor, unless it has been killed.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// Points the malloc hooks at [`scratch`](super::scratch).
 pub static RETIRE_ALLOCATOR: OnceRef<'static, fn()> = OnceRef::new();
 
-/// Runs `work` in a copy of this process that has only `result` open, and returns the copy's id.
-///
-/// It returns once the copy has closed the rest. Until then a file lock or a port that the job gives up is still taken.
-///
-/// # Safety
-/// This thread is not inside the shim, and `work` is sound although every other thread has vanished.
-pub unsafe fn run(result: &File, work: impl FnOnce()) -> Option<libc::pid_t> {
-    // The copy never gets back to where signals are let through again, so it runs none of the job's handlers.
-    let _signals = signals::Deferred::begin();
-    let page = pages::map_shared(arch::PAGE)?;
-    // SAFETY: the page is zeroed, and stays mapped until the end of this function.
-    let has_closed = unsafe { AtomicU32::from_ptr(page.cast()) };
-    // The shim's heap is all of the shim that the copy uses.
-    let copy = heap::LOCK.acquire().then(|| {
-        // SAFETY: with no flags, the copy gets memory of its own.
-        let copy = unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) };
-        heap::LOCK.release();
-        copy as libc::pid_t
-    });
-    if copy == Some(0) {
-        // SAFETY: this is the copy, which has one thread and ends here.
-        unsafe {
-            result.close_all_others();
-            has_closed.store(1, Relaxed);
-            sys::futex(has_closed, libc::FUTEX_WAKE, 1, Duration::ZERO);
-            isolate();
-            work();
-            libc::_exit(0);
-        }
-    }
-    let copy = copy.filter(|copy| *copy > 0).inspect(|_| sys::futex(has_closed, libc::FUTEX_WAIT, 0, LONGEST_WAIT));
-    // SAFETY: the page is ours, and is not used again.
-    unsafe { pages::unmap(page, arch::PAGE) };
-    copy
+/// One of the two processes after [`make`].
+pub enum Side {
+    Job(libc::pid_t, Handshake),
+    Copy(Handshake),
 }
 
-/// Cuts the copy off from the job.
+/// A word that the two share, which the copy sets once it has let go of the job's descriptors and data.
+pub struct Handshake(*mut u8);
+
+/// Copies this process. Recording is off in the copy.
+///
+/// # Safety
+/// This thread holds the recorder's lock, and keeps signals blocked until it has used the [`Handshake`].
+pub unsafe fn make(ledger: &Ledger) -> Option<Side> {
+    let handshake = Handshake(pages::map_shared(arch::PAGE)?);
+    let copy = contents::without_pinned(ledger, || {
+        heap::LOCK.acquire().then(|| {
+            // SAFETY: with no flags, the copy gets memory of its own.
+            let copy = unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) };
+            heap::LOCK.release();
+            copy as libc::pid_t
+        })
+    });
+    match copy? {
+        0 => {
+            switch::turn_off();
+            Some(Side::Copy(handshake))
+        }
+        copy => (copy > 0).then(|| Side::Job(copy, handshake)),
+    }
+}
+
+impl Handshake {
+    fn word(&self) -> &AtomicU32 {
+        // SAFETY: the page began zeroed, and is mapped for as long as `self` lives.
+        unsafe { AtomicU32::from_ptr(self.0.cast()) }
+    }
+
+    /// For the job. Until then a file lock or a port that it gives up is still taken, and what it rewrites is copied.
+    pub fn wait(self) {
+        sys::futex(self.word(), libc::FUTEX_WAIT, 0, LONGEST_WAIT);
+    }
+
+    /// Cuts the copy off from the job, with only `result` open, and waits for its turn.
+    ///
+    /// # Safety
+    /// This is the copy, which will never return to the job's code.
+    pub unsafe fn isolate(self, result: &File, ledger: &Ledger, allowance: &Allowance) -> Result<(), Stop> {
+        RETIRE_ALLOCATOR.get().inspect(|retire| retire());
+        // The kernel should kill this process first.
+        _ = File::overwrite("/proc/self/oom_score_adj", b"1000");
+        // SAFETY: the caller's promise.
+        unsafe {
+            result.close_all_others();
+            contents::drop_all(ledger);
+        }
+        self.word().store(1, Relaxed);
+        sys::futex(self.word(), libc::FUTEX_WAKE, 1, Duration::ZERO);
+        drop(self);
+        // SAFETY: as above.
+        unsafe { disarm() };
+        let name = |name: &std::ffi::CStr| {
+            // SAFETY: the name is a terminated string.
+            unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+        };
+        name(c"memcreep-queued");
+        let turn = turn::take(allowance).inspect(|()| name(c"memcreep-search"));
+        sandbox::forbid_side_effects();
+        turn
+    }
+}
+
+impl Drop for Handshake {
+    fn drop(&mut self) {
+        // SAFETY: the page is ours, and is not used again.
+        unsafe { pages::unmap(self.0, arch::PAGE) };
+    }
+}
+
+/// Leaves the copy no way to run the job's handlers, to wait for its threads or to write to what it shares.
 ///
 /// # Safety
 /// This is the copy.
-unsafe fn isolate() {
-    switch::turn_off();
-    RETIRE_ALLOCATOR.get().inspect(|retire| retire());
-    // SAFETY: there is one thread, so nothing else runs the functions that are replaced.
+unsafe fn disarm() {
+    // SAFETY: there is one thread, so nothing else runs the functions that are replaced, or writes to those mappings.
     unsafe {
-        let locking = [
+        let replaced = [
             libc::pthread_mutex_lock as *const (),
             libc::pthread_mutex_unlock as _,
             libc::pthread_cond_wait as _,
             libc::pthread_cond_signal as _,
             libc::pthread_cond_broadcast as _,
+            // Python runs the signal handlers and calls that are due only on what it takes for its main thread.
+            libc::pthread_self as _,
         ];
-        for function in locking {
+        for function in replaced {
             pages::overwrite(function as usize, arch::RETURN_ZERO, libc::PROT_READ | libc::PROT_EXEC);
         }
+        for (start, end) in fs::text("/proc/self/maps").lines().filter_map(shared_and_writable) {
+            libc::mprotect(start as _, end - start, libc::PROT_READ);
+        }
         let mut fatal = std::mem::zeroed();
-        for signal in
-            [libc::SIGALRM, libc::SIGTERM, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT]
-        {
+        for signal in [libc::SIGTERM, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
             libc::signal(signal, libc::SIG_DFL);
             libc::sigaddset(&mut fatal, signal);
         }
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &fatal, null_mut());
-        libc::alarm(SECONDS_ALLOWED);
-        libc::prctl(libc::PR_SET_NAME, c"memcreep-search".as_ptr());
-        // The kernel should kill this process first, and dump no core if it crashes.
-        _ = File::overwrite("/proc/self/oom_score_adj", b"1000");
+        libc::setrlimit(libc::RLIMIT_CPU, &libc::rlimit { rlim_cur: CPU_SECONDS, rlim_max: CPU_SECONDS });
+        // It dumps no core if it crashes.
         libc::prctl(libc::PR_SET_DUMPABLE, 0usize);
     }
-    // A Python signal handler that was due when the copy was made runs here too, and may write a checkpoint.
-    sandbox::forbid_side_effects();
+}
+
+/// The range in a line of `/proc/self/maps`.
+fn shared_and_writable(line: &str) -> Option<(usize, usize)> {
+    let (range, rest) = line.split_once(' ')?;
+    let (start, end) = range.split_once('-').filter(|_| matches!(rest.as_bytes(), [_, b'w', _, b's', ..]))?;
+    usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
 }

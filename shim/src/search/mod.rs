@@ -1,17 +1,27 @@
 //! Holder searches: when there is room for one, the copy of the process that it runs in, and the blocks that it is to
 //! find holders for. The walk through Python's objects is the agent's.
 
+pub mod allowance;
+pub mod contents;
 pub mod copy;
+pub mod graph;
 pub mod scratch;
 pub mod suspects;
+mod turn;
 
-use memcreep_format::Usage;
-
-use crate::sys::{self, MIB, fs, usage};
+use memcreep_format::SeriesId;
 
 /// Each series has a limit of its own too.
 const MOST_SEARCHES: u32 = 48;
-const MOST_AT_ONCE: usize = 4;
+/// They run one after another. This many may be waiting when a job goes through its phases faster than that.
+const MOST_WAITING: usize = 4;
+
+/// A search that the schedule has asked for.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub series: SeriesId,
+    pub is_after_loop: bool,
+}
 
 /// The holder searches of this process.
 #[derive(Default)]
@@ -24,29 +34,26 @@ pub struct Searches {
 }
 
 impl Searches {
-    /// A doubtful loop may only be loading the data, and leaves room for the one that follows.
-    pub fn has_room(&self, is_doubtful: bool) -> bool {
+    /// Whether a search may start at a marker. A series' first does not wait for others to end, so that the answer does
+    /// not depend on their speed. A doubtful loop may only be loading the data, and leaves room for the one that follows.
+    pub fn has_room(&self, is_first: bool, is_doubtful: bool) -> bool {
         let divisor = if is_doubtful { 2 } else { 1 };
-        self.running.len() < MOST_AT_ONCE / divisor && self.started < MOST_SEARCHES / divisor as u32
+        let most_waiting = if is_first { (MOST_WAITING - 1) / divisor } else { 1 };
+        self.running.len() < most_waiting && self.started < MOST_SEARCHES / divisor as u32
+    }
+
+    /// A loop that is being left has no later chance, so the last places are kept for it.
+    pub fn has_room_after_loop(&self) -> bool {
+        self.running.len() < MOST_WAITING && self.started < MOST_SEARCHES + MOST_WAITING as u32
     }
 
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
 
-    /// The number of a new search, or why there cannot be one.
-    pub fn admit(&mut self, now: &Usage) -> Result<u32, &'static str> {
-        let is_pinned = usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0);
-        let release = sys::uname().1;
-        let kernel: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
-        if now.available < 512 * MIB + now.resident.saturating_sub(now.files + now.shared) / 4 {
-            return Err("the machine had too little free memory to copy the process safely");
-        }
-        if is_pinned && kernel < vec![5, 12] {
-            return Err("the job has memory registered for RDMA, which a copy can corrupt before Linux 5.12");
-        }
+    pub fn next_number(&mut self) -> u32 {
         self.started += 1;
-        Ok(self.started - 1)
+        self.started - 1
     }
 
     pub fn add(&mut self, copy: libc::pid_t) {

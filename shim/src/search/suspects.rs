@@ -1,9 +1,10 @@
 //! The blocks that a holder search tries to match with objects: those born since the loop began.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use memcreep_format::{Kind, SiteId};
+use memcreep_format::{Holder, Kind, SiteId};
 
+use super::graph::{Graph, HolderId};
 use crate::ledger::{Block, Ledger, Stamp};
 use crate::sys::{Map, pages};
 
@@ -11,6 +12,8 @@ use crate::sys::{Map, pages};
 const OBJECT_OFFSETS: [usize; 4] = [0, 16, 24, 32];
 /// Smaller heap blocks are mostly parts of native objects, which no Python object points at.
 const LEAST_BUFFER: u64 = 4096;
+/// Working out what a holder retains takes a pass over the whole graph.
+const MOST_RETENTIONS: usize = 32;
 
 struct Suspect {
     address: usize,
@@ -18,6 +21,8 @@ struct Suspect {
     kind: Kind,
     /// Born after the warm-up, and has outlived a marker.
     lingers: bool,
+    /// The bit of the span in which it was born.
+    age: u32,
     claimed: bool,
 }
 
@@ -26,15 +31,17 @@ pub struct Suspects {
     all: Vec<Suspect>,
     by_address: Map<usize, usize>,
     sizes: BTreeSet<u64>,
-    /// Bytes by holder and site.
-    pub claims: Map<(u32, SiteId), f64>,
+    /// Bytes and ages, by holder and site.
+    claims: BTreeMap<(HolderId, SiteId), (f64, u32)>,
+    pub graph: Graph,
 }
 
 impl Suspects {
-    /// `births` are those of the series that grows. `copied_pages` adds the parent's blocks that this process copied.
-    pub fn of(ledger: &mut Ledger, births: &[(Stamp, u64)], copied_pages: bool) -> Self {
-        let stamp = |index: usize| births.get(index).map_or(0, |(stamp, _)| *stamp);
-        let lingering = stamp(1)..stamp(births.len().saturating_sub(2));
+    /// `spans` has the first stamp of each span of the series that grows, of which there are at most 32.
+    /// `copied_pages` adds the parent's blocks that this process copied.
+    pub fn of(ledger: &mut Ledger, spans: &[Stamp], copied_pages: bool) -> Self {
+        let stamp = |index: usize| spans.get(index).copied().unwrap_or(0);
+        let lingering = stamp(1)..stamp(spans.len().saturating_sub(2));
         let mut blocks = Vec::new();
         ledger.visit(|address, block| {
             blocks.extend((address != 0 && block.born >= stamp(0)).then_some((address, block)))
@@ -45,11 +52,12 @@ impl Suspects {
         blocks.sort_unstable_by_key(|(address, _)| *address);
         let suspect = |(address, block): (usize, Block)| {
             let kind = ledger.sites.get(block.site).kind;
-            Suspect { address, block, kind, lingers: lingering.contains(&block.born), claimed: false }
+            let age = 1 << spans.partition_point(|start| *start <= block.born).saturating_sub(1);
+            Suspect { address, block, kind, lingers: lingering.contains(&block.born), age, claimed: false }
         };
         // A pool shares its address with its first tensor.
         let all = blocks.into_iter().map(suspect).filter(|suspect| suspect.kind != Kind::Reserved).collect();
-        Self { all, by_address: Map::default(), sizes: BTreeSet::new(), claims: Map::default() }
+        Self { all, by_address: Map::default(), sizes: BTreeSet::new(), claims: BTreeMap::new(), graph: Graph::new() }
     }
 
     /// Prepares for claims. This takes time, so it is left to the searching process.
@@ -122,9 +130,36 @@ impl Suspects {
 
     fn claim(&mut self, holder: u32, index: usize) {
         let suspect = &mut self.all[index];
+        self.graph.own(suspect.address, holder, suspect.block.bytes() as f32, suspect.age);
         if !std::mem::replace(&mut suspect.claimed, true) {
-            *self.claims.entry((holder, suspect.block.site)).or_default() += suspect.block.bytes();
+            let (bytes, ages) = self.claims.entry((holder, suspect.block.site)).or_default();
+            (*bytes, *ages) = (*bytes + suspect.block.bytes(), *ages | suspect.age);
         }
+    }
+
+    /// The site of the block that starts at an address.
+    pub fn site_at(&self, address: usize) -> Option<SiteId> {
+        self.by_address.get(&address).map(|index| self.all[*index].block.site)
+    }
+
+    /// What is known of the blocks of each holder that has any under it. Other holders are given by the agent's ids.
+    pub fn describe(&mut self) -> BTreeMap<HolderId, Holder> {
+        let mut holders: BTreeMap<HolderId, Holder> = BTreeMap::new();
+        for (&(id, site), &(bytes, ages)) in &self.claims {
+            let holder = holders.entry(id).or_default();
+            holder.blocks.push((site, bytes as u64));
+            holder.ages.push(ages);
+        }
+        let mut weights = Vec::from_iter(self.graph.weigh());
+        weights.iter().for_each(|(id, (_, spread))| holders.entry(*id).or_default().spread = *spread);
+        weights.sort_by(|a, b| b.1.0.total_cmp(&a.1.0).then(a.0.cmp(&b.0)));
+        let aged = weights.iter().filter(|(_, (_, spread))| *spread > 1.0);
+        let heavy = Vec::from_iter(aged.take(MOST_RETENTIONS).map(|(id, _)| *id));
+        for (id, retention) in heavy.iter().zip(self.graph.retentions(&heavy)) {
+            let holder = holders.entry(*id).or_default();
+            (holder.retained, holder.shared_with) = (Some(retention.alone), retention.shared_with);
+        }
+        holders
     }
 
     /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.

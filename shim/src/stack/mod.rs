@@ -7,7 +7,7 @@ pub mod tree;
 
 use native::{Cursor, NativeStacks};
 use python::{Interpreter, PythonStacks};
-use tree::{Stack, Tree};
+use tree::{Call, Stack, Tree};
 
 pub struct Stacks {
     pub tree: Tree,
@@ -24,6 +24,17 @@ impl Stacks {
     pub fn unwind(&mut self, from: Cursor, most: usize) -> Option<Stack> {
         let caller = self.native.caller(from)?;
         self.native.capture(caller, most, &mut self.tree)
+    }
+
+    /// The lines of a file that are known to have run: they were reported, or were met on a stack. Some come twice.
+    pub fn lines_run(&self, file: &str) -> impl Iterator<Item = u32> {
+        let met = self.tree.all_calls().filter_map(|call| match call {
+            Call::Python { function, line, .. } => Some((function, line)),
+            Call::Native { .. } => None,
+        });
+        let is_in_file = Vec::from_iter(self.python.functions.iter().map(|function| *function.file == *file));
+        let all = self.python.lines_run.keys().copied().chain(met);
+        all.filter(move |(function, _)| is_in_file[*function as usize]).map(|(_, line)| line)
     }
 
     /// Starts reading Python stacks, if the innermost frame reads as the `expected` function and line.

@@ -54,6 +54,11 @@ impl Tree {
         self.nodes.len() >= Self::MOST_NODES / 4 * 3
     }
 
+    /// Every call that any stack has.
+    pub fn all_calls(&self) -> impl Iterator<Item = Call> {
+        self.nodes.iter().map(|(_, call)| *call)
+    }
+
     pub fn pop(&self, stack: Stack) -> (Option<Stack>, Call) {
         self.nodes[stack.0.get() as usize - 1]
     }

@@ -70,6 +70,13 @@ impl<T> Guarded<T> {
         true
     }
 
+    /// # Safety
+    /// This process was copied while this thread held the lock, and has not changed the value since.
+    pub unsafe fn in_copy(&self) -> Option<&T> {
+        // SAFETY: the copy has no other thread.
+        unsafe { (*self.value.get()).as_ref().map(|(value, _)| value) }
+    }
+
     /// Runs `work` on the own stack, and leaves errno alone.
     /// Does nothing when recording is off, or when this thread is already inside the shim.
     ///

@@ -33,6 +33,13 @@ pub unsafe fn unmap(address: *mut u8, bytes: usize) -> bool {
     unsafe { libc::syscall(libc::SYS_munmap, address, bytes) == 0 }
 }
 
+/// # Safety
+/// The advice is harmless for these pages.
+pub unsafe fn advise(pages: std::ops::Range<usize>, advice: i32) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::syscall(libc::SYS_madvise, pages.start, pages.len(), advice) };
+}
+
 /// A stack above a guard page. Returns its top.
 pub fn map_stack(bytes: usize) -> Option<usize> {
     let base = map(PAGE + bytes)?;

@@ -1,6 +1,6 @@
 //! Takes away a process's means of changing anything outside itself.
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
 use super::arch;
 
@@ -13,11 +13,11 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_exit_group,
     libc::SYS_fcntl,
     libc::SYS_fstat,
-    libc::SYS_futex,
     libc::SYS_getcwd,
     libc::SYS_getdents64,
     libc::SYS_getpid,
     libc::SYS_getrandom,
+    libc::SYS_getrusage,
     libc::SYS_gettid,
     libc::SYS_lseek,
     libc::SYS_mmap,
@@ -36,11 +36,14 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_write,
 ];
 
-/// From now on, files open for reading only, and every call that is not listed fails with EPERM.
-/// Does nothing on a kernel without seccomp.
+/// From now on, files open for reading only, and every call that is not listed fails with EPERM. The process has one
+/// thread, so waiting on a futex without a timeout, which would never end, ends the process. Does nothing on a kernel without seccomp.
 pub fn forbid_side_effects() {
     const NUMBER: u32 = 0;
+    const SECOND_ARGUMENT: u32 = 24;
     const THIRD_ARGUMENT: u32 = 32;
+    const FOURTH_ARGUMENT: u32 = 40;
+    const OPERATION_BITS: u32 = 0x7f;
     const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
@@ -50,6 +53,15 @@ pub fn forbid_side_effects() {
         filter.extend([step(BPF_JMP | BPF_JEQ | BPF_K, *call as u32, 0, 1), allow]);
     }
     filter.extend([
+        step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_futex as u32, 0, 8),
+        load(SECOND_ARGUMENT),
+        step(BPF_ALU | BPF_AND | BPF_K, OPERATION_BITS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, libc::FUTEX_WAIT as u32, 1, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, libc::FUTEX_WAIT_BITSET as u32, 0, 3),
+        load(FOURTH_ARGUMENT),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS, 0, 0),
+        allow,
         step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_openat as u32, 0, 3),
         load(THIRD_ARGUMENT),
         step(BPF_JMP | BPF_JSET | BPF_K, WRITING as u32, 1, 0),

@@ -14,6 +14,7 @@ pub fn trust_glibc_counters() {
     symbols::in_library(c"libc.so.6", c"mallinfo2").map(|address| MALLINFO2.set(address));
 }
 
+#[derive(Clone)]
 pub struct Meter {
     /// The tightest cgroup limit above this process: its size, and the files that tell how much is used.
     cgroup: Option<(u64, PathBuf)>,

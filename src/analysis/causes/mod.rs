@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::growth::Growth;
 use super::holders::{GrowingHolder, Search};
+use super::thresholds::BOUND_FACTOR;
 use crate::knowledge::{Advice, Framework};
+use crate::store::stack::package_of;
 use crate::store::timeline::History;
 
 /// What kind of memory grows.
@@ -19,6 +21,24 @@ pub enum Shape {
     Fragmented,
     /// Pages that a forked worker copies.
     Copied,
+    /// The same, where they hold few small objects.
+    Overwritten,
+}
+
+/// What a bounded container comes to when it is full.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bound {
+    pub items: u64,
+    pub bytes: f64,
+}
+
+impl Bound {
+    /// Nothing if more has grown than the container can hold.
+    pub fn of(holder: &GrowingHolder, growth: &Growth) -> Option<Self> {
+        let (items, (count, gain)) = holder.capacity.zip(holder.items)?;
+        let each = gain.map_or(holder.bytes() as f64 / count as f64, |gain| growth.rate / gain);
+        Some(Self { items, bytes: each * items as f64 }).filter(|bound| growth.added <= bound.bytes * BOUND_FACTOR)
+    }
 }
 
 pub struct Evidence<'a> {
@@ -28,6 +48,7 @@ pub struct Evidence<'a> {
     /// Each with the bytes that it adds in an iteration.
     pub sites: Vec<(&'a History, f64)>,
     pub holder: Option<&'a GrowingHolder>,
+    pub bound: Option<Bound>,
     pub search: Option<&'a Search>,
     pub process: &'a Process,
 }
@@ -46,7 +67,10 @@ pub enum Cause {
     AutogradGraph {
         is_chain: bool,
     },
-    CopyOnWrite,
+    /// Of reference counts, or else of data that the workers write themselves.
+    CopyOnWrite {
+        of_objects: bool,
+    },
     ExceptionTraceback,
     FiguresNotClosed,
     Fragmentation,
@@ -59,7 +83,10 @@ pub enum Cause {
         library: Library,
         has_holder: bool,
     },
-    MissingNoGrad,
+    /// It is uncertain when a backward call elsewhere in the job retains its graph.
+    MissingNoGrad {
+        is_certain: bool,
+    },
     ModelsInLoop(&'static Framework),
     /// Blocks that no Python object owns.
     NativeLeak {
@@ -69,6 +96,7 @@ pub enum Cause {
     NativeReferences,
     NotebookHistory(&'static Advice),
     ReferenceCycle(Cycle),
+    RetainedGraph,
     Retracing(&'static Advice),
     UnboundedCache,
     ViewPinsBase,
@@ -86,6 +114,10 @@ pub enum Container {
     SharedBatches,
     /// One object that is replaced by a larger one.
     Replaced,
+    /// An iterator that saves its items.
+    Replay,
+    /// It has a bound, which does not fit.
+    TooLarge(Bound),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +132,7 @@ pub enum Cycle {
 pub enum Fix {
     /// A framework's own, from `knowledge`.
     Cure(&'static str),
-    AskTheLibrary(String),
+    AskTheLibrary,
     BoundTheCache,
     BoundTheQueue,
     BreakTheCycle,
@@ -115,6 +147,9 @@ pub enum Fix {
     KeepNumbersOfBatches(Vec<Step>),
     KeepPlainNumbers,
     KeepText,
+    LoopAgain,
+    LowerTheBound(Vec<Step>),
+    ShareTheBuffer,
     Shorten(Vec<Step>),
     UseOneArray,
 }
@@ -122,6 +157,8 @@ pub enum Fix {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Library {
     pub package: String,
+    /// The name that it was installed under.
+    pub distribution: Option<String>,
     pub version: Option<String>,
 }
 
@@ -130,7 +167,7 @@ impl Cause {
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {
             Self::AutogradGraph { .. } => "autograd-graph",
-            Self::CopyOnWrite => "copy-on-write",
+            Self::CopyOnWrite { .. } => "copy-on-write",
             Self::ExceptionTraceback => "exception-traceback",
             Self::FiguresNotClosed => "figures-not-closed",
             Self::Fragmentation => "fragmentation",
@@ -138,11 +175,12 @@ impl Cause {
             Self::GrowingContainer(..) => "growing-container",
             Self::HookNotRemoved => "hook-not-removed",
             Self::KnownLeak(..) | Self::LibraryLeak { .. } => "library-leak",
-            Self::MissingNoGrad => "missing-no-grad",
+            Self::MissingNoGrad { .. } => "missing-no-grad",
             Self::ModelsInLoop(_) => "models-in-loop",
             Self::NativeLeak { .. } | Self::NativeReferences => "native-leak",
             Self::NotebookHistory(_) => "notebook-history",
             Self::ReferenceCycle(_) => "reference-cycle",
+            Self::RetainedGraph => "retained-graph",
             Self::Retracing(_) => "retracing",
             Self::UnboundedCache => "unbounded-cache",
             Self::ViewPinsBase => "view-pins-base",
@@ -160,6 +198,13 @@ impl Cause {
 }
 
 impl Evidence<'_> {
+    /// A file of a package that the leak is in.
+    pub fn file_in(&self, package: &str) -> Option<&str> {
+        let storing = self.holder.and_then(|holder| holder.last().stored_by.as_deref());
+        let mut files = storing.into_iter().chain(self.sites.iter().flat_map(|(site, _)| site.stack.library_files()));
+        files.find(|file| package_of(file).is_some_and(|own| own.replace('/', ".") == package))
+    }
+
     /// The share of the growth that comes from the sites that pass a test.
     fn share(&self, test: impl Fn(&History) -> bool) -> f64 {
         let passing: f64 = self.sites.iter().filter(|(history, _)| test(history)).map(|(_, rate)| rate).sum();
@@ -182,7 +227,8 @@ impl Evidence<'_> {
     }
 
     fn library(&self, package: &str) -> Library {
-        Library { package: package.to_owned(), version: self.process.packages.get(package).cloned() }
+        let version = self.process.packages.get(package).cloned();
+        Library { package: package.replace('/', "."), distribution: None, version }
     }
 }
 

@@ -7,6 +7,7 @@ use memcreep_format::{Kind, Memory, Role, Root, Step};
 use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape};
 use crate::analysis::thresholds::{LEAST_WEIGHTS_SHARE, NATIVE_SHARE};
 use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
+use crate::store::stack::{PythonFrame, package_of};
 
 /// The first rule that fits wins, so the specific ones come first.
 const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
@@ -42,7 +43,8 @@ fn beside_live_blocks(evidence: &Evidence) -> Option<Diagnosis> {
     match evidence.shape {
         Shape::Live => None,
         Shape::Fragmented => Some(found(Cause::Fragmentation, Fix::KeepPlainNumbers)),
-        Shape::Copied => Some(found(Cause::CopyOnWrite, Fix::UseOneArray)),
+        Shape::Copied => Some(found(Cause::CopyOnWrite { of_objects: true }, Fix::UseOneArray)),
+        Shape::Overwritten => Some(found(Cause::CopyOnWrite { of_objects: false }, Fix::ShareTheBuffer)),
     }
 }
 
@@ -115,7 +117,7 @@ fn hook_not_removed(evidence: &Evidence) -> Option<Diagnosis> {
 }
 
 fn unbounded_cache(evidence: &Evidence) -> Option<Diagnosis> {
-    evidence.holder_as(Role::Cache).filter(|_| evidence.is_stored_by_user())?;
+    evidence.holder_as(Role::Cache).filter(|_| evidence.is_stored_by_user() && evidence.bound.is_none())?;
     Some(found(Cause::UnboundedCache, Fix::BoundTheCache))
 }
 
@@ -125,11 +127,22 @@ fn view_pins_base(evidence: &Evidence) -> Option<Diagnosis> {
     Some(found(Cause::ViewPinsBase, Fix::CopyTheView(framework.map_or(".copy()", |framework| framework.copy))))
 }
 
-/// A chain of states is one graph that grows. Here each result has a graph of its own, or is summed into a scalar.
+/// A chain of states is one graph that grows. Here each result has a graph of its own, or is summed into a scalar, and
+/// backward has not freed what it saved: it was not called, or was told to retain the graph.
 fn missing_no_grad(evidence: &Evidence) -> Option<Diagnosis> {
     let is_scalar = evidence.holder_with(Role::Saved)?.sample().is_some_and(|sample| sample.shape.is_empty());
     let is_chain = evidence.holder_as(Role::Graph).is_some();
-    (!is_chain || is_scalar).then(|| found(Cause::MissingNoGrad, Fix::Cure(pytorch::NO_GRAD)))
+    let calls = &evidence.search.filter(|_| !is_chain || is_scalar)?.graphs_retained;
+    let leads_to = |frame: PythonFrame| {
+        calls.iter().any(|call| call.file == frame.file && (call.first..=call.line).contains(&frame.line))
+    };
+    Some(match calls.is_empty() {
+        true => found(Cause::MissingNoGrad { is_certain: true }, Fix::Cure(pytorch::NO_GRAD)),
+        false if evidence.share(|site| site.stack.python().any(leads_to)) > 0.5 => {
+            found(Cause::RetainedGraph, Fix::Cure(pytorch::RELEASE_THE_GRAPH))
+        }
+        false => found(Cause::MissingNoGrad { is_certain: false }, Fix::Cure(pytorch::KEEP_WITHOUT_GRAPH)),
+    })
 }
 
 fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
@@ -147,6 +160,8 @@ fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
 fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
     let package = match evidence.holder {
         Some(holder) if evidence.is_stored_by_user() || holder.passes(Role::Metric) => return None,
+        Some(holder) if holder.last().stored_by.is_some() => package_of(holder.last().stored_by.as_deref()?)?,
+        Some(holder) if holder.is_mine() => return None,
         Some(holder) if holder.root == Root::User => {
             // The holder is a library's only if a library's object has it as an attribute.
             let last_attribute = holder.path.iter().rposition(|step| matches!(step.step, Step::Attribute(_)))?;
@@ -162,7 +177,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
         None => evidence.search.filter(|search| search.thorough).and_then(|_| allocating_package(evidence))?,
     };
     let cause = Cause::LibraryLeak { library: evidence.library(package), has_holder: evidence.holder.is_some() };
-    Some(found(cause, Fix::AskTheLibrary(package.into())))
+    Some(found(cause, Fix::AskTheLibrary))
 }
 
 /// The package that most of the growth is allocated in.
@@ -179,8 +194,15 @@ fn allocating_package<'a>(evidence: &Evidence<'a>) -> Option<&'a str> {
 
 fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
     let holder = evidence.holder.filter(|holder| holder.root != Root::Native)?;
-    let (name, is_in) = (holder.name(), |role| holder.path.iter().any(|step| step.role == Some(role)));
+    let (name, is_in) = (holder.outline().name(), |role| holder.path.iter().any(|step| step.role == Some(role)));
+    if let Some(bound) = evidence.bound {
+        return Some(found(
+            Cause::GrowingContainer(name.clone(), Container::TooLarge(bound)),
+            Fix::LowerTheBound(name),
+        ));
+    }
     let (container, fix) = match evidence.memory {
+        _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
         _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
         _ if is_in(Role::Queue) => (Container::Queue, Fix::BoundTheQueue),
         Memory::Shared => (Container::SharedBatches, Fix::KeepNumbersOfBatches(name.clone())),

@@ -11,7 +11,7 @@ use crate::units::MIB;
 /// The diagnosis of a site that gains one MiB in an iteration, given what a search finds at an iteration.
 fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> Diagnosis {
     let censuses: Vec<_> = found.iter().flat_map(|found| [4, 8].map(|at| census(10, at, found(at)))).collect();
-    let search = holders::compare(&censuses, &looping(10, [0.0, 9.0], 0..9).timeline);
+    let search = holders::find(&censuses, &looping(10, [0.0, 9.0], 0..9).timeline);
     let growth = Growth { pattern: Pattern::Linear, from: 1, current: 1, added: 8.0 * MIB, rate: MIB, is_bulky: true };
     diagnose(&Evidence {
         memory: history.memory,
@@ -19,6 +19,7 @@ fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> D
         growth,
         sites: vec![(history, MIB)],
         holder: search.as_ref().and_then(|search| search.holders.first()),
+        bound: None,
         search: search.as_ref(),
         process: &Process { python: Some(Default::default()), ..Process::default() },
     })
@@ -63,7 +64,7 @@ fn blocks_are_native_or_a_librarys_only_after_a_search_found_no_holder() {
     let frames = [(FILE, "<module>", 11), ("/venv/lib/site-packages/codec/io.py", "read", 3)];
     let of_library = History { stack: Tables::of_frames(&frames), ..own.clone() };
     assert_eq!(diagnosis(&own, Some(&|_| Vec::new())).cause, Cause::NativeLeak { in_python: true });
-    assert_eq!(diagnosis(&of_library, Some(&|_| Vec::new())).fix, Fix::AskTheLibrary("codec".into()));
+    assert_eq!(diagnosis(&of_library, Some(&|_| Vec::new())).cause.library().unwrap().package, "codec");
     for unsearched in [own, of_library] {
         assert_eq!(diagnosis(&unsearched, None).cause, Cause::Unknown { was_searched: false });
     }

@@ -1,10 +1,12 @@
+use memcreep_format::Census;
+
 use super::*;
 use crate::analysis::evidence::{census, list, looping};
 
 /// The name of each holder that grew, with the items that it gains in an iteration.
 fn grown(censuses: &[Census]) -> Vec<(String, Option<f64>)> {
-    let holders = compare(censuses, &looping(10, [0.0, 20.0], 0..20).timeline).unwrap().holders;
-    holders.iter().map(|it| (it.last().step.name().unwrap().into(), it.items.map(|(_, gain)| gain))).collect()
+    let holders = find(censuses, &looping(10, [0.0, 20.0], 0..20).timeline).unwrap().holders;
+    holders.iter().map(|it| (it.last().step.name().unwrap().into(), it.items.and_then(|(_, gain)| gain))).collect()
 }
 
 #[test]
@@ -25,7 +27,7 @@ fn what_is_added_now_and_then_shows_against_an_older_search() {
 fn searches_of_a_loop_alongside_are_counted_in_this_loops_iterations() {
     let at = |seconds, items| Census { seconds: Some(seconds), ..census(99, items, vec![list("kept", 0, items)]) };
     assert_eq!(grown(&[at(4.0, 100), at(14.0, 200)]), [("kept".into(), Some(10.0))]);
-    assert!(compare(&[at(40.0, 100), at(50.0, 200)], &looping(10, [0.0, 20.0], 0..20).timeline).is_none());
+    assert!(find(&[at(40.0, 100), at(50.0, 200)], &looping(10, [0.0, 20.0], 0..20).timeline).is_none());
 }
 
 #[test]
@@ -43,4 +45,58 @@ fn a_part_of_a_graph_grows_only_if_its_bytes_do() {
     assert_eq!(names(graph, [(243, 134, 45_000), (243, 152, 956_000)]), ["_part"]);
     assert_eq!(names(graph, [(243, 134, 45_000), (250, 152, 56_000)]), ["graph"]);
     assert_eq!(names(None, [(243, 134, 45_000), (243, 152, 56_000)]), ["_part"]);
+}
+
+/// A search with ages, at the end of twenty iterations.
+fn aged(holders: Vec<Holder>) -> Census {
+    Census { since: Some(0.0), ..census(10, 20, holders) }
+}
+
+/// Objects under another holder, which own one MiB for each of their ages.
+fn under(parent: u32, step: Step, objects: u64, ages: u32, spread: f32) -> Holder {
+    let blocks = Vec::from_iter((ages != 0).then_some((SiteId(7), u64::from(ages.count_ones()) << 20)));
+    Holder { parent: Some(parent), step, objects, ages: vec![ages; blocks.len()], blocks, spread, ..Holder::default() }
+}
+
+fn variable(name: &str, items: u64) -> Holder {
+    Holder { blocks: Vec::new(), ..list(name, 0, items) }
+}
+
+#[test]
+fn one_search_finds_the_deepest_container_whose_items_have_many_ages() {
+    let layers = vec![
+        variable("layers", 2),
+        under(0, Step::Item, 2, 0, 8.0),
+        Holder { items: 16, ..under(1, Step::Attribute("seen".into()), 2, 0, 8.0) },
+        under(2, Step::Item, 16, 0xff, 1.0),
+        variable("this_epoch", 50),
+        under(4, Step::Item, 50, 0x80, 1.0),
+    ];
+    assert_eq!(grown(&[aged(layers)]), [("seen".into(), None)]);
+}
+
+#[test]
+fn a_window_that_turns_its_items_over_is_no_holder() {
+    let window = |capacity| vec![Holder { capacity, ..variable("recent", 4) }, under(0, Step::Item, 4, 0xf0, 1.0)];
+    assert_eq!(grown(&[aged(window(Some(4)))]), []);
+    assert_eq!(grown(&[Census { iteration: 9, ..aged(window(None)) }, aged(window(None))]), []);
+    assert_eq!(grown(&[aged(window(Some(5)))]).len(), 1);
+}
+
+#[test]
+fn a_holder_that_ends_with_its_loop_is_taken_from_the_search_before() {
+    let early = Census { iteration: 4, ..aged(vec![variable("seen", 4), under(0, Step::Item, 4, 0xf, 1.0)]) };
+    assert_eq!(grown(&[early, Census { is_after_loop: true, ..aged(Vec::new()) }]), [("seen".into(), None)]);
+}
+
+#[test]
+fn of_two_holders_of_the_same_items_the_unbounded_one_is_named_first() {
+    let holders = vec![
+        Holder { capacity: Some(100), shared_with: vec![2], ..variable("recent", 4) },
+        under(0, Step::Item, 4, 0xf, 1.0),
+        variable("all", 4),
+    ];
+    let found = find(&[aged(holders)], &looping(10, [0.0, 20.0], 0..20).timeline).unwrap().holders;
+    let names = [found[0].last().step.name(), found[0].also[0].steps[0].name()];
+    assert_eq!((found.len(), names, found[0].capacity), (1, [Some("all"), Some("recent")], None));
 }

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Leave the text of source lines out
     #[arg(long)]
     no_source: bool,
+    /// Give each holder's path from its root, where it would be shortened
+    #[arg(long)]
+    whole_paths: bool,
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
@@ -57,7 +60,7 @@ struct Files {
     csv_timeline: Option<PathBuf>,
 }
 
-pub fn execute(Arguments { run: folder, json, no_source, judging, files }: Arguments) -> Result<ExitCode> {
+pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
     let paths = files.paths();
     let on_stdout = paths.iter().filter(|path| output::is_stdout(path)).count();
     ensure!(on_stdout + usize::from(json) <= 1, "only one format can go to standard output. Give the others a file");
@@ -65,6 +68,9 @@ pub fn execute(Arguments { run: folder, json, no_source, judging, files }: Argum
         ensure!(!paths[..index].contains(path), "{} is given for two formats. Give each its own file", path.display());
     }
     let mut report = analyse(&folder, judging.rule())?;
+    for finding in report.findings.iter_mut().filter(|_| whole_paths) {
+        finding.held_by = finding.holder_path.clone();
+    }
     let (run, names) = (Run::open(&folder)?, Names::of_run(&folder));
     let quoting = Quoting::new(&run, &names, !no_source);
     quoting.redact(&mut report);

@@ -4,6 +4,7 @@ use super::{path, unit};
 use crate::analysis::causes::{Cause, Container, Cycle, Fix, Library};
 use crate::analysis::growth::Pattern;
 use crate::analysis::leak::Leak;
+use crate::units::{Bytes, counted};
 
 pub fn explanation(leak: &Leak) -> String {
     let when = match leak.growth.pattern {
@@ -31,7 +32,11 @@ pub fn explanation(leak: &Leak) -> String {
         Cause::AutogradGraph { is_chain: false } => {
             "Each kept tensor still has its grad_fn, and with it the graph of its step."
         }
-        Cause::CopyOnWrite => {
+        Cause::CopyOnWrite { of_objects: false } => {
+            "A forked worker gets its own copy of each page that it writes to. Few small objects are on these pages, so the \
+             workers probably write into a large buffer from before the fork."
+        }
+        Cause::CopyOnWrite { of_objects: true } => {
             "Reading a Python object writes its reference count, so each forked worker slowly copies the whole collection."
         }
         Cause::ExceptionTraceback => {
@@ -45,7 +50,15 @@ pub fn explanation(leak: &Leak) -> String {
         Cause::HookNotRemoved => {
             "A new hook is registered each time, and every old one stays, with all that it refers to."
         }
-        Cause::MissingNoGrad => {
+        Cause::MissingNoGrad { is_certain: false } => {
+            "These results were computed with autograd on, and each holds every activation of its pass. Either backward \
+             is not called on them, or it is called with retain_graph=True."
+        }
+        Cause::RetainedGraph => {
+            "Backward is told to retain the graph, so it frees nothing, and each kept result holds every activation of \
+             its pass."
+        }
+        Cause::MissingNoGrad { is_certain: true } => {
             "These results were computed with autograd on and never went through backward, so each holds every \
              activation of its pass."
         }
@@ -73,7 +86,7 @@ pub fn explanation(leak: &Leak) -> String {
         }
         Cause::Unknown { was_searched: true } => "No growing variable was found to own these blocks.",
         Cause::Unknown { was_searched: false } => {
-            "What keeps these blocks is unknown: that takes two holder searches, at markers after the growth shows."
+            "What keeps these blocks is unknown: no holder search ran after the growth showed."
         }
     };
     fixed.into()
@@ -88,20 +101,38 @@ fn growing(name: &str, container: Container, when: &str) -> String {
             growing(name, Container::Plain, when)
                 + " Batches from DataLoader workers live in shared memory, and each holds a file descriptor."
         }
+        Container::Replay => "itertools.cycle saves every item that it has given, to give them again.".into(),
+        Container::TooLarge(bound) => format!(
+            "`{name}` is bounded, but its {} will take about {}, and that does not fit.",
+            counted(bound.items, "item"),
+            Bytes(bound.bytes)
+        ),
         Container::Replaced => format!("`{name}` is replaced by a larger one {when}."),
     }
 }
 
-fn versioned(Library { package, version }: &Library) -> String {
-    version.as_ref().map_or(package.clone(), |version| format!("{package} {version}"))
+fn installed_name(library: &Library) -> &str {
+    library.distribution.as_ref().unwrap_or(&library.package)
 }
 
-pub fn fix(fix: &Fix) -> String {
-    match fix {
+fn versioned(library: &Library) -> String {
+    let name = installed_name(library);
+    library.version.as_ref().map_or(name.into(), |version| format!("{name} {version}"))
+}
+
+pub fn fix(leak: &Leak) -> String {
+    let others = Vec::from_iter(leak.also_held_by.iter().map(|other| format!("`{}`", path::name(&other.name()))));
+    let too = format!(" The same objects are in {}, which must let go too.", others.join(" and "));
+    remedy(leak) + if others.is_empty() { "" } else { &too }
+}
+
+fn remedy(leak: &Leak) -> String {
+    match &leak.fix {
         Fix::Cure(cure) => (*cure).into(),
-        Fix::AskTheLibrary(package) => format!(
-            "Look for a method of {package} that resets or releases this state, and try its newest version. If neither \
-             helps, send this report to its maintainers."
+        Fix::AskTheLibrary => format!(
+            "Look for a method of {} that resets or releases this state, and try its newest version. If neither helps, \
+             send this report to its maintainers.",
+            leak.cause.library().map_or("the library", installed_name)
         ),
         Fix::BoundTheCache => {
             "Remove the cache, give it a small maxsize, or key it on plain values that repeat.".into()
@@ -140,6 +171,17 @@ pub fn fix(fix: &Fix) -> String {
             .into(),
         Fix::KeepText => {
             "Keep text, such as str(error) or traceback.format_exc(), in place of the exception or its traceback."
+                .into()
+        }
+        Fix::LoopAgain => "Remove itertools.cycle, and start the loader again when it ends: \
+            `while True: yield from loader`."
+            .into(),
+        Fix::LowerTheBound(name) => {
+            format!("Lower the maxlen or maxsize of `{}`, or keep less of each item.", path::name(name))
+        }
+        Fix::ShareTheBuffer => {
+            "Have the workers write to a copy of the part that they need. If the writes are to last, \
+            put the buffer in shared memory before the fork, with multiprocessing.shared_memory or share_memory_()."
                 .into()
         }
         Fix::Shorten(name) => {

@@ -6,6 +6,13 @@ use crate::analysis::holders::Path;
 
 const LONGEST: usize = 160;
 
+/// From the user's own class or function, where the way to that winds through a library.
+pub fn short(path: &Path) -> String {
+    let Some((start, class)) = &path.short else { return whole(path) };
+    let steps = class.iter().map(|class| Step::Object(class.clone())).chain(path.steps[*start..].iter().cloned());
+    whole(&Path { root: Root::User, steps: steps.collect(), ..path.clone() })
+}
+
 pub fn whole(path: &Path) -> String {
     let all = path.steps.iter().chain(&path.below).enumerate();
     let mut steps: Vec<_> = all.map(|(index, next)| step(next, index == 0)).collect();
@@ -48,6 +55,8 @@ fn step(step: &Step, is_first: bool) -> String {
         Step::Global { module, name } => owned(module, name),
         Step::Local { class, function, name } => format!("{arrow}{}(): {name}", owned(class, function)),
         Step::Script { file, name } => format!("{file}: {name}"),
+        Step::Iterator(function) if function == "<module>" => "the loop's iterator".into(),
+        Step::Iterator(function) => format!("{function}(): the loop's iterator"),
         Step::Attribute(name) => format!(".{name}"),
         Step::Item => "[*]".into(),
         Step::Key(key) => format!("[\"{key}\"]"),
@@ -91,14 +100,12 @@ mod tests {
                 ..Holder::default()
             };
             let holders = [root].into_iter().chain(tails).enumerate().map(holder).collect();
-            let (series, seconds) = Default::default();
-            let old =
-                Census { format: 1, series, iteration: 0, seconds, thorough: true, collector_enabled: true, holders };
+            let old = Census { format: 1, holders, ..Census::default() };
             let file = tempfile::NamedTempFile::new().unwrap();
             serde_json::to_writer(&file, &old).unwrap();
             let steps =
                 crate::store::read::census(file.path()).unwrap().holders.into_iter().map(|it| it.step).collect();
-            let path = Path { root: Root::User, steps, below: Vec::new(), role: None };
+            let path = Path { root: Root::User, steps, below: Vec::new(), role: None, short: None };
             assert_eq!(whole(&path), root.to_owned() + &tails.concat());
             assert_eq!(name(&path.steps[..1]), "kept");
         }

@@ -1,9 +1,9 @@
 //! The sentences for doubts and notes.
 
-use memcreep_format::Memory;
+use memcreep_format::{Memory, Stop};
 
 use super::oom::{self, Oom};
-use super::unit as name;
+use super::{path, unit as name};
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
 use crate::analysis::remarks::{Doubt, Note};
@@ -64,6 +64,28 @@ pub fn note(note: &Note) -> String {
             place(" at ", leak.kept_at.as_ref().or(leak.allocated_at.first())),
             Bytes(leak.growth.added)
         ),
+        Note::Bounded(leak) => format!(
+            "`{}` is bounded and still filling{}. It will reach about {} on {}, with {}, which fits.",
+            leak.holder.as_ref().map(|holder| path::name(&holder.name())).unwrap_or_default(),
+            place(", at ", leak.kept_at.as_ref()),
+            Bytes(leak.bound.map_or(0.0, |bound| bound.bytes)),
+            leak.memory,
+            counted(leak.bound.map_or(0, |bound| bound.items), "item")
+        ),
+        Note::SearchStopped(stop) => {
+            let why = match stop {
+                Stop::NoRoom => "too little memory was free. Run with a smaller batch or data set, or with more memory",
+                Stop::Allowance => {
+                    "it had used its share of memory, on a job with very many Python objects. Run with a smaller data set"
+                }
+                Stop::Rdma => {
+                    "the job has memory registered for RDMA, which a copy can corrupt before Linux 5.12. Run on one \
+                     machine, or on a newer kernel"
+                }
+                Stop::Queue => "another job's search never made way. Resume or end any job that is suspended here",
+            };
+            format!("The search for what holds the memory stopped, because {why}.")
+        }
         Note::Excused { role, memory, added, at } => {
             let place = if at.is_some() { place("in the loop at ", at.as_ref()) } else { "outside any loop".into() };
             let excuse = match role {
@@ -97,7 +119,9 @@ pub fn note(note: &Note) -> String {
             needs CPython 3.7 or later, with a GIL and without -S."
             .into(),
         Note::SearchUnfinished => {
-            "A search for what holds the memory has not finished: it is still running, or it failed.".into()
+            "A search for what holds the memory has not finished. If it is still running, `memcreep report` will wait for \
+             it. Otherwise it crashed, or the kernel killed it for lack of memory: try a smaller batch or data set."
+            .into()
         }
         Note::Recorded(text) => text.clone(),
         Note::Caught { last, count, survived } => {

@@ -41,7 +41,10 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
     let mut words = vec![fact("What is wrong", prose(&finding.explanation))];
     words.extend(finding.fix.as_deref().map(fix));
     words.extend(finding.held_by.as_ref().map(|holder| {
-        let facts = wording::holder_facts(finding).map(|facts| leaf("div class=quiet", facts));
+        let facts = wording::holder_facts(finding).into_iter().chain(wording::retention(finding));
+        let whole =
+            finding.holder_path.iter().filter(|whole| *whole != holder).map(|whole| format!("Reached by {whole}"));
+        let facts = facts.chain(whole).map(|facts| leaf("div class=quiet", facts));
         fact("Held by", [leaf("code class=holder", holder)].into_iter().chain(facts).collect())
     }));
     let rate = |line: &Line| {
@@ -50,7 +53,11 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
     };
     let first = finding.allocated_at.first();
     let is_both = finding.kept_at.as_ref().zip(first).is_some_and(|(kept, first)| place(kept) == place(first));
-    let kept = finding.kept_at.iter().filter(|_| !is_both).map(|line| source("Kept at", line, "", quoting));
+    let kept = finding
+        .kept_at
+        .iter()
+        .filter(|_| !is_both)
+        .map(|line| source("Kept at", line, wording::certainty(line).unwrap_or_default(), quoting));
     let title = if is_both { "Allocated and kept at" } else { "Allocated at" };
     let allocated = first.map(|line| source(title, line, &rate(line), quoting));
     let others = finding.allocated_at.iter().skip(1).map(|line| {

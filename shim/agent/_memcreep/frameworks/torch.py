@@ -48,6 +48,7 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     node = base.grad_fn.__get__(value)
     if node is not None:
         _graph_or_estimate(walk, node, walk.census.child(holder, ("link", "graph")))
+        native.visit(value)
     elif base.requires_grad.__get__(value):
         walk.offer(base.grad.__get__(value), holder, ("attribute", "grad"))
     _hooks(walk, base._backward_hooks.__get__(value), holder, ("link", "hooks"))
@@ -77,16 +78,27 @@ def _graph_or_estimate(walk: Walk, start: Any, holder: Holder) -> None:
 def _graph(walk: Walk, start: Any, holder: Holder) -> None:
     holder.role, holder.kind = "graph", holder.kind or sys.modules["torch"].Tensor
     context = sys.modules["torch._C"]._FunctionBase
-    nodes = [start]
-    for node in nodes:
-        if id(node) in walk.seen:
-            continue
-        if issubclass(type(node), context):
+    nodes = []
+
+    def reach(node: Any) -> None:
+        if issubclass(type(node), context) and id(node) not in walk.seen:
             walk.offer(node, holder, ("link", "context"))
-        walk.seen[id(node)] = node
+            nodes.append(node)
+        elif walk.meet(node, holder):
+            nodes.append(node)
+
+    reach(start)
+    for node in nodes:
+        if not walk.proceeds():
+            break
+        native.visit(node)
         holder.items += 1
         walk.native_bytes += _NODE_BYTES
-        nodes.extend([following for following, _ in node.next_functions if following is not None])
+        if not issubclass(type(node), context):
+            native.claim(holder.id, node, False)
+        for following, _ in node.next_functions:
+            if following is not None:
+                reach(following)
         _saved_tensors(walk, node, holder)
 
 

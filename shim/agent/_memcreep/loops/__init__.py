@@ -6,15 +6,15 @@ import sys
 import time
 from _frozen_importlib_external import SourceFileLoader
 
-from _memcreep import frameworks, native, syntax
+from _memcreep import frameworks, native, project, syntax
 from _memcreep.loops.candidates import find_loops, is_trainer
 from _memcreep.loops.request import Request
 from _memcreep.origins import is_users, read_source
 
 if sys.version_info >= (3, 12):
-    from _memcreep.loops.monitoring import instrument
+    from _memcreep.loops.monitoring import instrument, watch_lines
 else:
-    from _memcreep.loops.insertion import instrument
+    from _memcreep.loops.insertion import instrument, watch_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Watcher:
         if arguments[0] == "-c" and code.co_filename == "<string>":
             words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
             return self._instrument(code, words[-len(arguments)]) if len(words) > len(arguments) else code
+        project.meet_script(code.co_filename)
         # A program that embeds Python may run a file outside `__main__`, which is where the new code would run.
         if code.co_filename == (native.attributes(sys.modules.get("__main__")) or {}).get("__file__"):
             return self._prepare(code, is_script=True)
@@ -62,7 +63,9 @@ class Watcher:
     def _prepare_module(self, module: tuple[str, CodeType]) -> CodeType:
         name, code = module
         self._watch_runpy()
-        frameworks.meet(name.partition(".")[0] if type(name) is str else "")
+        package = name.partition(".")[0] if type(name) is str else ""
+        frameworks.meet(package)
+        project.meet_module(package, code.co_filename)
         return self._prepare(code, is_script=False)
 
     def _watch_runpy(self) -> None:
@@ -85,6 +88,12 @@ class Watcher:
         runpy._get_code_from_file = get_code_from_file
 
     def _prepare(self, code: CodeType, is_script: bool) -> CodeType:
+        code = self._watch_loops(code, is_script)
+        if is_users(code.co_filename):
+            watch_lines(code)
+        return code
+
+    def _watch_loops(self, code: CodeType, is_script: bool) -> CodeType:
         file = code.co_filename
         if self._request:
             wanted = self._request.matches(file)
@@ -102,6 +111,6 @@ class Watcher:
         tree = syntax.parse(source, code.co_filename)
         try:
             found = find_loops(tree, source, code.co_filename, self._request) if tree else []
-            return instrument(code, tree, found) if tree and found else code
+            return instrument(code, tree, source, found) if tree else code
         finally:
             self._seconds += time.thread_time() - began

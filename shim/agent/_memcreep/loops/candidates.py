@@ -82,7 +82,7 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
             loop.requested = True
         return around[-1:]
     is_library = is_installed(file)
-    loops = _loops(tree, file, _compiled_functions(tree, source), None if is_library else _only_called(tree))
+    loops = _loops(tree, file, compiled_functions(tree, source), None if is_library else _only_called(tree))
     loops = [loop for loop in loops if loop.calls and not loop.yields]
     if b"memcreep" in source and _marks_itself(tree):
         for loop in loops:
@@ -116,9 +116,8 @@ def _loops(tree: ast.Module, file: str, skipped: set[str] | None, only_called: s
     def visit(parent: ast.AST, function: str, depth: int) -> None:
         for block, node in [(each, node) for each in blocks(parent) for node in each]:
             if isinstance(node, FUNCTIONS):
-                decorators = {name_of(inner) for decorator in node.decorator_list for inner in walk(decorator)}
-                if skipped is None or not (node.name in skipped or decorators & _COMPILERS):
-                    if only_called is not None and _may_be_called_back(node.name, decorators, only_called):
+                if skipped is None or not is_left_alone(node, skipped):
+                    if only_called is not None and _may_be_called_back(node.name, _decorators(node), only_called):
                         found.append(Loop(node, node.name, file, None))
                     visit(node, node.name, 0)
             elif isinstance(node, LOOPS) and (skipped is None or depth < _MOST_DEPTH):
@@ -129,6 +128,14 @@ def _loops(tree: ast.Module, file: str, skipped: set[str] | None, only_called: s
 
     visit(tree, "<module>", 0)
     return found
+
+
+def is_left_alone(function: ast.FunctionDef | ast.AsyncFunctionDef, compiled: set[str]) -> bool:
+    return function.name in compiled or bool(_decorators(function) & _COMPILERS)
+
+
+def _decorators(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
+    return {name_of(inner) for decorator in function.decorator_list for inner in walk(decorator)}
 
 
 def _may_be_called_back(name: str, decorators: set[str], only_called: set[str]) -> bool:
@@ -151,7 +158,7 @@ def _only_called(tree: ast.Module) -> set[str]:
     return called - handed
 
 
-def _compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
+def compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
     names = set(_INNER_FUNCTIONS)
     if any(f"{compiler}(".encode() in source for compiler in _COMPILERS):
         calls = [node for node in walk(tree) if isinstance(node, ast.Call) and name_of(node) in _COMPILERS]

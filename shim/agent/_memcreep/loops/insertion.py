@@ -1,4 +1,5 @@
 """Before 3.12: compiles the module again, with one statement where each iteration begins and where each loop is left.
+Another stands before the user's statements that may keep something, and shows that they ran.
 
 The statement is arithmetic on constants, which the shim notices. A call would make `torch.compile` and Numba fail, as
 they read bytecode, and would fail in a function that is pickled to a process without the agent.
@@ -7,6 +8,8 @@ they read bytecode, and would fail in a function that is pickled to a process wi
 from __future__ import annotations
 
 from _memcreep import native, syntax
+from _memcreep.loops.candidates import compiled_functions, is_left_alone
+from _memcreep.origins import is_users
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,10 +24,13 @@ else:
 _EVENT = "+(0 or {!r})"
 
 
-def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
+def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop]) -> CodeType:
+    stores = _stores(tree, compiled_functions(tree, source), False) if is_users(code.co_filename) else []
     # The source may not be what the code was compiled from.
-    if syntax.compile_quietly(tree, code.co_filename) != code:
+    if not (loops or stores) or syntax.compile_quietly(tree, code.co_filename) != code:
         return code
+    for block, store in stores:
+        block.insert(block.index(store), _plus(native.line_value(), store))
     for loop in loops:
         number, body = native.add_loop(loop.describe()), loop.node.body
         if loop.is_function:
@@ -36,6 +42,34 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
             _insert_exits(number, loop.node, loop.block)
     changed: CodeType | None = syntax.compile_quietly(tree, code.co_filename)
     return changed or code
+
+
+def watch_lines(code: CodeType) -> None:
+    """`instrument` has done that."""
+
+
+def _stores(parent: ast.AST, compiled: set[str], repeats: bool) -> list[tuple[list[ast.stmt], ast.stmt]]:
+    """The statements that add to something or set an attribute, with their blocks. Of several in a row, the first."""
+    found = []
+    for block in syntax.blocks(parent):
+        follows_one = False
+        for node in block:
+            if repeats and _is_store(node) and not follows_one:
+                found.append((block, node))
+            follows_one = _is_store(node)
+            if not isinstance(node, syntax.FUNCTIONS):
+                found += _stores(node, compiled, repeats or isinstance(node, syntax.LOOPS))
+            elif not is_left_alone(node, compiled):
+                found += _stores(node, compiled, node.name != "__init__")
+    return found
+
+
+def _is_store(node: ast.AST) -> bool:
+    if isinstance(node, ast.Assign):
+        return isinstance(node.targets[0], (ast.Attribute, ast.Subscript))
+    if isinstance(node, ast.AugAssign):
+        return type(node.value).__name__ not in ("Constant", "Num")
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and syntax.name_of(node.value) in syntax.ADDERS
 
 
 def _insert_exits(number: int, loop: ast.stmt, block: list[ast.stmt]) -> None:
@@ -51,8 +85,12 @@ def _insert_exits(number: int, loop: ast.stmt, block: list[ast.stmt]) -> None:
 
 
 def _event(number: int, leaves: bool, beside: ast.AST) -> ast.stmt:
+    return _plus(native.event_value(number, leaves), beside)
+
+
+def _plus(value: float, beside: ast.AST) -> ast.stmt:
     """On a line that runs at that moment anyway, so that a debugger or a coverage tool sees the lines as they were."""
-    module = syntax.parse(_EVENT.format(native.event_value(number, leaves)).encode(), "")
+    module = syntax.parse(_EVENT.format(value).encode(), "")
     assert module
     for node in syntax.walk(module.body[0]):
         for start, end in (("lineno", "end_lineno"), ("col_offset", "end_col_offset")):

@@ -1,6 +1,7 @@
 """From 3.12: has `sys.monitoring` report where each iteration begins and each loop is left. The code is not changed.
 
-Every other instruction of a function with a loop reports once, and is then switched off.
+Every other instruction of a function with a loop reports once, and is then switched off. So does each line of
+the user's other functions, which shows the lines that ran.
 """
 
 from __future__ import annotations
@@ -27,7 +28,9 @@ _START, _RETURN = -1, -2
 _tool: int | None = None
 
 
-def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
+def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop]) -> CodeType:
+    if not loops:
+        return code
     tool = _claim_tool()
     if tool is None:
         native.note(b"Loops were not found: other tools hold every free slot of sys.monitoring.")
@@ -39,6 +42,15 @@ def instrument(code: CodeType, tree: ast.Module, loops: list[Loop]) -> CodeType:
         for owner in by_name.get(loop.function, ()):
             _watch(tool, owner, loop)
     return code
+
+
+def watch_lines(code: CodeType) -> None:
+    tool, events = _claim_tool(), sys.monitoring.events
+    if tool is not None:
+        for inner in syntax.codes(code):
+            watched = sys.monitoring.get_local_events(tool, inner)
+            if not watched & events.INSTRUCTION:
+                sys.monitoring.set_local_events(tool, inner, watched | events.LINE)
 
 
 def _watch(tool: int, code: CodeType, loop: Loop) -> None:
@@ -70,6 +82,7 @@ def _claim_tool() -> int | None:
         if _tool is not None:
             sys.monitoring.use_tool_id(_tool, "memcreep")
             sys.monitoring.register_callback(_tool, sys.monitoring.events.INSTRUCTION, native.on_instruction)
+            sys.monitoring.register_callback(_tool, sys.monitoring.events.LINE, native.on_line)
             sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_START, native.on_start)
             sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_RETURN, native.on_return)
     return _tool

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from _memcreep import native
 from _memcreep.search import steps
-from _memcreep.search.kinds import full_name, package_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from _memcreep.search.steps import Step
 
     Place = tuple[str, int]
 
 _MOST_DEPTH = 24
-_MOST_EXPORTED = 20_000
-# A library has thousands of small containers. One that leaks gets longer than this, or owns recorded blocks.
-_LEAST_LIBRARY_ITEMS = 16
 
 
 class Holder:
     __slots__ = (
+        "capacity",
         "children",
         "closed_by",
         "defined_at",
@@ -29,13 +23,16 @@ class Holder:
         "id",
         "items",
         "kind",
+        "mine",
         "objects",
+        "owner",
         "parent",
         "role",
         "root",
         "sample",
         "scope",
         "step",
+        "storage",
     )
 
     def __init__(self, number: int, parent: Holder | None, step: Step, root: str) -> None:
@@ -44,6 +41,13 @@ class Holder:
         self.children: dict[Step, Holder] = {}
         self.objects = self.items = 0
         self.kind: type | None = None
+        # For an attribute: the class that has it. The parent's objects may be of several.
+        self.owner: type | None = None
+        # Whether it is a variable of the user's code.
+        self.mine = False
+        self.capacity = 0
+        # The sites that allocated its containers' own storage.
+        self.storage: set[int] = set()
         self.role: str | None = None
         self.sample: dict[str, object] | None = None
         # For a root: the file, function and name of the variable.
@@ -55,7 +59,7 @@ class Holder:
 
     def define_by(self, function: object) -> None:
         """Notes the first line of a plain function: its decorator's, if it has one."""
-        if type(function) is type(_row):
+        if type(function) is type(steps.export):
             self.defined_at = function.__code__.co_filename, function.__code__.co_firstlineno
 
     def describe(self, shape: object, dtype: object, device: object) -> None:
@@ -91,59 +95,3 @@ class Census:
     def _add(self, parent: Holder | None, step: Step, root: str) -> Holder:
         self.holders.append(Holder(len(self.holders), parent, step, root))
         return self.holders[-1]
-
-    def export(self, stores: Callable[[Holder], list[Place]]) -> list[dict[str, object]]:
-        blocks: dict[int, list[tuple[int, int]]] = {}
-        for line in native.claimed().splitlines():
-            number, site, size = map(int, line.split())
-            blocks.setdefault(number, []).append((site, size))
-        weighty = self._with_ancestors(
-            [
-                holder
-                for holder in self.holders
-                if holder.id in blocks or holder.role not in (None, "container") and holder.items
-            ]
-        )
-        counted = [
-            holder
-            for holder in self.holders
-            if max(holder.items, holder.objects - 1) >= (1 if holder.root == "user" else _LEAST_LIBRARY_ITEMS)
-        ]
-        kept = sorted(weighty | self._with_ancestors(counted[:_MOST_EXPORTED]))
-        position = {number: index for index, number in enumerate(kept)}
-        rows = []
-        for number in kept:
-            holder = self.holders[number]
-            places = stores(holder) if number in weighty or holder.root == "user" and holder.depth < 4 else []
-            rows.append(_row(holder, position, blocks.get(number, []), places))
-        return rows
-
-    def _with_ancestors(self, holders: list[Holder]) -> set[int]:
-        found: set[int] = set()
-        for start in holders:
-            holder: Holder | None = start
-            while holder and holder.id not in found:
-                found.add(holder.id)
-                holder = holder.parent
-        return found
-
-
-def _row(
-    holder: Holder, position: dict[int, int], blocks: list[tuple[int, int]], places: list[Place]
-) -> dict[str, object]:
-    row: dict[str, object] = {
-        "step": steps.export(holder.step),
-        "root": None if holder.parent else holder.root,
-        "type": holder.kind and full_name(holder.kind),
-        "package": holder.kind and package_of(holder.kind),
-        "role": holder.role,
-        "objects": holder.objects,
-        "items": holder.items,
-        "blocks": blocks,
-        "sample": holder.sample,
-        "stored_at": [{"file": file, "line": line} for file, line in places],
-    }
-    return {
-        "parent": holder.parent and position[holder.parent.id],
-        **{key: value for key, value in row.items() if value},
-    }

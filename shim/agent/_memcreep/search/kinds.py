@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from _memcreep import native
-from _memcreep.origins import is_installed, is_users
+from _memcreep.origins import installed_package, is_users
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,5 +53,6 @@ def is_users_class(kind: type) -> bool:
 
 def package_of(kind: type) -> str | None:
     """The installed package that defines a type."""
-    package = module_name(kind).partition(".")[0]
-    return package if is_installed(file_of(sys.modules.get(package))) else None
+    name = module_name(kind)
+    files = [file_of(sys.modules.get(module)) for module in (name, name.partition(".")[0])]
+    return next(filter(None, map(installed_package, files)), None)

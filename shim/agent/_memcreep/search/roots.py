@@ -27,6 +27,11 @@ def running_frames() -> list[FrameType]:
             stack.append(frame)
             frame = frame.f_back
         frames.extend(frame for frame in reversed(stack) if not frame.f_code.co_filename.startswith("<memcreep>"))
+    # When an exception has ended the job, only its traceback has the loop's variables.
+    entry = None if _is_notebook(_main_variables()) else _variables("sys").get("last_traceback")
+    while kinds.short_name(type(entry)) == "traceback" and entry is not None:
+        frames.append(entry.tb_frame)
+        entry = entry.tb_next
     return frames
 
 
@@ -52,6 +57,21 @@ def offer_users(walk: Walk, frames: list[FrameType]) -> None:
             _offer_locals(walk, "user", frame)
     if _is_notebook(_main_variables()):
         _offer_notebook(walk)
+    walk.run()
+    for frame in frames:
+        if is_users(frame.f_code.co_filename):
+            _offer_iterators(walk, frame)
+    walk.run()
+
+
+def _offer_iterators(walk: Walk, frame: FrameType) -> None:
+    """No variable holds the generator that a `for` loop reads."""
+    code = frame.f_code
+    # From 3.11 a parameter that is captured has one place, and not two.
+    cells = set(code.co_cellvars) - set(code.co_varnames) if sys.version_info >= (3, 11) else code.co_cellvars
+    for value in native.iterators_in(frame, code.co_nlocals + len(cells) + len(code.co_freevars), code.co_stacksize):
+        if any("__next__" in kinds.namespace(base) for base in kinds.bases(type(value))):
+            walk.offer_root(value, "user", ("iterator", code.co_name))
 
 
 def _offer_notebook(walk: Walk) -> None:
@@ -96,10 +116,13 @@ def offer_libraries(walk: Walk, frames: list[FrameType]) -> None:
     walk.in_libraries = True
     for name, module in _modules():
         _offer_module(walk, "library", name, module)
+    walk.run()
 
 
 def walk_unreachable(walk: Walk) -> None:
     """Walks what no variable reaches: first what native code refers to, and then the cycles that are left."""
+    if walk.is_stopped:
+        return
     ours = set(map(id, gc.get_objects()))
     gc.unfreeze()
     rest = [value for value in gc.get_objects() if id(value) not in walk.seen and id(value) not in ours]
@@ -141,7 +164,7 @@ def _offer_module(walk: Walk, root: str, module_name: str, module: object) -> No
         if type(name) is str and not (name.startswith("__") and name.endswith("__")):
             holder = walk.offer_root(value, root, ("global", module_name, name))
             if holder:
-                holder.scope = (kinds.file_of(module), "<module>", name)
+                holder.scope, holder.mine = (kinds.file_of(module), "<module>", name), root == "user"
 
 
 def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
@@ -155,4 +178,4 @@ def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
     for name, value in variables.items():
         holder = walk.offer_root(value, root, (*scope, str(name)))
         if holder:
-            holder.scope = (code.co_filename, code.co_name, name)
+            holder.scope, holder.mine = (code.co_filename, code.co_name, name), root == "user"

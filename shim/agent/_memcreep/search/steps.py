@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 ITEM: Step = ("item",)
 HIDDEN: Step = ("hidden",)
+# Of a container with more items, this many are stepped into at first, evenly spaced.
+LONG = 20_000
 
 _FIELDS = {"global": ("module", "name"), "local": ("class", "function", "name"), "script": ("file", "name")}
 

@@ -79,6 +79,8 @@ pub struct PythonStacks {
     function_ids: Map<Function, u32>,
     files: Map<Rc<str>, ()>,
     codes: Map<usize, Code>,
+    /// The functions and lines that were reported to have run.
+    pub(super) lines_run: Map<(u32, u32), ()>,
     frames: Vec<RawFrame>,
     /// The stacks of frames that were met before.
     remembered: Memo<Option<Stack>, REMEMBERED>,
@@ -139,6 +141,22 @@ impl PythonStacks {
             self.driver_seen = stack;
         }
         stack
+    }
+
+    /// Notes that the calling thread's line has run.
+    pub fn note_line(&mut self) {
+        let Some(interpreter) = self.interpreter else { return };
+        self.frames.clear();
+        // SAFETY: this thread's own state, with the layout promised to `attach`. Its frame keeps the code alive.
+        unsafe {
+            let thread @ 1.. = (interpreter.this_thread)() else { return };
+            interpreter.layout.walk(&mut Direct, thread, 1, &mut self.frames);
+            if let Some(Call::Python { function, line, .. }) =
+                self.frames.pop().and_then(|it| self.call(interpreter, it))
+            {
+                self.lines_run.insert((function, line), ());
+            }
+        }
     }
 
     /// The calling thread's place, with a key that continues `start`. Neither allocates nor panics.

@@ -1,0 +1,87 @@
+"""Turns the holders that matter into rows, as `Holder` in `shim/format/src/census.rs` has them."""
+
+from __future__ import annotations
+
+from _memcreep import native
+from _memcreep.search import kinds, steps, stores
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _memcreep.search.census import Census, Holder, Place
+    from _memcreep.search.statements import Statements
+
+_MOST_EXPORTED = 20_000
+# A library has thousands of small containers. One that leaks gets longer than this, or owns recorded blocks.
+_LEAST_LIBRARY_ITEMS = 16
+
+
+def export(census: Census, statements: Statements) -> list[dict[str, object]]:
+    holders, claimed = census.holders, _claimed()
+    sharers = [holders[other] for fields in claimed.values() for other in fields["shared_with"]]
+    special = [holder for holder in holders if holder.role not in (None, "container") and holder.items]
+    weighty = _with_ancestors([holders[number] for number in claimed] + sharers + special)
+    counted = [
+        holder
+        for holder in holders
+        if max(holder.items, holder.objects - 1) >= (1 if holder.root == "user" else _LEAST_LIBRARY_ITEMS)
+    ]
+    kept = sorted(weighty | _with_ancestors(counted[:_MOST_EXPORTED]))
+    position = {number: index for index, number in enumerate(kept)}
+    rows = []
+    for holder in (holders[number] for number in kept):
+        row = {**_own_fields(holder), **claimed.get(holder.id, {})}
+        row["shared_with"] = [position[other] for other in row.get("shared_with", ())]
+        if holder.id in weighty or holder.storage or holder.root == "user" and holder.depth < 4:
+            stored_at, seen_at, row["stored_by"] = stores.of(holder, statements)
+            row["stored_at"], row["seen_at"] = _places(stored_at), _places(seen_at)
+        row = {key: value for key, value in row.items() if value or key == "retained"}
+        rows.append({"parent": holder.parent and position[holder.parent.id], **row})
+    return rows
+
+
+def _own_fields(holder: Holder) -> dict[str, Any]:
+    owner = holder.owner if holder.owner and kinds.is_users_class(holder.owner) else None
+    return {
+        "step": steps.export(holder.step),
+        "root": None if holder.parent else holder.root,
+        "type": holder.kind and kinds.full_name(holder.kind),
+        "package": holder.kind and kinds.package_of(holder.kind),
+        "role": holder.role,
+        "objects": holder.objects,
+        "items": holder.items,
+        "capacity": holder.capacity,
+        "mine": holder.mine or bool(owner),
+        "owner": owner and kinds.short_name(owner),
+        "sample": holder.sample,
+    }
+
+
+def _claimed() -> dict[int, dict[str, Any]]:
+    found = {}
+    for line in native.claimed().splitlines():
+        number, spread, retained, sharers, *sites = line.split(",")
+        blocks = [list(map(int, site.split())) for site in sites]
+        found[int(number)] = {
+            "spread": float(spread),
+            "retained": float(retained) if float(retained) >= 0 else None,
+            "shared_with": list(map(int, sharers.split())),
+            "blocks": [block[:2] for block in blocks],
+            "ages": [block[2] for block in blocks],
+        }
+    return found
+
+
+def _places(places: list[Place]) -> list[dict[str, object]]:
+    return [{"file": file, "line": line} for file, line in places]
+
+
+def _with_ancestors(holders: list[Holder]) -> set[int]:
+    found: set[int] = set()
+    for start in holders:
+        holder: Holder | None = start
+        while holder and holder.id not in found:
+            found.add(holder.id)
+            holder = holder.parent
+    return found

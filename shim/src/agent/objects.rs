@@ -1,0 +1,79 @@
+//! Reads objects for the agent in ways that Python cannot: without running their code, or touching what they hold.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use super::api::{Api, Object};
+use super::functions::function;
+use crate::stack::python::layout::{Frames, OBJECT_TYPE, TYPE_BASIC_SIZE, field};
+use crate::sys::pages;
+
+const TYPE_FLAGS: usize = 168;
+const TYPE_TRAVERSE: usize = 184;
+const TYPE_NEXT: usize = 224;
+const IS_TYPE: usize = 1 << 31;
+const HAS_COLLECTOR: usize = 1 << 14;
+
+type Visit = unsafe extern "C" fn(Object, *mut c_void) -> c_int;
+
+pub unsafe extern "C" fn attributes(_: Object, object: Object) -> Object {
+    let api = Api::get();
+    // SAFETY: the GIL is held. Unlike `object.__dict__`, this runs no code of the object's class.
+    unsafe {
+        let found = (api.PyObject_GenericGetDict)(object, null_mut());
+        if found.is_null() {
+            (api.PyErr_Clear)();
+            return api.share(api.none);
+        }
+        found
+    }
+}
+
+function!(pub fn some_referents(api, c"OOnn", base: Object, container: Object, first: usize, stride: usize) {
+    struct Choice {
+        skip: usize,
+        stride: usize,
+        list: Object,
+    }
+    unsafe extern "C" fn visit(object: Object, choice: *mut c_void) -> c_int {
+        // SAFETY: the pointer is to the variable below, the GIL is held, and the container keeps the object alive.
+        unsafe {
+            let choice = &mut *choice.cast::<Choice>();
+            let is_chosen = choice.skip == 0;
+            choice.skip = if is_chosen { choice.stride - 1 } else { choice.skip - 1 };
+            if is_chosen { (Api::get().PyList_Append)(choice.list, object) } else { 0 }
+        }
+    }
+    let mut choice = Choice { skip: first, stride, list: (api.Py_BuildValue)(c"[]".as_ptr()) };
+    let traverse: unsafe extern "C" fn(Object, Visit, *mut c_void) -> c_int = field(base as usize, TYPE_TRAVERSE);
+    traverse(container, visit, (&raw mut choice).cast());
+    choice.list
+});
+
+// A `for` loop keeps its iterator on its frame's stack of values, which the collector does not show while the frame runs.
+// That stack also has stale words, so each is checked to be a live iterator by reads that cannot fault.
+function!(pub fn iterators_in(api, c"Onn", frame: Object, variables: usize, depth: usize) {
+    /// From 3.11 a frame object points at the real frame from here.
+    const INNER_FRAME: usize = 24;
+    let word = |address: usize| (address.is_multiple_of(8) && pages::is_readable(address)).then(|| field::<usize>(address, 0));
+    let is_iterator = |object: &usize| {
+        let check = || {
+            let class = word(object.checked_add(OBJECT_TYPE)?)?;
+            let is_class = word(word(class.checked_add(OBJECT_TYPE)?)?.checked_add(TYPE_FLAGS)?)? & IS_TYPE != 0;
+            let iterates = is_class && word(class + TYPE_NEXT)? != 0 && word(class + TYPE_FLAGS)? & HAS_COLLECTOR != 0;
+            Some(iterates && word(*object)? as u32 != 0)
+        };
+        check() == Some(true)
+    };
+    let list = (api.Py_BuildValue)(c"[]".as_ptr());
+    let values = match api.layout.map(|layout| &layout.frames) {
+        Some(Frames::Inline { owner, .. }) => field::<usize>(frame as usize, INNER_FRAME) + (owner + 1).next_multiple_of(8),
+        // The variables are the last field of a frame object, whose size has room for one.
+        Some(Frames::Objects { .. }) => frame as usize + field::<usize>(field(frame as usize, OBJECT_TYPE), TYPE_BASIC_SIZE) - 8,
+        None => return list,
+    };
+    // 3.14 tags references in the lowest bit.
+    let words = (variables..variables + depth).filter_map(|index| word(values + index * 8)).map(|word| word & !1);
+    words.filter(is_iterator).for_each(|iterator| _ = (api.PyList_Append)(list, iterator as Object));
+    list
+});

@@ -1,0 +1,55 @@
+//! Which series searches for holders, when several see the same growth.
+
+use memcreep_format::{SeriesId, Source};
+
+use super::tree::Tree;
+
+#[derive(Default)]
+pub struct Searching {
+    /// The series that last asked for a search at a marker.
+    latest: Option<SeriesId>,
+    /// Those in which a gauge has set a record, outer ones first.
+    stirred: Vec<SeriesId>,
+}
+
+impl Searching {
+    /// Takes in a series' latest snapshot. Returns whether this is the first sign of growth there.
+    pub fn note(&mut self, id: SeriesId, searches: bool, tree: &Tree) -> bool {
+        self.latest = searches.then_some(id).or(self.latest);
+        let place = self.stirred.binary_search(&id).err().filter(|_| tree[id].growth.has_stirred());
+        place.inspect(|place| self.stirred.insert(*place, id)).is_some()
+    }
+
+    /// Loops that run side by side see the same growth, so one of them searches for all.
+    pub fn may_search(&self, id: SeriesId, tree: &Tree) -> bool {
+        let series = &tree[id];
+        let is_beside = |other: SeriesId| {
+            let is_related = other == id || tree.around(id).any(|outer| outer == other) || !tree.has_say(other);
+            let outranks = tree[other].watched().is_some() && (series.is_doubtful() || !tree[other].is_doubtful());
+            !is_related && outranks && tree[other].latest > series.looked
+        };
+        (series.writing || !matches!(series.source, Source::Leader { .. })) && !self.latest.is_some_and(is_beside)
+    }
+
+    /// The series to search for now that `left` is over, or else the whole process. Its variables are about to go.
+    ///
+    /// A loop takes with it the series that ran during most of it, such as its inner loops and the program's own markers.
+    pub fn last_chance(&self, left: Option<SeriesId>, tree: &mut Tree) -> Option<SeriesId> {
+        let ends_too = |id: &SeriesId| {
+            let is_covered = |left: SeriesId| {
+                let shared = tree[*id].latest.saturating_sub(tree[left].began);
+                let goes_on = tree[*id].is_running() && tree.is_outermost(*id);
+                tree.is_outermost(left) && !goes_on && 2 * shared > tree[*id].span()
+            };
+            left.is_none_or(|left| left == *id || is_covered(left))
+        };
+        let wants = |id: &SeriesId| tree[*id].growth.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);
+        let ending = Vec::from_iter(self.stirred.iter().copied().filter(wants).filter(ends_too));
+        let best = ending.iter().copied().min_by_key(|id| (!tree.has_say(*id), tree[*id].is_doubtful()))?;
+        for id in ending {
+            let series = &mut tree[id];
+            series.growth.had_last_search(series.iteration);
+        }
+        Some(best)
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeps the contents of tensors out of a search's copy.
+//!
+//! A copy shares its pages with the job, and each page that the job then rewrites exists twice. A training step rewrites
+//! all its weights. The search needs only their addresses, so the copy drops every large block that holds no pointers,
+//! before the job goes on.
+//!
+//! That is too late for pinned pages, which the kernel copies at once. Those are marked to be wiped in the copy, for just
+//! as long as making it takes. The recorder's lock keeps the job from forking, or moving such a block, meanwhile.
+
+use std::ops::Range;
+
+use memcreep_format::Memory;
+
+use super::allowance;
+use crate::ledger::Ledger;
+use crate::ledger::sampler::LARGE;
+use crate::ledger::segments::Key;
+use crate::sys::{arch, pages};
+
+/// Room for the header of a large `bytes` or `str`.
+const HEADER: usize = 256;
+const WINDOWS: usize = 32;
+const WINDOW_WORDS: usize = 6;
+/// A smaller block that is mostly zeros may be an index whose few entries the sample has missed. Python's allocator has
+/// such maps of its arenas.
+const LARGEST_SPARSE: usize = 512 << 10;
+/// Each splits a mapping, of which a process may have only 65,530.
+const MOST_WIPED: usize = 4096;
+
+/// Runs `copy` while the pinned blocks would be wiped in a child.
+pub fn without_pinned<R>(ledger: &Ledger, copy: impl FnOnce() -> R) -> R {
+    let mut pinned = Vec::from_iter(ledger.segments.iter().filter_map(|(key, segment)| match key {
+        Key::Address(start) if segment.memory == Memory::Pinned => Some(start..start + segment.block.size as usize),
+        _ => None,
+    }));
+    // The kernel does not say which pages it has pinned.
+    if allowance::has_pinned_pages() {
+        pinned.extend(data(ledger));
+    }
+    pinned.sort_unstable_by_key(|range| std::cmp::Reverse(range.len()));
+    pinned.truncate(MOST_WIPED);
+    // SAFETY: this changes nothing in this process. It fails for a shared mapping, which is not copied anyway.
+    let advise = |advice| pinned.iter().for_each(|range| unsafe { pages::advise(whole_pages(range), advice) });
+    advise(libc::MADV_WIPEONFORK);
+    let result = copy();
+    advise(libc::MADV_KEEPONFORK);
+    result
+}
+
+/// # Safety
+/// This is the copy.
+pub unsafe fn drop_all(ledger: &Ledger) {
+    // SAFETY: the search reads nothing but pointers from a large block.
+    data(ledger).for_each(|range| unsafe { pages::advise(whole_pages(&range), libc::MADV_DONTNEED) });
+}
+
+/// The large blocks without pointers. Mappings are left out: a library's own allocator may keep anything in one.
+fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
+    let large = ledger.host_blocks().filter(|(_, block)| block.size >= LARGE as u64);
+    large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
+        let words = range.len() / 8 - WINDOW_WORDS;
+        let starts = (0..WINDOWS).map(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
+        let addresses = starts.flat_map(|start| (0..WINDOW_WORDS).map(move |word| start + word * 8));
+        // SAFETY: the block is live, and cannot be freed without the ledger. Its owner may be writing to it.
+        let sample = addresses.map(|address| unsafe { (address as *const usize).read_volatile() });
+        let is_there = pages::is_readable(range.start) && pages::is_readable(range.end - 8);
+        is_there && !may_be_table(sample, range.len(), pages::is_readable)
+    })
+}
+
+/// Numbers hardly ever look like a high address. They do look like the low ones of a program that is not relocated.
+fn may_be_table(words: impl Iterator<Item = usize>, bytes: usize, is_mapped: impl Fn(usize) -> bool) -> bool {
+    let (mut low, mut all) = (0, 0);
+    for word in words.filter(|word| *word != 0) {
+        all += 1;
+        if word.is_multiple_of(8) && (1 << 22..1 << 48).contains(&word) && is_mapped(word) {
+            if word > u32::MAX as usize {
+                return true;
+            }
+            low += 1;
+        }
+    }
+    low * 5 > all || bytes < LARGEST_SPARSE && all * 2 < WINDOWS * WINDOW_WORDS
+}
+
+fn whole_pages(range: &Range<usize>) -> Range<usize> {
+    pages::round_up(range.start)..range.end & !(arch::PAGE - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_of_pointers_is_told_from_numbers() {
+        let is_mapped = |word: usize| (1 << 24..1 << 31).contains(&word) || word >> 40 == 0x7f;
+        let test = |word: fn(usize) -> usize| may_be_table((0..192).map(word), 1 << 20, is_mapped);
+        assert!(may_be_table([0; 192].into_iter(), 1 << 17, is_mapped), "a small index");
+        assert!(test(|index| if index == 77 { 0x7f00_1234_5670 } else { usize::MAX }), "a sparse table");
+        assert!(test(|index| if index % 2 == 0 { 0x200_0000 + 16 * index } else { index }), "a set at low addresses");
+        assert!(!test(|index| (index as f32).sqrt().to_bits() as usize), "floats with zeros between them");
+        assert!(!test(|index| (index as f64).to_bits() as usize) && !test(|_| 0) && !test(|index| index * 8));
+    }
+}

@@ -1,0 +1,161 @@
+//! Puts together what the searches of a series show.
+//!
+//! The ages in the latest search find most holders. An earlier search adds three things: how fast a holder gains items,
+//! the holders whose memory no block shows, and those that were gone by the end of the loop, such as a generator.
+
+use std::collections::BTreeMap;
+
+use memcreep_format::{Census, Role, SiteId};
+
+use super::tree::Tree;
+use super::{GrowingHolder, Items, Search, piles, root_of};
+use crate::analysis::thresholds::{LEAST_HOLDER_BYTES, MOST_COMPARED};
+use crate::store::timeline::Timeline;
+
+/// A search, at an iteration of the timeline.
+struct Seen<'a> {
+    iteration: u64,
+    census: &'a Census,
+    tree: Tree<'a>,
+}
+
+pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
+    let own = searches_of(censuses, timeline);
+    let recent = own[own.len().saturating_sub(MOST_COMPARED + 1)..].iter();
+    let all =
+        Vec::from_iter(recent.map(|&(iteration, census)| Seen { iteration, census, tree: Tree::new(&census.holders) }));
+    let (last, earlier) = all.split_last()?;
+    let mut holders = growing(last, earlier, timeline);
+    if let Some((seen, before)) = earlier.split_last().filter(|_| last.census.is_after_loop) {
+        let is_gone = |holder: &GrowingHolder| {
+            let heaviest = holder.blocks.iter().max_by_key(|(_, bytes)| **bytes).map(|(site, _)| site);
+            heaviest.is_some_and(|site| holders.iter().all(|known| !known.blocks.contains_key(site)))
+                && last.tree.find(holder.path.iter()).is_none()
+        };
+        let gone = Vec::from_iter(growing(seen, before, timeline).into_iter().filter(is_gone));
+        holders.extend(gone);
+    }
+    let has_ages = last.census.since.is_some();
+    let thorough = last.census.thorough && (has_ages || earlier.iter().any(|before| before.census.thorough));
+    Some(Search {
+        holders,
+        iteration: last.iteration,
+        thorough,
+        collector_enabled: last.census.collector_enabled,
+        graphs_retained: last.census.graphs_retained.clone(),
+    })
+}
+
+fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHolder> {
+    let (tree, has_ages) = (&seen.tree, seen.census.since.is_some());
+    let earlier = Vec::from_iter(earlier.iter().rev().filter(|before| before.iteration < seen.iteration || !has_ages));
+    let mut chosen: Vec<(usize, Items)> = Vec::new();
+    let add = |chosen: &mut Vec<(usize, Items)>, index: usize, items: Items| {
+        let is_apart = |(known, _): &(usize, Items)| {
+            !tree.overlap(*known, index) && tree.sharers(*known).all(|(sharer, _)| !tree.overlap(sharer, index))
+        };
+        if chosen.iter().all(is_apart) {
+            chosen.push((index, items));
+        }
+    };
+    let counted = |index: usize| tree.count(index).map(|count| (count, gain(seen, index, &earlier)));
+    for index in piles::piles(tree).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
+        add(&mut chosen, index, counted(index));
+    }
+    for before in &earlier {
+        let iterations = seen.iteration.saturating_sub(before.iteration).max(1) as f64;
+        // Where the ages could tell and did not, the difference is what one iteration holds for a while.
+        let is_ageless = |index: usize| {
+            let is_counted = matches!(tree.holders[index].role, Some(Role::Graph | Role::Operations | Role::Traces));
+            !has_ages || is_counted || tree.bytes[index] < LEAST_HOLDER_BYTES
+        };
+        let grown = tree.grown_since(&before.tree, iterations).into_iter();
+        grown.filter(|(index, _)| is_ageless(*index)).for_each(|(index, items)| add(&mut chosen, index, items));
+    }
+    if has_ages {
+        for (index, site) in piles::owners_of_growth(tree, timeline, seen.iteration) {
+            let is_owned = |(known, _): &(usize, Items)| tree.owns(*known, site);
+            if !chosen.iter().any(is_owned) {
+                add(&mut chosen, index, counted(index).filter(|_| tree.holders[index].items > 0));
+            }
+        }
+        piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
+    }
+    chosen.into_iter().map(|(index, items)| describe(seen, index, items)).collect()
+}
+
+fn describe(Seen { census, tree, .. }: &Seen, index: usize, items: Items) -> GrowingHolder {
+    let mut holder = tree.growing(index, items);
+    holder.retained = holder.retained.filter(|_| census.stopped.is_none());
+    // Of a bounded container and an unbounded one with the same items, the second is the leak.
+    let unbounded = tree.sharers(index).position(|(sharer, _)| tree.capacity(sharer).is_none());
+    match (tree.capacity(index), unbounded.and_then(|at| Some((at, tree.sharers(index).nth(at)?.0)))) {
+        (Some(_), Some((at, sharer))) => {
+            holder.also[at] = holder.outline();
+            holder.path = tree.path(sharer);
+            (holder.root, holder.items) = (root_of(&holder.path), tree.count(sharer).map(|count| (count, None)));
+        }
+        (capacity, _) => holder.capacity = capacity,
+    }
+    holder
+}
+
+/// Whether a holder only turns its items over: it was as large at the search before, or without one, it is full.
+fn is_level(Seen { tree, .. }: &Seen, index: usize, earlier: &[&Seen]) -> bool {
+    let is_full = tree.capacity(index).is_some_and(|capacity| tree.holders[index].items >= capacity);
+    let then = earlier.first().and_then(|before| Some((&before.tree, before.tree.find(tree.path(index).iter())?)));
+    then.map_or(is_full, |(old, at)| {
+        tree.count(index) <= old.count(at) && tree.bytes[index] < old.bytes[at].saturating_add(LEAST_HOLDER_BYTES)
+    })
+}
+
+/// The items that a holder gains in an iteration.
+fn gain(seen: &Seen, index: usize, earlier: &[&Seen]) -> Option<f64> {
+    let count = seen.tree.count(index)?;
+    // A container that has filled up stopped gaining some time ago.
+    seen.tree.capacity(index).is_none_or(|capacity| count < capacity).then_some(())?;
+    earlier.iter().find_map(|before| {
+        let then = before.tree.count(before.tree.find(seen.tree.path(index).iter())?)?;
+        (count > then).then(|| (count - then) as f64 / (seen.iteration - before.iteration) as f64)
+    })
+}
+
+/// The searches to use, in order, each with its iteration in this timeline.
+///
+/// They are all from one series, since at other moments the job holds other things. That is the timeline's own, or else
+/// one that ran beside it or inside it. Searches without ages are of use only in pairs.
+fn searches_of<'a>(censuses: &'a [Census], timeline: &Timeline) -> Vec<(u64, &'a Census)> {
+    let mut by_series: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for census in censuses.iter().filter(|census| census.stopped.is_none() || !census.holders.is_empty()) {
+        let (last, is_own) = (timeline.last(), census.series == timeline.id);
+        let ran_beside = census.since.zip(census.seconds).is_some_and(|(from, to)| (from..to).contains(&last.seconds));
+        let during = || census.seconds.and_then(|at| timeline.iteration_at(at));
+        let iteration = is_own.then_some(census.iteration).or_else(during).or(ran_beside.then_some(last.iteration));
+        by_series.entry(census.series).or_default().extend(iteration.map(|iteration| (iteration, census)));
+    }
+    by_series.values_mut().for_each(|searches| searches.sort_by_key(|(_, census)| census.iteration));
+    let is_enough = |searches: &Vec<(u64, &Census)>| match &searches[..] {
+        [.., (_, last)] if last.since.is_some() => true,
+        [first, .., last] => first.0 < last.0,
+        _ => false,
+    };
+    let best = by_series.into_iter().filter(|(_, searches)| is_enough(searches));
+    best.max_by_key(|(series, searches)| (*series == timeline.id, searches.len())).map(|(_, it)| it).unwrap_or_default()
+}
+
+/// The container with the most recorded bytes of the given sites among its items, whether or not it grows.
+pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool) -> Option<GrowingHolder> {
+    let tree = Tree::new(&censuses.iter().rfind(|census| !census.holders.is_empty())?.holders);
+    let wanted = |index: usize| {
+        tree.holders[index]
+            .blocks
+            .iter()
+            .filter(|(site, _)| is_wanted(*site))
+            .map(|(_, bytes)| *bytes)
+            .fold(0, u64::saturating_add)
+    };
+    let heaviest = (0..tree.holders.len()).filter(|index| wanted(*index) > 0).max_by_key(|index| wanted(*index))?;
+    let most = tree.ancestry(heaviest).map(|index| tree.holders[index].items).max()?;
+    let container = tree.ancestry(heaviest).filter(|index| tree.holders[*index].items >= (most / 100).max(2)).last()?;
+    Some(tree.growing(container, Some((tree.holders[container].items, None))))
+}
