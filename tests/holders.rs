@@ -287,3 +287,21 @@ fn an_installed_project_is_the_users_own() {
     }
     assert!(stderr(&scratch.memcreep(&["run", "--mine", "absent", "true"])).contains("expected a folder or a file"));
 }
+
+#[test]
+fn a_worker_that_writes_into_a_buffer_is_told_so_and_the_advice_cures_it() {
+    let script = "\
+import multiprocessing, time
+data = bytearray(b'x') * (96 << 20)
+def blank(part):
+    TARGET = bytes(8 << 20)
+with multiprocessing.get_context('fork').Pool(1) as pool:
+    for epoch in range(12):
+        pool.apply(blank, [epoch << 23])
+        time.sleep(0.05)
+";
+    let report = |target| Scratch::new().watch("run", &["--", "python3", "-c", &script.replace("TARGET", target)]);
+    let finding = &report("data[part:part + (8 << 20)]")["findings"][0];
+    assert!(finding["fix"].as_str().is_some_and(|fix| fix.contains("write to a copy")), "{finding:#}");
+    assert_eq!(report("data[part:part + (8 << 20)].copy()[:]")["verdict"], "clean");
+}

@@ -137,7 +137,10 @@ impl Path {
     fn new(path: &[Holder], below: &[Holder]) -> Self {
         let root = path[0].root.unwrap_or(Root::Library);
         let is_librarys = |pair: &[Holder]| pair[0].package.is_some() && pair[1].step.name().is_some() && !pair[1].mine;
-        let is_unnamed = |step: &Holder| matches!(step.step, Step::Item | Step::Hidden | Step::Closure(_));
+        let is_unnamed = |step: &Holder| match &step.step {
+            Step::Attribute(name) => name.starts_with('_') && !step.mine,
+            other => matches!(other, Step::Item | Step::Hidden | Step::Closure(_)),
+        };
         let winds = |before: &[Holder]| match root {
             Root::Garbage => false,
             Root::User if !matches!(path[0].step, Step::Iterator(_)) => {

@@ -16,7 +16,8 @@ use memcreep_format::{Loop, Repeats, Source, Tally};
 use serde::Serialize;
 
 use super::thresholds::{
-    BESIDE_SHARE, BRIEF_SECONDS, BRIEF_SHARE, LASTING_SECONDS, LEAST_MARKERS, NOTABLE, UNMARKED_WEIGHT, WARM_UP_FACTOR,
+    BESIDE_SHARE, BRIEF_SECONDS, BRIEF_SHARE, LASTING_SECONDS, LEAST_MARKERS, NOTABLE, ROUTINE_SHARE, UNMARKED_WEIGHT,
+    WARM_UP_FACTOR,
 };
 use crate::knowledge::servers;
 use crate::store::Recording;
@@ -88,7 +89,7 @@ pub fn cut(recording: &Recording) -> Vec<Phase<'_>> {
         }));
     }
     phases.sort_by(|a, b| a.series.began.total_cmp(&b.series.began));
-    give_roles(&mut phases);
+    give_roles(&mut phases, recording);
     phases
 }
 
@@ -162,7 +163,7 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
     kept
 }
 
-fn give_roles(phases: &mut [Phase]) {
+fn give_roles(phases: &mut [Phase], recording: &Recording) {
     let roles: Vec<_> =
         phases.iter().map(|phase| if is_set_up(phase, phases) { Role::SetUp } else { Role::Other }).collect();
     phases.iter_mut().zip(roles).for_each(|(phase, role)| phase.role = role);
@@ -174,8 +175,13 @@ fn give_roles(phases: &mut [Phase]) {
     };
     let Some(main) = phases.iter_mut().max_by_key(merit) else { return };
     main.role = Role::Main;
-    let brief = BRIEF_SECONDS.min(main.seconds() * BRIEF_SHARE);
+    let (main, seconds) = (main.series, main.seconds());
     for phase in phases.iter_mut().filter(|phase| phase.role == Role::Other) {
+        let is_routine = |inner: &Tally| {
+            inner.source == phase.series.source && inner.iterations >= phase.series.iterations * LEAST_MARKERS as u64
+        };
+        let share = if any_inside(recording, main, &is_routine) { ROUTINE_SHARE } else { BRIEF_SHARE };
+        let brief = BRIEF_SECONDS.min(seconds * share);
         if phase.seconds() < if phase.series.source.is_timed() { LASTING_SECONDS } else { brief } {
             phase.role = Role::Brief;
         }

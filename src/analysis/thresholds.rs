@@ -18,6 +18,8 @@ pub const WARM_UP_FACTOR: f64 = 10.0;
 /// model layer by layer.
 pub const BRIEF_SHARE: f64 = 0.01;
 pub const BRIEF_SECONDS: f64 = 1.0;
+/// The share in its place for a loop that the main phase ran again and again, such as one over a model's layers.
+pub const ROUTINE_SHARE: f64 = 0.1;
 /// Less time than this outside any loop, or in a process without a training loop, is loading, plotting or saving.
 pub const LASTING_SECONDS: f64 = 10.0;
 

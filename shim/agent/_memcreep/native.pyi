@@ -112,10 +112,13 @@ def claimed() -> str:
     """
 
 def lingering() -> tuple[int, int, int, int]:
-    """Bytes that linger: with no holder in blocks that an object could own, with none in small native ones, and with one.
+    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one.
 
     The last is the bytes under items that have more references than the walk has met.
     """
+
+def has_copied_pages() -> int:
+    """Whether the blocks include a sparse sample of those whose pages this forked process has copied."""
 
 def has_room() -> int:
     """Whether the search may use more memory. Once it may not, the census says so."""

@@ -30,13 +30,6 @@ def start() -> None:
 def _search(_: None) -> tuple[bytes]:
     sys.settrace(None)
     sys.setprofile(None)
-    try:  # DEBUG
-        from _memcreep.search import search
+    from _memcreep.search import search
 
-        return (search(),)
-    except BaseException as e:
-        from _memcreep.encode import encode
-        t, w = e.__traceback__, []
-        while t:
-            w.append(f"{t.tb_frame.f_code.co_filename}:{t.tb_lineno}"); t = t.tb_next
-        return (encode({"thorough": False, "graphs_retained": [], "holders": [{"type": "DEBUG " + repr(e) + str(w)}]}),)
+    return (search(),)

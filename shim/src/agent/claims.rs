@@ -102,6 +102,10 @@ function!(pub fn lingering(api, c"") {
     (api.Py_BuildValue)(c"KKKK".as_ptr(), claimable, native, claimed, shared)
 });
 
+function!(pub fn has_copied_pages(api, c"") {
+    (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(with_suspects(|suspects| suspects.has_copied_pages())))
+});
+
 function!(pub fn has_room(api, c"") {
     let stopped = with_search(|search| {
         search.stopped = search.stopped.or_else(|| search.allowance.check());

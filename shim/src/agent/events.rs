@@ -11,9 +11,9 @@ use super::api::{Api, Object};
 use super::functions::function;
 use super::{search_after_loop, snapshot};
 use crate::recorder;
-use crate::schedule::Tick;
 use crate::schedule::loops::{Event, LoopId};
-use crate::stack::python::layout::{FLOAT_VALUE, NUMBER_POSITIVE, TYPE_AS_NUMBER, field};
+use crate::schedule::{Schedule, Tick};
+use crate::stack::python::layout::{FLOAT_VALUE, NUMBER_POSITIVE, OBJECT_SIZE, TYPE_AS_NUMBER, field};
 
 /// Each loop has two numbers: an even one for its iterations, and the next for its end.
 const NUMBERS: usize = 1 << 16;
@@ -36,6 +36,11 @@ static POSITIVE: AtomicUsize = AtomicUsize::new(0);
 
 fn event(id: LoopId, leaves: bool) -> Event {
     if leaves { Event::Leave(id) } else { Event::Tick(id) }
+}
+
+/// Most iterations of a tight loop are only counted, which needs neither the shim's stack nor its system calls.
+fn quickly(event: impl FnOnce(&Schedule) -> Option<Event>) -> Option<Tick> {
+    recorder::in_place(|recorder| recorder.schedule.count_in_passing(event(&recorder.schedule)?))?
 }
 
 function!(pub fn add_loop(api, c"y", description: *const c_char) {
@@ -82,7 +87,8 @@ unsafe extern "C" fn positive(number: Object) -> Object {
         let index = field::<u64>(number as usize, FLOAT_VALUE).wrapping_sub(FIRST) as usize;
         if let Some(muted) = MUTED.get(index).filter(|muted| !muted.load(Relaxed)) {
             let event = event(index / 2, index % 2 == 1);
-            match recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks)) {
+            let in_full = || recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks));
+            match quickly(|_| Some(event)).or_else(in_full) {
                 Some(Tick::Due(series)) if !snapshot(series, None) => return null_mut(),
                 Some(Tick::Left(series)) => search_after_loop(Some(series)),
                 Some(Tick::Muted) | None => muted.store(true, Relaxed),
@@ -120,12 +126,19 @@ pub unsafe extern "C" fn on_return(_: Object, code: *const Object, _count: isize
 
 unsafe fn on_place(code: Object, offset: i64) -> Object {
     let api = Api::get();
-    let tick = recorder::with(|recorder, _| {
-        let tick = recorder.schedule.on_place((code as usize, offset), &mut recorder.stacks);
-        if tick == Tick::Muted {
-            recorder.stacks.python.note_line();
-        }
-        tick
+    /// Finding an instruction's line takes a scan of its code. In code with more, only stacks show what ran.
+    const MOST_INSTRUCTIONS: usize = 12_000;
+    let place = (code as usize, offset);
+    // SAFETY: the code is running, and its size counts its instructions.
+    let is_short = unsafe { field::<usize>(code as usize, OBJECT_SIZE) } <= MOST_INSTRUCTIONS;
+    let tick = quickly(|schedule| schedule.loops.only_event(place)).or_else(|| {
+        recorder::with(|recorder, _| {
+            let tick = recorder.schedule.on_place(place, &mut recorder.stacks);
+            if tick == Tick::Muted && is_short {
+                recorder.stacks.python.note_line();
+            }
+            tick
+        })
     });
     // SAFETY: the callers hold the GIL, and `start` stored a strong reference.
     unsafe {

@@ -65,6 +65,7 @@ pub fn table() -> *const Method {
         (c"claim_behind", claims::claim_behind as _, VARIABLE),
         (c"claimed", claims::claimed as _, VARIABLE),
         (c"lingering", claims::lingering as _, VARIABLE),
+        (c"has_copied_pages", claims::has_copied_pages as _, VARIABLE),
         (c"has_room", claims::has_room as _, VARIABLE),
         (c"storage_site", claims::storage_site as _, VARIABLE),
         (c"stack_of", claims::stack_of as _, VARIABLE),

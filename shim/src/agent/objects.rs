@@ -56,10 +56,13 @@ function!(pub fn iterators_in(api, c"Onn", frame: Object, variables: usize, dept
     /// From 3.11 a frame object points at the real frame from here.
     const INNER_FRAME: usize = 24;
     let word = |address: usize| (address.is_multiple_of(8) && pages::is_readable(address)).then(|| field::<usize>(address, 0));
+    let class_of_classes: usize = field(api.code_type, OBJECT_TYPE);
     let is_iterator = |object: &usize| {
         let check = || {
             let class = word(object.checked_add(OBJECT_TYPE)?)?;
-            let is_class = word(word(class.checked_add(OBJECT_TYPE)?)?.checked_add(TYPE_FLAGS)?)? & IS_TYPE != 0;
+            // A class's class is `type`, or a metaclass, whose class is.
+            let is_class = word(word(class.checked_add(OBJECT_TYPE)?)?.checked_add(OBJECT_TYPE)?)? == class_of_classes
+                && word(word(class + OBJECT_TYPE)? + TYPE_FLAGS)? & IS_TYPE != 0;
             let iterates = is_class && word(class + TYPE_NEXT)? != 0 && word(class + TYPE_FLAGS)? & HAS_COLLECTOR != 0;
             Some(iterates && word(*object)? as u32 != 0)
         };

@@ -12,7 +12,7 @@ use super::claims;
 use super::door::{self, Entry};
 use crate::recorder;
 use crate::search::Request;
-use crate::search::copy::{self, Handshake, Side};
+use crate::search::copy::{self, Side};
 use crate::sys::signals;
 use crate::writer::disk::Pending;
 
@@ -47,7 +47,10 @@ pub unsafe fn start(request: Request) -> Option<()> {
     match outcome {
         Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
         Ok((None, _)) => publish(&Census { stopped: Some(Stop::NoRoom), ..census }),
-        Ok((Some(Side::Job(_, handshake)), _)) => Some(handshake).map(Handshake::wait),
+        Ok((Some(Side::Job(_, handshake)), _)) => {
+            handshake.wait();
+            Some(())
+        }
         // SAFETY: this is the copy, which has one thread and ends here.
         Ok((Some(Side::Copy(handshake)), (allowance, suspects))) => unsafe {
             let turn =

@@ -27,9 +27,9 @@ static TABLE_SIZES: [u8; LARGE / 64] = {
     const DEQUE_BLOCK: usize = 528;
     let (mut bits, mut slots) = ([0; LARGE / 64], 8);
     while slots < LARGE / 8 {
-        let (index, entries) = (if slots <= 128 { slots } else { 2 * slots }, 2 * slots / 3);
-        // A dictionary before 3.11; from 3.11, with any keys and with strings; and a set.
-        let sizes = [40 + index + 24 * entries, 32 + index + 24 * entries, 32 + index + 16 * entries, 64 * slots];
+        let [old, any, strings] = dictionary_sizes(slots);
+        // A set's table has sixteen bytes a slot, and at least 32 slots.
+        let sizes = [old, any, strings, 64 * slots];
         let mut which = 0;
         while which <= sizes.len() {
             let size = if which < sizes.len() { sizes[which] } else { DEQUE_BLOCK };
@@ -43,6 +43,24 @@ static TABLE_SIZES: [u8; LARGE / 64] = {
     }
     bits
 };
+
+/// The keys of a dictionary with so many slots: before 3.11, and from then on with any keys and with only strings.
+const fn dictionary_sizes(slots: usize) -> [usize; 3] {
+    let width = if slots <= 1 << 7 {
+        1
+    } else if slots <= 1 << 15 {
+        2
+    } else {
+        4
+    };
+    let (index, entries) = (width * slots, 2 * slots / 3);
+    [40 + index + 24 * entries, 32 + index + 24 * entries, 32 + index + 16 * entries]
+}
+
+pub fn is_dictionary_size(size: usize) -> bool {
+    // Each slot takes between 11 and 20 bytes.
+    [size / 32, size / 16].iter().any(|least| dictionary_sizes(least.next_power_of_two()).contains(&size))
+}
 
 pub fn watch() {
     SEEN.iter().for_each(|slot| slot.store(0, Relaxed));
@@ -91,6 +109,7 @@ mod tests {
 
     #[test]
     fn a_container_that_grows_stays_novel_and_one_that_repeats_does_not() {
+        assert!((3..26).flat_map(|power| dictionary_sizes(1 << power)).skip(6).all(is_dictionary_size));
         watch();
         let repeating = (0..100).filter(|_| is_novel(1 << 20, 64)).count();
         let sizes = std::iter::successors(Some(32), |size| Some(size + size / 8 + 48)).take_while(|size| *size < LARGE);

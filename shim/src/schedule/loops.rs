@@ -21,8 +21,8 @@ const MOST_SERIES: usize = 4096;
 /// Past this many series of one loop, the ways to it are no longer told apart.
 const MOST_WAYS: u32 = 32;
 /// An iteration this soon after the last is taken to be in the same series, except now and then.
-const MOMENT: Duration = Duration::from_micros(10);
-const RECHECK_EVERY: u32 = 64;
+const MOMENT: Duration = Duration::from_micros(25);
+const RECHECK_EVERY: u64 = 64;
 /// A loop that has had this many iterations outside any series is no longer watched.
 const MOST_STRAYS: u32 = 2000;
 
@@ -32,7 +32,6 @@ struct Watched {
     description: Loop,
     muted: bool,
     ways: u32,
-    ticks: u32,
     strays: u32,
     latest: Option<SeriesId>,
 }
@@ -64,7 +63,7 @@ impl Loops {
             return *known;
         }
         in_file.push(id);
-        self.watched.push(Watched { description, muted: false, ways: 0, ticks: 0, strays: 0, latest: None });
+        self.watched.push(Watched { description, muted: false, ways: 0, strays: 0, latest: None });
         id
     }
 
@@ -79,6 +78,10 @@ impl Loops {
 
     pub fn event(&self, (code, offset): (usize, i64), index: usize) -> Option<Event> {
         self.events.get(&code)?.iter().filter(|(at, _)| *at == offset).nth(index).map(|(_, event)| *event)
+    }
+
+    pub fn only_event(&self, place: (usize, i64)) -> Option<Event> {
+        self.event(place, 0).filter(|_| self.event(place, 1).is_none())
     }
 
     pub fn is_watched(&self, id: LoopId) -> bool {
@@ -100,6 +103,14 @@ impl Loops {
         begun.for_each(|watched| (watched.ways, watched.latest) = (0, None));
     }
 
+    /// The loop's latest series, if this iteration can be taken for its next without a look at the stack.
+    pub fn goes_on(&self, id: LoopId, now: Duration, tree: &Tree) -> Option<SeriesId> {
+        self.watched.get(id).filter(|watched| !watched.muted)?.latest.filter(|series| {
+            let Series { ended, latest, markers, .. } = tree[*series];
+            ended.is_none() && now - latest < MOMENT && !(markers + 1).is_multiple_of(RECHECK_EVERY)
+        })
+    }
+
     /// The series of the iteration that this thread is beginning, if it is to be counted.
     pub fn series_of(
         &mut self,
@@ -109,12 +120,7 @@ impl Loops {
         landmarks: &Landmarks,
         tree: &mut Tree,
     ) -> Option<SeriesId> {
-        let watched = &mut self.watched[id];
-        watched.ticks = watched.ticks.wrapping_add(1);
-        let goes_on = |series: &SeriesId| tree[*series].ended.is_none() && now - tree[*series].latest < MOMENT;
-        if let Some(series) =
-            watched.latest.filter(|series| goes_on(series) && !watched.ticks.is_multiple_of(RECHECK_EVERY))
-        {
+        if let Some(series) = self.goes_on(id, now, tree) {
             return Some(series);
         }
         let stack = stacks.python.current(&mut stacks.tree)?;

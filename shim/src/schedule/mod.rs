@@ -39,7 +39,7 @@ const LONG_ITERATION: Duration = Duration::from_secs(10);
 /// Once the budget for snapshots is overdrawn by this many times its size, inner loops leave `REST` between theirs.
 const OVERDRAWN: f64 = -2.0;
 const REST: Duration = Duration::from_millis(50);
-/// Counting an iteration takes about 0.2 µs. Above these rates a second, that would be over 0.04% and 1% of the time.
+/// Counting an iteration takes about 1 µs, or 0.1 µs in a tight loop. Above these rates a second, that adds up.
 const FASTEST_INNER: f64 = 2_000.0;
 const FASTEST_CALLS: f64 = 50_000.0;
 /// A rate is believed after this many iterations.
@@ -152,6 +152,14 @@ impl Schedule {
             Event::Tick(id) => self.tick(id, stacks),
             Event::Leave(id) => self.leave(id),
         }
+    }
+
+    /// Counts an iteration that follows the last at once, unless it may call for more. Does not allocate.
+    pub fn count_in_passing(&mut self, event: Event) -> Option<Tick> {
+        let (Event::Tick(watched), now) = (event, sys::now()) else { return None };
+        let id = self.loops.goes_on(watched, now, &self.tree)?;
+        let is_due = self.tree.is_wanted(id) && self.tree[id].is_next_due();
+        (!is_due && self.tree.is_in_same_pass(id)).then(|| (self.tree.count(id, now), Tick::Counted).1)
     }
 
     fn tick(&mut self, watched: LoopId, stacks: &mut Stacks) -> Tick {

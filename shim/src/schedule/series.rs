@@ -32,7 +32,7 @@ pub struct Series {
     /// The time between markers that came in the same iteration of the loop around it.
     pub busy: Duration,
     /// How many markers that loop had had at the latest one here.
-    pass: u64,
+    pub pass: u64,
     pub optimized: bool,
     pub muted: bool,
     pub writing: bool,
@@ -117,6 +117,10 @@ impl Series {
     /// Whether the latest marker needs a snapshot even if that is not cheap.
     pub fn is_due(&self) -> bool {
         self.iteration >= self.next_snapshot
+    }
+
+    pub fn is_next_due(&self) -> bool {
+        self.markers >= self.next_snapshot
     }
 
     /// Notes a snapshot that found `live` bytes, after which blocks are born with `stamp`.

@@ -78,8 +78,16 @@ impl Tree {
 
     /// Counts a marker, and returns whether it starts a new pass of an inner loop.
     pub fn count(&mut self, id: SeriesId, now: Duration) -> bool {
-        let pass = self.around(id).map(|outer| self[outer].markers).sum();
+        let pass = self.pass(id);
         self[id].count(now, pass)
+    }
+
+    pub fn is_in_same_pass(&self, id: SeriesId) -> bool {
+        self.pass(id) == self[id].pass
+    }
+
+    fn pass(&self, id: SeriesId) -> u64 {
+        self.around(id).map(|outer| self[outer].markers).sum()
     }
 
     /// Whether a series is outermost, or may yet have to stand in for the loops around it.

@@ -1,22 +1,25 @@
 //! How much memory a search may use.
 //!
-//! Visiting an object writes its reference count, and so copies its page. That, and the walk's own tables, are counted by
-//! page faults, which do not depend on how busy the machine is.
+//! It costs the pages that only its copy has: those of the objects that it has visited, as that writes their reference
+//! counts; its own tables; and the old state of whatever the job has rewritten since. Once the job has ended, every page
+//! is the copy's alone, but no more than before, and only its page faults say what it has added.
 
 use memcreep_format::{Stop, Usage};
 
 use crate::sys::usage::{self, Meter};
-use crate::sys::{self, MIB, arch, fs};
+use crate::sys::{self, KIB, MIB, arch, fs};
 
 const PERCENT_OF_JOB: u64 = 15;
-/// Walking a framework's own modules takes about half of this, however small the job. It is allowed where four times as
-/// much is free.
-const SMALL_JOB_BYTES: u64 = 256 * MIB;
+/// Where the holder is a library's, all the modules must be walked, which takes hundreds of MiB however small the job.
+/// Up to this much is allowed for that, while four times as much is free.
+const SMALL_JOB_BYTES: u64 = 1024 * MIB;
 /// What is left for the job in any case.
 const RESERVE: u64 = 48 * MIB;
 
 pub struct Allowance {
-    bytes: u64,
+    job: u32,
+    /// The job's own memory when the search began.
+    size: u64,
     meter: Meter,
 }
 
@@ -26,23 +29,28 @@ impl Allowance {
         if has_pinned_pages() && kernel < vec![5, 12] {
             return Err(Stop::Rdma);
         }
-        Ok(Self { bytes: bytes(&meter.read(false, false)).ok_or(Stop::NoRoom)?, meter: meter.clone() })
+        let Usage { resident, files, shared, available, .. } = meter.read(false, false);
+        let page_tables = resident / (arch::PAGE as u64 / 8);
+        let allowance =
+            Self { job: std::process::id(), size: resident.saturating_sub(files + shared), meter: meter.clone() };
+        if available < 2 * RESERVE + page_tables { Err(Stop::NoRoom) } else { Ok(allowance) }
     }
 
     /// Why the search, which is the calling process, must stop now.
     pub fn check(&self) -> Option<Stop> {
-        // SAFETY: the structure is plain numbers, which the call fills in.
-        let faults = unsafe {
+        let Usage { resident, files, shared, available, .. } = self.meter.read(false, false);
+        let most = most_bytes(self.size, available);
+        // SAFETY: the structure is plain numbers, which the call fills in. The other call only asks.
+        let (faults, has_job) = unsafe {
             let mut used: libc::rusage = std::mem::zeroed();
             libc::getrusage(libc::RUSAGE_SELF, &mut used);
-            used.ru_minflt as u64
+            (used.ru_minflt as u64 * arch::PAGE as u64, libc::getppid() as u32 == self.job)
         };
-        let is_spent = faults * arch::PAGE as u64 > self.bytes;
-        is_spent.then_some(Stop::Allowance).or_else(|| self.is_machine_full().then_some(Stop::NoRoom))
-    }
-
-    pub fn is_machine_full(&self) -> bool {
-        self.meter.read(false, false).available < RESERVE
+        // Asking walks the page tables, so it waits until the answer could matter.
+        let private = || usage::field(&fs::text("/proc/self/smaps_rollup"), "Private_Dirty:").map(|size| size * KIB);
+        let may_be_spent = resident.saturating_sub(files + shared) > most && (has_job || faults > most);
+        let is_spent = may_be_spent && private().unwrap_or(faults) > most;
+        is_spent.then_some(Stop::Allowance).or((available < RESERVE).then_some(Stop::NoRoom))
     }
 }
 
@@ -51,12 +59,9 @@ pub fn has_pinned_pages() -> bool {
     usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0)
 }
 
-fn bytes(now: &Usage) -> Option<u64> {
-    let page_tables = now.resident / (arch::PAGE as u64 / 8);
-    let free = now.available.checked_sub(2 * RESERVE + page_tables)?;
-    let share = now.resident.saturating_sub(now.files + now.shared) * PERCENT_OF_JOB / 100;
-    // The last stretch of the walk, and writing the result, come after the last check.
-    Some(share.max(SMALL_JOB_BYTES.min(now.available / 4)).min(free + RESERVE / 2) * 7 / 8)
+/// An eighth is kept back, for the last stretch of the walk and for writing the result.
+fn most_bytes(job: u64, available: u64) -> u64 {
+    (job * PERCENT_OF_JOB / 100).max(SMALL_JOB_BYTES.min(available / 4)) * 7 / 8
 }
 
 #[cfg(test)]
@@ -64,12 +69,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_search_gets_a_share_of_the_job_and_never_the_last_free_memory() {
-        let mib = |resident, available| {
-            let now = Usage { resident: resident * MIB, available: available * MIB, ..Usage::default() };
-            bytes(&now).map(|bytes| bytes * 8 / 7 / MIB)
-        };
-        assert_eq!([mib(10_000, 50_000), mib(300, 50_000), mib(300, 400)], [Some(1500), Some(256), Some(100)]);
-        assert_eq!([mib(10_240, 200), mib(10_240, 100)], [Some(108), None]);
+    fn a_search_gets_a_share_of_the_job_and_more_only_out_of_plenty() {
+        let mib = |job: u64, available: u64| most_bytes(job * MIB, available * MIB) * 8 / 7 / MIB;
+        assert_eq!([mib(10_000, 50_000), mib(400, 50_000), mib(400, 400), mib(400, 100)], [1500, 1024, 100, 60]);
     }
 }

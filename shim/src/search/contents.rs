@@ -12,15 +12,15 @@ use std::ops::Range;
 use memcreep_format::Memory;
 
 use super::allowance;
-use crate::ledger::Ledger;
 use crate::ledger::sampler::LARGE;
 use crate::ledger::segments::Key;
+use crate::ledger::{Ledger, storage};
 use crate::sys::{arch, pages};
 
 /// Room for the header of a large `bytes` or `str`.
 const HEADER: usize = 256;
-const WINDOWS: usize = 32;
-const WINDOW_WORDS: usize = 6;
+const WINDOWS: usize = 12;
+const WINDOW_WORDS: usize = 16;
 /// A smaller block that is mostly zeros may be an index whose few entries the sample has missed. Python's allocator has
 /// such maps of its arenas.
 const LARGEST_SPARSE: usize = 512 << 10;
@@ -56,15 +56,18 @@ pub unsafe fn drop_all(ledger: &Ledger) {
 
 /// The large blocks without pointers. Mappings are left out: a library's own allocator may keep anything in one.
 fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
-    let large = ledger.host_blocks().filter(|(_, block)| block.size >= LARGE as u64);
+    // A dictionary that has lost most of its entries has few pointers, and cannot do without its index.
+    let may_be_data = |size: usize| size >= LARGE && !storage::is_dictionary_size(size);
+    let large = ledger.host_blocks().filter(move |(_, block)| may_be_data(block.size as usize));
     large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
-        let words = range.len() / 8 - WINDOW_WORDS;
-        let starts = (0..WINDOWS).map(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
-        let addresses = starts.flat_map(|start| (0..WINDOW_WORDS).map(move |word| start + word * 8));
-        // SAFETY: the block is live, and cannot be freed without the ledger. Its owner may be writing to it.
-        let sample = addresses.map(|address| unsafe { (address as *const usize).read_volatile() });
-        let is_there = pages::is_readable(range.start) && pages::is_readable(range.end - 8);
-        is_there && !may_be_table(sample, range.len(), pages::is_readable)
+        let (words, mut sample) = (range.len() / 8 - WINDOW_WORDS, [0; WINDOWS * WINDOW_WORDS * 8]);
+        let starts: [_; WINDOWS] =
+            std::array::from_fn(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
+        // The job may have put a guard page in the block, or kept a part of it from its children.
+        pages::peek_parts(starts, &mut sample).is_some_and(|()| {
+            let words = sample.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word));
+            !may_be_table(words, range.len(), pages::is_readable)
+        })
     })
 }
 

@@ -19,8 +19,10 @@ use crate::sys::{self, arch, heap, pages, sandbox, switch};
 
 /// The walk ends when its memory is spent. This is for a library that spins on a lock whose owner was not copied.
 const CPU_SECONDS: u64 = 120;
+/// And this for one that sleeps on it. No load makes a walk take so long.
+const LONGEST_SECONDS: u32 = 1200;
 /// The copy needs only its first turns on a processor, unless it has been killed.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Points the malloc hooks at [`scratch`](super::scratch).
 pub static RETIRE_ALLOCATOR: OnceRef<'static, fn()> = OnceRef::new();
@@ -79,6 +81,7 @@ impl Handshake {
         // SAFETY: the caller's promise.
         unsafe {
             result.close_all_others();
+            let_signals_kill();
             contents::drop_all(ledger);
         }
         self.word().store(1, Relaxed);
@@ -92,6 +95,8 @@ impl Handshake {
         };
         name(c"memcreep-queued");
         let turn = turn::take(allowance).inspect(|()| name(c"memcreep-search"));
+        // SAFETY: only sets this process's timer.
+        unsafe { libc::alarm(LONGEST_SECONDS) };
         sandbox::forbid_side_effects();
         turn
     }
@@ -126,15 +131,25 @@ unsafe fn disarm() {
         for (start, end) in fs::text("/proc/self/maps").lines().filter_map(shared_and_writable) {
             libc::mprotect(start as _, end - start, libc::PROT_READ);
         }
+    }
+}
+
+/// Makes a crash or a time limit end the copy, without a handler of the job's and without a core file.
+///
+/// # Safety
+/// This is the copy.
+unsafe fn let_signals_kill() {
+    // SAFETY: the caller's promise.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0usize);
         let mut fatal = std::mem::zeroed();
-        for signal in [libc::SIGTERM, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
+        let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+        for signal in faults.into_iter().chain([libc::SIGALRM, libc::SIGTERM]) {
             libc::signal(signal, libc::SIG_DFL);
             libc::sigaddset(&mut fatal, signal);
         }
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &fatal, null_mut());
         libc::setrlimit(libc::RLIMIT_CPU, &libc::rlimit { rlim_cur: CPU_SECONDS, rlim_max: CPU_SECONDS });
-        // It dumps no core if it crashes.
-        libc::prctl(libc::PR_SET_DUMPABLE, 0usize);
     }
 }
 

@@ -162,6 +162,11 @@ impl Suspects {
         holders
     }
 
+    /// Whether it looks for the objects whose pages this process has copied, which are too few to sample again.
+    pub fn has_copied_pages(&self) -> bool {
+        self.all.iter().any(|suspect| suspect.kind == Kind::Copied)
+    }
+
     /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.
     pub fn lingering(&self) -> [u64; 3] {
         let mut sums = [0.0; 3];

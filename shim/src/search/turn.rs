@@ -11,6 +11,7 @@ use super::allowance::Allowance;
 use crate::sys;
 
 const PAUSE: Duration = Duration::from_millis(25);
+const PAUSES_PER_CHECK: u32 = 10;
 /// The owner may belong to a job that was suspended.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -25,12 +26,12 @@ pub fn take(allowance: &Allowance) -> Result<(), Stop> {
         let length = (size_of::<libc::sa_family_t>() + name.len()) as libc::socklen_t;
         move || libc::bind(socket, (&raw const address).cast(), length) != 0 && sys::errno() == libc::EADDRINUSE
     };
-    for _ in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
+    for pauses in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
         if !is_taken() {
             return Ok(());
         }
-        if allowance.is_machine_full() {
-            return Err(Stop::NoRoom);
+        if let Some(stop) = (pauses % PAUSES_PER_CHECK == 0).then(|| allowance.check()).flatten() {
+            return Err(stop);
         }
         std::thread::sleep(PAUSE);
     }

@@ -75,10 +75,15 @@ pub fn is_readable(address: usize) -> bool {
 
 /// Copies memory that another thread may be changing or unmapping.
 pub fn peek(address: usize, into: &mut [u8]) -> Option<()> {
+    peek_parts([address], into)
+}
+
+/// The same from several addresses, each of which fills an equal part of `into`.
+pub fn peek_parts<const PARTS: usize>(addresses: [usize; PARTS], into: &mut [u8]) -> Option<()> {
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let remote = libc::iovec { iov_base: address as *mut c_void, iov_len: into.len() };
-    // SAFETY: the kernel checks the source, and `into` is writable.
-    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    let remote = addresses.map(|address| libc::iovec { iov_base: address as *mut c_void, iov_len: into.len() / PARTS });
+    // SAFETY: the kernel checks the sources, and `into` is writable.
+    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, remote.as_ptr(), PARTS as _, 0) };
     (copied == into.len() as isize).then_some(())
 }
 

@@ -10,17 +10,22 @@
 
 use std::collections::BTreeMap;
 
-use memcreep_format::{Role, SiteId, Step};
+use memcreep_format::{Holder, Role, SiteId, Step};
 
 use super::tree::Tree;
 use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES, ONE_AGE};
 use crate::store::timeline::Timeline;
 
-pub fn piles(tree: &Tree) -> Vec<usize> {
+/// `stands_still` says that a holder had as many items at an earlier search.
+pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
     let (mut found, mut queue) = (Vec::new(), Vec::from_iter(tree.roots()));
     while let Some(index) = queue.pop() {
         if is_aged(tree.ages[index]) {
-            if is_pile(tree, index) { found.push(index) } else { queue.extend(&tree.children[index]) }
+            if is_opaque(&tree.holders[index]) && !stands_still(index) || is_pile(tree, index) {
+                found.push(index)
+            } else {
+                queue.extend(&tree.children[index])
+            }
         }
     }
     found
@@ -30,16 +35,23 @@ fn is_aged(ages: u32) -> bool {
     ages.count_ones() >= LEAST_AGES
 }
 
+/// Whether it counts things whose inside means nothing to a user, and has enough of them to be the pile.
+fn is_opaque(holder: &Holder) -> bool {
+    let counts = matches!(holder.role, Some(Role::Cache | Role::Graph | Role::Operations | Role::Traces));
+    counts && holder.items >= LEAST_AGES.into()
+}
+
 fn is_pile(tree: &Tree, index: usize) -> bool {
     let (holder, children) = (&tree.holders[index], &tree.children[index]);
-    let has_items_of_one_age = |child: &usize| {
-        let (items, ages) = (&tree.holders[*child], tree.ages[*child]);
-        let is_narrow = items.spread > 0.0 && items.spread <= ONE_AGE.max(ages.count_ones() as f32 / 2.0);
-        items.objects > holder.objects && is_aged(ages) && is_narrow
+    let are_each_of_one_age = |index: usize| {
+        let (spread, ages) = (tree.holders[index].spread, tree.ages[index]);
+        is_aged(ages) && spread > 0.0 && spread <= ONE_AGE.max(ages.count_ones() as f32 / 2.0)
     };
-    // Its inside means nothing to a user.
-    let is_opaque = matches!(holder.role, Some(Role::Cache | Role::Graph | Role::Operations | Role::Traces));
-    is_opaque
+    let has_items_of_one_age =
+        |child: &usize| tree.holders[*child].objects > holder.objects && are_each_of_one_age(*child);
+    // Cycles, and the variables of many threads, pile up with nothing around them.
+    let is_many_roots = holder.parent.is_none() && holder.objects > 1 && are_each_of_one_age(index);
+    is_many_roots
         || holder.ages.iter().copied().any(is_aged)
         || children.iter().any(has_items_of_one_age)
         || has_one_site_in_many_fields(tree, children)
@@ -79,12 +91,15 @@ pub fn owners_of_growth(tree: &Tree, timeline: &Timeline, iteration: u64) -> Vec
     found
 }
 
-/// The holders that have no blocks to tell their age by, and that were seen to be added to.
+/// The holders that were seen to be added to, and whose ages do not say otherwise. They have hardly any blocks, or their
+/// newest items have gone to shorter paths, such as the loop's variables.
 pub fn filling(tree: &Tree) -> impl Iterator<Item = usize> {
     (0..tree.holders.len()).filter(|index| {
         let holder = &tree.holders[*index];
         let was_added_to =
             !holder.seen_at.is_empty() || holder.role == Some(Role::Traces) && !holder.stored_at.is_empty();
-        was_added_to && holder.items >= LEAST_AGES.into() && tree.bytes[*index] < LEAST_HOLDER_BYTES
+        let ages = tree.children[*index].iter().fold(0, |all, child| all | tree.ages[*child]);
+        let may_pile_up = tree.bytes[*index] < LEAST_HOLDER_BYTES || ages.count_ones() > 1;
+        was_added_to && holder.items >= LEAST_AGES.into() && may_pile_up
     })
 }

@@ -59,7 +59,12 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
         }
     };
     let counted = |index: usize| tree.count(index).map(|count| (count, gain(seen, index, &earlier)));
-    for index in piles::piles(tree).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
+    let stands_still = |index: usize| {
+        let then =
+            earlier.first().and_then(|before| Some(&before.census.holders[before.tree.find(tree.path(index).iter())?]));
+        then.is_some_and(|then| then.items >= tree.holders[index].items)
+    };
+    for index in piles::piles(tree, stands_still).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
         add(&mut chosen, index, counted(index));
     }
     for before in &earlier {
@@ -154,7 +159,9 @@ pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool
             .map(|(_, bytes)| *bytes)
             .fold(0, u64::saturating_add)
     };
-    let heaviest = (0..tree.holders.len()).filter(|index| wanted(*index) > 0).max_by_key(|index| wanted(*index))?;
+    let heaviest = (0..tree.holders.len())
+        .filter(|index| wanted(*index) >= LEAST_HOLDER_BYTES)
+        .max_by_key(|index| wanted(*index))?;
     let most = tree.ancestry(heaviest).map(|index| tree.holders[index].items).max()?;
     let container = tree.ancestry(heaviest).filter(|index| tree.holders[*index].items >= (most / 100).max(2)).last()?;
     Some(tree.growing(container, Some((tree.holders[container].items, None))))

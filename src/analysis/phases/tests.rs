@@ -72,3 +72,13 @@ fn a_function_is_counted_in_calls() {
     let step = level(10, [0.0, 9.0]).described(|it| (it.repeats, it.function) = (Repeats::Calls, "predict".into()));
     assert_eq!(Unit::of(&step.tally.source, Some(&step.timeline)), Unit::CallOf("predict".into()));
 }
+
+#[test]
+fn one_more_pass_over_the_layers_is_one_action() {
+    let after = |routine: u32| {
+        let layers = looping(routine, [0.0, 3.0], [9; 200]).inside(10);
+        let again = looping(50, [3.0, 3.1], 0..12).described(|it| (it.line, it.last_line) = (30, 35));
+        roles([level(10, [0.0, 3.0]).training(), layers, again]).pop().map(|(_, role)| role)
+    };
+    assert_eq!([after(30), after(20)], [Some(Role::Brief), Some(Role::Other)]);
+}

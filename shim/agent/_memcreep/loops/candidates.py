@@ -172,7 +172,9 @@ def _marks_itself(tree: ast.Module) -> bool:
 
 def _descends(nodes: list[ast.AST]) -> bool:
     """Whether a loop is an optimizer itself, with `w -= rate * gradient` on a `w` that it keeps between iterations."""
-    updates = {node.target: node.value for node in nodes if isinstance(node, ast.AugAssign) and _is(node, ast.Sub)}
+    updates: dict[ast.expr, ast.expr] = {
+        node.target: node.value for node in nodes if isinstance(node, ast.AugAssign) and _is(node, ast.Sub)
+    }
     for node in nodes:
         if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp) and _is(node.value, ast.Sub):
             if name_of(node.value.left) == name_of(node.targets[0]):

@@ -57,6 +57,9 @@ def _stores(parent: ast.AST, compiled: set[str], repeats: bool) -> list[tuple[li
             if repeats and _is_store(node) and not follows_one:
                 found.append((block, node))
             follows_one = _is_store(node)
+            # A loop that calls nothing is arithmetic, which this would slow by half.
+            if isinstance(node, syntax.LOOPS) and not any(_has_call(statement) for statement in node.body):
+                continue
             if not isinstance(node, syntax.FUNCTIONS):
                 found += _stores(node, compiled, repeats or isinstance(node, syntax.LOOPS))
             elif not is_left_alone(node, compiled):
@@ -64,12 +67,18 @@ def _stores(parent: ast.AST, compiled: set[str], repeats: bool) -> list[tuple[li
     return found
 
 
+def _has_call(node: ast.AST) -> bool:
+    return any(isinstance(inner, ast.Call) for inner in syntax.walk(node))
+
+
 def _is_store(node: ast.AST) -> bool:
     if isinstance(node, ast.Assign):
         return isinstance(node.targets[0], (ast.Attribute, ast.Subscript))
     if isinstance(node, ast.AugAssign):
         return type(node.value).__name__ not in ("Constant", "Num")
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and syntax.name_of(node.value) in syntax.ADDERS
+    return (
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and syntax.name_of(node.value) in syntax.ADDERS
+    )
 
 
 def _insert_exits(number: int, loop: ast.stmt, block: list[ast.stmt]) -> None:

@@ -25,6 +25,9 @@ _FREE_TOOLS = (4, 3)
 # What stands for the offset at a function's start and at its returns.
 _START, _RETURN = -1, -2
 
+# Finding a line takes a scan of this table. That is about a thousand lines; in a longer function, only stacks show any.
+_LONGEST_LINE_TABLE = 32_768
+
 _tool: int | None = None
 
 
@@ -47,9 +50,10 @@ def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop
 def watch_lines(code: CodeType) -> None:
     tool, events = _claim_tool(), sys.monitoring.events
     if tool is not None:
-        for inner in syntax.codes(code):
+        # What a module does outside its loops does not repeat.
+        for inner in syntax.codes(code)[1:]:
             watched = sys.monitoring.get_local_events(tool, inner)
-            if not watched & events.INSTRUCTION:
+            if not watched & events.INSTRUCTION and len(inner.co_linetable) < _LONGEST_LINE_TABLE:
                 sys.monitoring.set_local_events(tool, inner, watched | events.LINE)
 
 

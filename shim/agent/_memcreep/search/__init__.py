@@ -31,11 +31,13 @@ def search() -> bytes:
     _keep.append(walk)
     frames = roots.running_frames()
     roots.offer_users(walk, frames)
-    if walk.postponed and _lacks_holders(walk):
+    if walk.postponed and (native.has_copied_pages() or _lacks_holders(walk)):
         walk.run_postponed()
+    if _lacks_holders(walk) or _may_share():
+        roots.offer_libraries_frames(walk, frames)
     thorough = _lacks_holders(walk)
     if thorough or _may_share():
-        roots.offer_libraries(walk, frames)
+        roots.offer_libraries(walk)
     if thorough:
         walk.run_postponed()
         roots.walk_unreachable(walk)

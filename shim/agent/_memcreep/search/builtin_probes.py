@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # A dictionary with more keys is a collection, and with fewer a record whose keys are worth naming.
 _MOST_NAMED_KEYS = 24
 _MOST_KEY_LENGTH = 40
+_MOST_STORAGE_SITES = 16
 
 
 # The word of each container that points at its own storage. For a deque, that is its newest block.
@@ -31,8 +32,8 @@ _STORAGE_WORDS = {"list": 3, "dict": 4, "set": 5, "deque": 4, "bytearray": 4}
 def _note_storage(base: type, value: object, holder: Holder) -> None:
     word = _STORAGE_WORDS.get(base.__name__)
     site = native.storage_site(value, word) if word else -1
-    if site >= 0:
-        holder.storage.add(site)
+    if site >= 0 and site not in holder.storage and len(holder.storage) < _MOST_STORAGE_SITES:
+        holder.storage += (site,)
 
 
 def _sequence(base: type[Any]) -> Probe:

@@ -47,7 +47,7 @@ class Holder:
         self.mine = False
         self.capacity = 0
         # The sites that allocated its containers' own storage.
-        self.storage: set[int] = set()
+        self.storage: tuple[int, ...] = ()
         self.role: str | None = None
         self.sample: dict[str, object] | None = None
         # For a root: the file, function and name of the variable.

@@ -109,10 +109,13 @@ def _is_ipythons(name: str) -> bool:
     return name in histories or name.startswith("_") and name[1:].isdigit()
 
 
-def offer_libraries(walk: Walk, frames: list[FrameType]) -> None:
+def offer_libraries_frames(walk: Walk, frames: list[FrameType]) -> None:
     for frame in frames:
         _offer_locals(walk, "library", frame)
     walk.run()
+
+
+def offer_libraries(walk: Walk) -> None:
     walk.in_libraries = True
     for name, module in _modules():
         _offer_module(walk, "library", name, module)

@@ -27,7 +27,6 @@ else:
     import _ast as ast
 
 _CAPTURED = ("closure", "default")
-_MOST_SITES = 16
 
 
 def of(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place], str | None]:
@@ -53,7 +52,7 @@ def of(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place]
 
 def _seen(holder: Holder) -> tuple[list[Place], str | None]:
     places, library = [], None
-    for site in sorted(holder.storage)[:_MOST_SITES]:
+    for site in holder.storage:
         for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
             if file.startswith("<frozen importlib"):
                 break

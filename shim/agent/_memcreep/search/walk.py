@@ -20,10 +20,15 @@ if TYPE_CHECKING:
 
 # The search's memory is checked after this many objects.
 _STRETCH = 4096
+_MOST_PASSES = 64
 _ATOMS = {id(kind) for kind in (str, bytes, int, float, complex, bool, type(None), range, type((lambda: 0).__code__))}
 _OWNERS_OF_SMALL_BLOCKS = (list, dict, set, bytearray)
 _MEMBER = type(type(lambda: 0).__dict__["__globals__"])
 _MODULE = type(gc)
+_FUNCTION = type(lambda: 0)
+_DESCRIPTORS = {
+    id(type(each)) for each in (str.join, str.__len__, vars(type)["__name__"], vars(_FUNCTION)["__globals__"])
+}
 
 
 class Walk:
@@ -49,6 +54,8 @@ class Walk:
 
     def offer_root(self, value: object, root: str, step: Step) -> Holder | None:
         native.visit(None)
+        if self.in_libraries and _holds_nothing(value):
+            self.seen[id(value)] = value
         if id(value) in self.seen or not self._is_followed(value):
             native.refer(value, -1)
             return None
@@ -64,6 +71,8 @@ class Walk:
                 self.cycle[1].closed_by = (parent, step)
         elif id(type(value)) in _ATOMS:
             native.claim(parent.id, value, False)
+        elif self.in_libraries and _holds_nothing(value):
+            self.seen[id(value)] = value
         elif self._is_followed(value):
             holder = self.census.child(parent, step, type(value))
             if not holder.owner and step[0] == "attribute":
@@ -123,7 +132,9 @@ class Walk:
     def run_postponed(self) -> None:
         while self.postponed:
             base, container, holder, stride = self.postponed.pop()
-            for first in range(1, stride):
+            # Each pass goes over the whole container.
+            stride = min(stride, _MOST_PASSES)
+            for first in range(stride):
                 self.is_stopped = not native.has_room()
                 if self.is_stopped:
                     return
@@ -169,6 +180,13 @@ class Walk:
             native.claim(holder.id, attributes, True)
             for name, attribute in list(dict.items(attributes)):
                 self.offer(attribute, holder, ("attribute", name) if type(name) is str else ITEM)
+
+
+def _holds_nothing(value: Any) -> bool:
+    """Half of a library's objects are plain functions and descriptors, which are not worth a holder each."""
+    if type(value) is _FUNCTION:
+        return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__ or value.__dict__)
+    return id(type(value)) in _DESCRIPTORS
 
 
 def _slots(kind: type) -> list[tuple[Step, Any]]:

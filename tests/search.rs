@@ -1,0 +1,129 @@
+//! What a holder search costs the job and the machine, and what happens when it cannot run.
+
+mod common;
+
+use std::process::Stdio;
+
+use common::{MEMCREEP, Scratch, pythons, stderr, stdout, succeeded, wait_for};
+
+const LEAK: &str = "kept = []\nfor epoch in range(8):\n    kept.append(bytearray(b'x') * (2 << 20))\n";
+/// Takes the machine's turn to search, as another job's search would.
+const TAKE_TURN: &str = "\
+import os, socket
+turn = socket.socket(socket.AF_UNIX)
+turn.bind(f'\\0memcreep-search-{os.getuid()}')
+";
+
+fn python() -> &'static str {
+    pythons().last().unwrap().to_str().unwrap()
+}
+
+/// Runs a command with a network, and so a turn, of its own.
+fn apart(scratch: &Scratch, command: &[&str]) -> std::process::Command {
+    let mut apart = scratch.command("unshare");
+    apart.args(["--map-root-user", "--net"]).args(command);
+    apart
+}
+
+#[test]
+fn a_copy_waits_its_turn_without_the_jobs_data_and_is_the_first_to_be_killed() {
+    let script = "\
+state = bytearray(b'x') * (256 << 20)
+def size(text, name):
+    return int(text.split(name)[1].split()[0]) >> 10
+LEAK
+with open(f'/proc/self/task/{os.getpid()}/children') as children:
+    for copy in children.read().split():
+        while 'queued' not in (status := open(f'/proc/{copy}/status').read()):
+            pass
+        print(size(status, 'RssAnon:') < 32, open(f'/proc/{copy}/oom_score_adj').read().strip())
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", [TAKE_TURN, &script.replace("LEAK\n", LEAK)].concat());
+    let done = succeeded(apart(&scratch, &[MEMCREEP, "run", "--", python(), "train.py"]).output().unwrap());
+    assert_eq!(stdout(&done), "True 1000\nTrue 1000\n");
+    assert!(stderr(&done).contains("held by       kept[*]"), "{}", stderr(&done));
+}
+
+#[test]
+fn the_job_never_waits_and_ctrl_c_ends_the_wait_for_its_search() {
+    let script = "\
+import signal, subprocess, sys, time
+run = subprocess.Popen([sys.argv[1], 'run', '-o', 'run', '--', sys.executable, 'train.py'])
+while not os.path.exists('stop'):
+    time.sleep(0.05)
+assert run.poll() is None
+run.send_signal(signal.SIGINT)
+sys.exit(run.wait())
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", LEAK);
+    scratch.write("outer.py", [TAKE_TURN, script].concat());
+    let outer = apart(&scratch, &[python(), "outer.py", MEMCREEP]).stderr(Stdio::piped()).spawn().unwrap();
+    wait_for("\"exit\":0", || {
+        let files = std::fs::read_dir(scratch.path("run")).into_iter().flatten().flatten();
+        files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).collect()
+    });
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    scratch.write("stop", "");
+    let report = stderr(&succeeded(outer.wait_with_output().unwrap()));
+    assert!(report.contains("leaks 2.0 MiB per epoch") && report.contains("has not finished"), "{report}");
+    assert_eq!(scratch.json(&["report", "run"])["findings"][0]["held_by"], "kept[*]");
+}
+
+#[test]
+fn on_a_full_machine_the_report_says_why_there_is_no_holder() {
+    let scratch = Scratch::new();
+    scratch.write("train.py", LEAK);
+    let run = |mib: u64| {
+        scratch.write("meminfo", format!("MemTotal: 16000000 kB\nMemAvailable: {} kB\n", mib << 10));
+        let command = format!("mount --bind meminfo /proc/meminfo && {MEMCREEP} run -- {} train.py", python());
+        stderr(&succeeded(apart(&scratch, &["--mount", "sh", "-c", &command]).output().unwrap()))
+    };
+    let (nearly, full) = (run(200), run(60));
+    assert!(nearly.contains("held by       kept[*]"), "{nearly}");
+    assert!(full.split_whitespace().collect::<Vec<_>>().join(" ").contains("too little memory was free"), "{full}");
+}
+
+#[test]
+fn odd_blocks_harm_neither_the_job_nor_its_answer() {
+    let script = "\
+import ctypes
+libc, block = ctypes.CDLL(None), ctypes.c_void_p()
+for protect in (libc.mprotect, 0), (libc.madvise, 10):
+    libc.posix_memalign(ctypes.byref(block), 4096, 1 << 20)
+    ctypes.memset(block, 1, 1 << 20)
+    assert protect[0](ctypes.c_void_p(block.value + (256 << 10)), 512 << 10, protect[1]) == 0
+kept = dict.fromkeys(range(50_000))
+for key in range(50_000):
+    del kept[key]
+for epoch in range(8):
+    kept[-1 - epoch] = bytearray(b'x') * (2 << 20)
+";
+    for python in pythons() {
+        let report = Scratch::new().watch("run", &["--", python.to_str().unwrap(), "-c", script]);
+        assert_eq!(report["findings"][0]["held_by"], "kept[*]", "{report:#}");
+    }
+}
+
+#[test]
+fn a_handler_that_is_due_does_not_run_in_the_copy() {
+    let script = "\
+import mmap, os, signal
+file, job = open('shared', 'r+b'), os.getpid()
+shared = mmap.mmap(file.fileno(), 2)
+def on_alarm(*_):
+    shared[os.getpid() != job] = 1
+signal.signal(signal.SIGALRM, on_alarm)
+signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+LEAK
+signal.setitimer(signal.ITIMER_REAL, 0)
+";
+    for python in pythons() {
+        let scratch = Scratch::new();
+        let shared = scratch.write("shared", [0, 0]);
+        let report = scratch.watch("run", &["--", python.to_str().unwrap(), "-c", &script.replace("LEAK\n", LEAK)]);
+        assert_eq!(report["findings"][0]["held_by"], "kept[*]", "{report:#}");
+        assert_eq!(std::fs::read(shared).unwrap(), [1, 0]);
+    }
+}
