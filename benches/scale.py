@@ -42,6 +42,32 @@ for epoch in range(8):
     last = time.thread_time()
 print(round(max(pauses) * 1e3))
 """
+# It prints its peak, with those of the processes below it, as a share of its size before the loop.
+REWRITTEN_STATE = """
+import ctypes, os, sys, time
+def anonymous(pid):
+    try:
+        own = int(open(f"/proc/{pid}/smaps_rollup").read().split("Pss_Anon:")[1].split()[0])
+        return own + sum(map(anonymous, open(f"/proc/{pid}/task/{pid}/children").read().split()))
+    except (OSError, IndexError):
+        return 0
+libc, size = ctypes.CDLL(None), 4 << 20
+state = [(ctypes.c_char * size)(b"x") for _ in range(256)]
+[ctypes.memset(block, 1, size) for block in state]
+if sys.argv[1] == "pinned":
+    IO_URING_SETUP, IO_URING_REGISTER = 425, 427
+    ring = libc.syscall(IO_URING_SETUP, 4, ctypes.create_string_buffer(120))
+    ranges = (ctypes.c_size_t * 512)(*(word for block in state for word in (ctypes.addressof(block), size)))
+    assert libc.syscall(IO_URING_REGISTER, ring, 0, ranges, 256) == 0, "cannot pin memory here"
+index, kept = [{"id": row} for row in range(200_000)], []
+peak = before = anonymous(os.getpid())
+for step in range(8):
+    kept.append(bytearray(b"x") * (1 << 20))
+    for first in range(0, len(state), 16):
+        [ctypes.memset(block, step + 1, size) for block in state[first : first + 16]]
+        peak = max(peak, anonymous(os.getpid()) - (len(kept) << 10))
+print(peak / before)
+"""
 
 
 class Run:
@@ -110,4 +136,8 @@ def measure(memcreep: str, only: str) -> bool:
                 f"GiB resident: the longest marker, with its search, takes {run.printed} ms",
                 found and int(run.printed) <= 100,
             )
+        for kind in ("plain", "pinned") if re.search(only, "search_memory") else ():
+            run = Run(memcreep, work, [sys.executable, "-c", REWRITTEN_STATE, kind])
+            found, added = any(finding["held_by"] for finding in run.report["findings"]), float(run.printed) - 1
+            row("search_memory", 1, f"GiB of {kind} state: searches add {added:.1%}", found and added <= 0.15)
     return all(results)

@@ -118,7 +118,7 @@ impl Growth {
                 if counts && added >= least {
                     records = records.max(track.records - track.searched);
                 }
-                if counts && added >= least.min(LEAST_LEFT_GROWTH) && track.records > 1 {
+                if counts && added >= least.min(LEAST_LEFT_GROWTH) && track.records >= RECORDS_BEFORE_SEARCH {
                     self.unsearched = Some(iteration);
                 }
             }

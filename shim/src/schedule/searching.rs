@@ -41,7 +41,9 @@ impl Searching {
                 let goes_on = tree[*id].is_running() && tree.is_outermost(*id);
                 tree.is_outermost(left) && !goes_on && 2 * shared > tree[*id].span()
             };
-            left.is_none_or(|left| left == *id || is_covered(left))
+            // What dies with one pass of an inner loop is a leak only if that pass was the whole job.
+            let is_whole = || tree.around(*id).all(|outer| tree[outer].markers == 1);
+            left.is_none_or(|left| if left == *id { is_whole() } else { is_covered(left) })
         };
         let wants = |id: &SeriesId| tree[*id].growth.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);
         let ending = Vec::from_iter(self.stirred.iter().copied().filter(wants).filter(ends_too));
