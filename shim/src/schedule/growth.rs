@@ -26,8 +26,10 @@ const WIDEST_SWING: u64 = 64 * MIB;
 const LEAST_PINNING: u64 = 16 * KIB;
 /// What an inner loop collects is usually dropped when its outer loop comes round.
 const LEAST_INNER_GROWTH: u64 = 32 * MIB;
-/// But when it is left for the first time, the job may be about to end.
+/// But when it is left for the first time, the job may be about to end. A copy costs in proportion to the job's size, so
+/// the growth must be this part of that too.
 const LEAST_LEFT_GROWTH: u64 = 4 * MIB;
+const LEFT_DIVISOR: u64 = 50;
 /// Growth slower than this an iteration may be a list of losses, and is searched only once it is large.
 const LEAST_RATE: u64 = 512;
 
@@ -118,7 +120,10 @@ impl Growth {
                 if counts && added >= least {
                     records = records.max(track.records - track.searched);
                 }
-                if counts && added >= least.min(LEAST_LEFT_GROWTH) && track.records >= RECORDS_BEFORE_SEARCH {
+                if counts
+                    && added >= least.min(LEAST_LEFT_GROWTH.max(usage.resident / LEFT_DIVISOR))
+                    && track.records >= RECORDS_BEFORE_SEARCH
+                {
                     self.unsearched = Some(iteration);
                 }
             }
