@@ -163,8 +163,10 @@ impl Examiner<'_> {
         };
         let growth = if free.rate < resident.rate { free } else { resident };
         // The heap drifts in many healthy jobs. It keeps growing when small blocks that stay alive split the free ones.
+        // What a bounded container pins is bounded too.
         let pins = |holder: &&GrowingHolder| {
-            holder.sample().is_some_and(|tensor| tensor.device == "cpu") && holder.items.is_some() && holder.bytes() > 0
+            let is_on_host = holder.sample().is_some_and(|tensor| tensor.device == "cpu");
+            is_on_host && holder.items.is_some() && holder.capacity.is_none() && holder.bytes() > 0
         };
         let holders = self.search.iter().flat_map(|search| &search.holders);
         let Some(holder) = holders.filter(pins).max_by_key(|holder| holder.bytes()) else {

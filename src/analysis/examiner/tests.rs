@@ -1,3 +1,5 @@
+use memcreep_format::{Holder, Sample};
+
 use super::*;
 use crate::analysis::evidence::{Sketch, census, list, looping, recording, site};
 use crate::units::MIB;
@@ -37,6 +39,23 @@ fn each_holder_has_a_leak_of_its_own() {
     let told =
         leaks.iter().map(|leak| (leak.holder.as_ref().unwrap().steps[0].name().unwrap(), leak.growth.rate / MIB));
     assert_eq!(Vec::from_iter(told), [("images", 3.0), ("losses", 1.0)]);
+}
+
+#[test]
+fn free_space_that_a_bounded_container_pins_is_no_leak() {
+    let leaks = |capacity| {
+        let mut sketch = looping(10, [0.0, 9.0], [1; 16]);
+        for point in &mut sketch.timeline.points {
+            (point.usage.resident, point.usage.heap_free) = (point.iteration << 24, Some(point.iteration << 24));
+        }
+        let sample = Some(Sample { device: "cpu".into(), ..Sample::default() });
+        let mut job = recording([sketch]);
+        job.censuses = [4, 8]
+            .map(|at| census(10, at, vec![Holder { capacity, sample: sample.clone(), ..list("kept", 0, at) }]))
+            .into();
+        examined(&job).leaks.len()
+    };
+    assert_eq!([leaks(None), leaks(Some(100))], [1, 0]);
 }
 
 #[test]

@@ -86,7 +86,18 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
         }
         piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
     }
-    chosen.into_iter().map(|(index, items)| describe(seen, index, items)).collect()
+    chosen.into_iter().map(|(index, items)| with_lines_seen(describe(seen, index, items), &earlier)).collect()
+}
+
+/// Not every block of a container's storage is recorded, so only an earlier search may have seen who stores.
+fn with_lines_seen(mut holder: GrowingHolder, earlier: &[&Seen]) -> GrowingHolder {
+    let mut before = earlier.iter().filter_map(|it| Some(&it.census.holders[it.tree.find(holder.path.iter())?]));
+    if let Some(then) = before.find(|then| !then.seen_at.is_empty()).filter(|_| holder.seen_at().is_empty()).cloned()
+        && let Some(now) = holder.path.last_mut()
+    {
+        (now.seen_at, now.stored_at, now.stored_by) = (then.seen_at, then.stored_at, then.stored_by);
+    }
+    holder
 }
 
 fn describe(Seen { census, tree, .. }: &Seen, index: usize, items: Items) -> GrowingHolder {
