@@ -84,6 +84,16 @@ for epoch in range(8):
 }
 
 #[test]
+fn attributes_and_the_links_of_a_list_pile_up_too() {
+    let start = "class Node:\n    def __init__(self, *args):\n        self.data, self.last = args\nhead = Node(0, 0)\n";
+    for (store, holder) in
+        [("setattr(head, f'x{epoch}', make())", "head"), ("head = Node(make(), head)", "head.last.data")]
+    {
+        assert_kept(&format!("{start}for epoch in range(12):\n    {store}  # keeps\n"), holder, Some(false));
+    }
+}
+
+#[test]
 fn a_job_of_five_iterations_has_its_holder_before_the_function_returns() {
     let script =
         "def main():\n    kept = []\n    for epoch in range(5):\n        kept.append(make())  # keeps\nmain()\n";

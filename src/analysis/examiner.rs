@@ -12,7 +12,9 @@ use super::holders::{self, GrowingHolder, Search};
 use super::leak::{Leak, Line};
 use super::phases::Unit;
 use super::remarks::{Doubt, Note};
-use super::thresholds::{LEAST_LONE_MARKERS, LEAST_MARKERS, LEAST_OBJECT_SHARE, MIN_RATE, NOTABLE, SPEAKING_SHARE};
+use super::thresholds::{
+    LEAST_LONE_MARKERS, LEAST_MARKERS, LEAST_OBJECT_SHARE, MIN_RATE, NOTABLE, PINNING_SHARE, SPEAKING_SHARE,
+};
 use crate::store::Recording;
 use crate::store::timeline::{History, Timeline};
 use crate::symbols::Names;
@@ -166,7 +168,8 @@ impl Examiner<'_> {
         // What a bounded container pins is bounded too.
         let pins = |holder: &&GrowingHolder| {
             let is_on_host = holder.sample().is_some_and(|tensor| tensor.device == "cpu");
-            is_on_host && holder.items.is_some() && holder.capacity.is_none() && holder.bytes() > 0
+            let is_tiny = (1.0..growth.added * PINNING_SHARE).contains(&(holder.bytes() as f64));
+            is_on_host && holder.items.is_some() && holder.capacity.is_none() && is_tiny
         };
         let holders = self.search.iter().flat_map(|search| &search.holders);
         let Some(holder) = holders.filter(pins).max_by_key(|holder| holder.bytes()) else {

@@ -73,6 +73,8 @@ pub const ONE_AGE: f32 = 2.0;
 pub const BOUND_FACTOR: f64 = 1.25;
 /// Reference counts are what a worker copies when small objects are this share of it. Their pages hold others too.
 pub const LEAST_OBJECT_SHARE: f64 = 0.1;
+/// Blocks pin free space when they are at most this share of it. Larger ones only move about, as the best few do.
+pub const PINNING_SHARE: f64 = 0.25;
 /// Less growth in a holder's own bytes is batches of different sizes, or sampling.
 pub const LEAST_HOLDER_BYTES: u64 = 256 << 10;
 /// Something that is added to only now and then shows against an older search. Up to this many are compared

@@ -36,6 +36,13 @@ pub fn forecast(report: &Report) -> Option<String> {
 /// `8 items when counted, +1 per epoch; float32[64, 512]`
 pub fn holder_facts(finding: &Finding) -> Option<String> {
     let items = finding.items.map(|items| match finding.items_per_iteration.filter(|gain| *gain > 0.0) {
+        Some(gain @ ..0.1) => {
+            format!(
+                "{} when counted, +1 in {}",
+                counted(items, "item"),
+                counted(gain.recip().round() as u64, &finding.unit)
+            )
+        }
         Some(gain @ ..0.95) => format!("{} when counted, +{gain:.2} per {}", counted(items, "item"), finding.unit),
         Some(gain) => {
             format!("{} when counted, +{} per {}", counted(items, "item"), grouped(gain.round() as u64), finding.unit)

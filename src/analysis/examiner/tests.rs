@@ -42,11 +42,11 @@ fn each_holder_has_a_leak_of_its_own() {
 }
 
 #[test]
-fn free_space_that_a_bounded_container_pins_is_no_leak() {
-    let leaks = |capacity| {
+fn free_space_is_a_leak_only_beside_an_unbounded_pile_of_small_blocks() {
+    let leaks = |capacity, shift: u32| {
         let mut sketch = looping(10, [0.0, 9.0], [1; 16]);
         for point in &mut sketch.timeline.points {
-            (point.usage.resident, point.usage.heap_free) = (point.iteration << 24, Some(point.iteration << 24));
+            (point.usage.resident, point.usage.heap_free) = (point.iteration << shift, Some(point.iteration << shift));
         }
         let sample = Some(Sample { device: "cpu".into(), ..Sample::default() });
         let mut job = recording([sketch]);
@@ -55,7 +55,7 @@ fn free_space_that_a_bounded_container_pins_is_no_leak() {
             .into();
         examined(&job).leaks.len()
     };
-    assert_eq!([leaks(None), leaks(Some(100))], [1, 0]);
+    assert_eq!([leaks(None, 24), leaks(Some(100), 24), leaks(None, 20)], [1, 0, 0]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use memcreep_format::{Census, Role, SiteId};
 
 use super::tree::Tree;
 use super::{GrowingHolder, Items, Search, piles, root_of};
-use crate::analysis::thresholds::{LEAST_HOLDER_BYTES, MOST_COMPARED};
+use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES, MOST_COMPARED};
 use crate::store::timeline::Timeline;
 
 /// A search, at an iteration of the timeline.
@@ -65,7 +65,9 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
         then.is_some_and(|then| then.items >= tree.holders[index].items)
     };
     for index in piles::piles(tree, stands_still).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
-        add(&mut chosen, index, counted(index));
+        // Attributes can pile up too.
+        let fields = Some(tree.children[index].len() as u64).filter(|fields| *fields >= LEAST_AGES.into());
+        add(&mut chosen, index, counted(index).or(fields.map(|fields| (fields, None))));
     }
     for before in &earlier {
         let iterations = seen.iteration.saturating_sub(before.iteration).max(1) as f64;

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
     import _ast as ast
 
-_ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right"}
+_ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right", "setattr"}
 # What these return keeps no tensor alive.
 _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
 _JUMPS = (ast.Break, ast.Continue, ast.Raise, ast.Return)

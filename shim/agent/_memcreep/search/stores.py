@@ -92,6 +92,10 @@ def _along_path(holder: Holder, statements: Statements) -> list[Store]:
         elif attribute_of(link.step) or link.scope or link.step[0] in _CAPTURED:
             private = owner and kinds.package_of(owner) and attribute_of(link.step).startswith("_")
             found = [] if private else _feeding(link, keys, direct, holder.root != "user", statements)
+            # A linked list grows where its head is replaced.
+            if not found and link.kind is owner:
+                link = link.parent
+                continue
             if found or not owner or link.mine or kinds.is_users_class(owner):
                 return found
             keys, direct = [], False
@@ -109,6 +113,9 @@ def _feeding(link: Holder, keys: list[Step], direct: bool, anywhere: bool, state
     adds = [store for store in repeated if store.how == ADDS]
     rebinds = [store for store in (stores if anywhere else repeated) if store.how == REBINDS and not keys]
     is_library_object = link.kind and kinds.package_of(link.kind) and link.role != "tensor"
+    # Whoever was given the function keeps what it captures, and not the line that made the value.
+    if link.step[0] in _CAPTURED and anywhere:
+        rebinds = []
     return adds or rebinds or [store for store in repeated if store.how == CALLS and is_library_object]
 
 
