@@ -13,6 +13,8 @@ const TYPE_TRAVERSE: usize = 184;
 const TYPE_NEXT: usize = 224;
 const IS_TYPE: usize = 1 << 31;
 const HAS_COLLECTOR: usize = 1 << 14;
+/// The size from 3.8, and those of the releases of 3.7.
+const COLLECTOR_HEADERS: [usize; 3] = [16, 24, 32];
 
 type Visit = unsafe extern "C" fn(Object, *mut c_void) -> c_int;
 
@@ -57,6 +59,8 @@ function!(pub fn iterators_in(api, c"Onn", frame: Object, variables: usize, dept
     const INNER_FRAME: usize = 24;
     let word = |address: usize| (address.is_multiple_of(8) && pages::is_readable(address)).then(|| field::<usize>(address, 0));
     let class_of_classes: usize = field(api.code_type, OBJECT_TYPE);
+    // Only a live object is in one of the collector's lists, whose links have flags in their lowest bits.
+    let is_linked = |header: usize| Some(word((word(header)? & !3).checked_add(8)?)? & !3 == header);
     let is_iterator = |object: &usize| {
         let check = || {
             let class = word(object.checked_add(OBJECT_TYPE)?)?;
@@ -64,7 +68,7 @@ function!(pub fn iterators_in(api, c"Onn", frame: Object, variables: usize, dept
             let is_class = word(word(class.checked_add(OBJECT_TYPE)?)?.checked_add(OBJECT_TYPE)?)? == class_of_classes
                 && word(word(class + OBJECT_TYPE)? + TYPE_FLAGS)? & IS_TYPE != 0;
             let iterates = is_class && word(class + TYPE_NEXT)? != 0 && word(class + TYPE_FLAGS)? & HAS_COLLECTOR != 0;
-            Some(iterates && word(*object)? as u32 != 0)
+            Some(iterates && COLLECTOR_HEADERS.iter().any(|size| is_linked(object.wrapping_sub(*size)) == Some(true)))
         };
         check() == Some(true)
     };

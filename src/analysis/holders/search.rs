@@ -27,10 +27,11 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
     let (last, earlier) = all.split_last()?;
     let mut holders = growing(last, earlier, timeline);
     if let Some((seen, before)) = earlier.split_last().filter(|_| last.census.is_after_loop) {
+        // An array that is replaced may by now come from a site that no dump has.
         let is_gone = |holder: &GrowingHolder| {
             let heaviest = holder.blocks.iter().max_by_key(|(_, bytes)| **bytes).map(|(site, _)| site);
             heaviest.is_some_and(|site| holders.iter().all(|known| !known.blocks.contains_key(site)))
-                && last.tree.find(holder.path.iter()).is_none()
+                && (holder.items.is_none() || last.tree.find(holder.path.iter()).is_none())
         };
         let gone = Vec::from_iter(growing(seen, before, timeline).into_iter().filter(is_gone));
         holders.extend(gone);
