@@ -47,9 +47,9 @@ fn is_pile(tree: &Tree, index: usize) -> bool {
         let (spread, ages) = (tree.holders[index].spread, tree.ages[index]);
         is_aged(ages) && spread > 0.0 && spread <= ONE_AGE.max(ages.count_ones() as f32 / 2.0)
     };
-    // The links of a list are as many as their contents.
+    // The links of a list are about as many as their contents.
     let has_items_of_one_age =
-        |child: &usize| tree.holders[*child].objects >= holder.objects.max(2) && are_each_of_one_age(*child);
+        |child: &usize| tree.holders[*child].objects > (holder.objects / 2).max(1) && are_each_of_one_age(*child);
     // Cycles, and the variables of many threads, pile up with nothing around them.
     let is_many_roots = holder.parent.is_none() && holder.objects > 1 && are_each_of_one_age(index);
     is_many_roots
