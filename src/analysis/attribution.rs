@@ -147,8 +147,9 @@ fn is_inside_machinery(holder: &GrowingHolder) -> bool {
 
 fn by_package<'a>(history: &'a History, holders: &[GrowingHolder], keys: &[Key<'a>]) -> Option<BTreeMap<Key<'a>, f64>> {
     let families: Vec<_> = history.stack.packages().map(family).collect();
-    let mut weights = BTreeMap::new();
+    let (mut unbounded, mut bounded) = (BTreeMap::new(), BTreeMap::new());
     for (holder, key) in holders.iter().zip(keys) {
+        let weights = if holder.capacity.is_some() { &mut bounded } else { &mut unbounded };
         let has =
             |name: &str| holder.packages.iter().any(|package| family(package) == name) || *key == Key::Library(name);
         let could_be_its = |name: &str| {
@@ -162,5 +163,6 @@ fn by_package<'a>(history: &'a History, holders: &[GrowingHolder], keys: &[Key<'
             *weights.entry(*key).or_default() += objects + holder.graph_nodes as f64;
         }
     }
-    (!weights.is_empty()).then_some(weights)
+    // This is a guess, and what it gives to a bounded holder would be excused.
+    [unbounded, bounded].into_iter().find(|weights| !weights.is_empty())
 }

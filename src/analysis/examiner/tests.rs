@@ -1,7 +1,8 @@
 use memcreep_format::{Holder, Sample};
 
 use super::*;
-use crate::analysis::evidence::{Sketch, census, list, looping, recording, site};
+use crate::analysis::evidence::{FILE, Sketch, census, list, looping, recording, site};
+use crate::store::stack::Tables;
 use crate::units::MIB;
 
 fn examined(recording: &Recording) -> Found {
@@ -56,6 +57,22 @@ fn free_space_is_a_leak_only_beside_an_unbounded_pile_of_small_blocks() {
         examined(&job).leaks.len()
     };
     assert_eq!([leaks(None, 24), leaks(Some(100), 24), leaks(None, 20)], [1, 0, 0]);
+}
+
+#[test]
+fn a_bounded_cache_is_not_given_a_share_of_its_librarys_leak() {
+    let frames = [(FILE, "<module>", 30), ("/venv/lib/site-packages/codec/io.py", "read", 3)];
+    let native = History { stack: Tables::of_frames(&frames), ..site(30, 0..16) };
+    let mut job = recording([looping(10, [0.0, 9.0], [1; 16]).with(native)]);
+    let of_codec = |name, capacity, items| Holder {
+        package: Some("codec".into()),
+        capacity,
+        blocks: Vec::new(),
+        ..list(name, 0, items)
+    };
+    job.censuses =
+        [4, 8].map(|at| census(10, at, vec![of_codec("cache", Some(99), at), of_codec("all", None, at)])).into();
+    assert_eq!(Vec::from_iter(examined(&job).leaks.iter().map(|leak| leak.growth.rate)), [MIB]);
 }
 
 #[test]
