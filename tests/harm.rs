@@ -37,6 +37,14 @@ fn a_signal_handler_never_runs_on_the_shims_stack() {
     recording_goes_on_after("suspend");
 }
 
+#[test]
+fn a_collector_that_python_loads_never_sees_the_shims_stack() {
+    let scratch = Scratch::new();
+    let library = scratch.compile("tests/programs/native/abandoning.c", &["-shared", "-fPIC"]);
+    let script = format!("import ctypes; ctypes.CDLL({library:?}).suspend()");
+    succeeded(scratch.command(MEMCREEP).args(["run", "-o", "run", "python3", "-c", &script]).output().unwrap());
+}
+
 /// Runs a script that keeps memory in `kept`, and that must print `expected` and nothing else.
 fn undisturbed(files: &[(String, String)], script: &str, expected: &str) {
     for python in pythons() {

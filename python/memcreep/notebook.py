@@ -58,6 +58,7 @@ class _Notebook:
         if run is None:
             print("memcreep is not watching this kernel. Run `memcreep install-kernel`, and choose that kernel.")
             return
+        native.prepare_report()
         try:
             result = _cli.run("report", run, *shlex.split(line))
         except (ValueError, RuntimeError) as error:

@@ -80,7 +80,8 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
             search.filter(|search| !is_newer(history, timeline, search))?;
             by_package(history, holders, &keys)
         };
-        let weights = owners.get(id).or_else(|| twins.get(&twin(history))).cloned().or_else(|| {
+        let by_twin = || twins.get(&twin(history)).map(|weights| piles_first(weights, &groups));
+        let weights = owners.get(id).cloned().or_else(by_twin).or_else(|| {
             if history.kind == Kind::Object { by_line().or_else(by_package) } else { by_package().or_else(by_line) }
         });
         let weights = weights.unwrap_or_else(|| [(Key::Unowned, 1.0)].into());
@@ -98,6 +99,13 @@ type Twin<'a> = (Memory, Kind, Option<PythonFrame<'a>>, Option<PythonFrame<'a>>,
 fn twin(history: &History) -> Twin<'_> {
     let stack = &history.stack;
     (history.memory, history.kind, stack.python().next(), stack.user_frame(), stack.native().next())
+}
+
+/// New blocks go where items pile up, and not to a holder that has one old block from the same line.
+fn piles_first<'a>(weights: &BTreeMap<Key<'a>, f64>, groups: &BTreeMap<Key<'a>, Group>) -> BTreeMap<Key<'a>, f64> {
+    let is_pile = |key: &Key<'a>| groups[key].holders.iter().any(|holder| holder.items.is_some());
+    let has_piles = weights.keys().any(is_pile);
+    weights.iter().filter(|(key, _)| !has_piles || is_pile(key)).map(|(key, weight)| (*key, *weight)).collect()
 }
 
 /// Whether a site's first block came after the last search. Small blocks may only have been missed by sampling.

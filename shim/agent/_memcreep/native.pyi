@@ -70,6 +70,9 @@ def mark(label: bytes, /) -> None: ...
 def mark_cell(label: bytes, /) -> None:
     """Marks the start of a notebook's cell."""
 
+def prepare_report() -> None:
+    """Starts a holder search, if the cells have grown since the last one."""
+
 def run_folder() -> bytes | None:
     """The folder that this process records in, or nothing once recording has stopped."""
 
@@ -111,11 +114,11 @@ def claimed() -> str:
     Each site has its id, bytes and ages.
     """
 
-def lingering() -> tuple[int, int, int, int]:
-    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one.
+def lingering() -> tuple[int, int, int]:
+    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one."""
 
-    The last is the bytes under items that have more references than the walk has met.
-    """
+def shared_bytes() -> int:
+    """The bytes under items that have more references than the walk has met."""
 
 def has_copied_pages() -> int:
     """Whether the blocks include a sparse sample of those whose pages this forked process has copied."""

@@ -114,9 +114,11 @@ fn current(api: &Api, domain: c_int) -> Allocator {
 
 #[inline(always)]
 fn allocate(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
-    if size > LARGEST { forward() } else { blocks::allocate(size.next_multiple_of(16), Kind::Object, forward) }
+    let counted = std::hint::select_unpredictable(size > LARGEST, 0, size.wrapping_add(15) & !15);
+    blocks::allocate(counted, Kind::Object, forward)
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn malloc(context: usize, size: usize) -> Pointer {
     #[inline(never)]
     extern "C" fn table(context: usize, size: usize) -> Pointer {
@@ -128,14 +130,17 @@ unsafe extern "C" fn malloc(context: usize, size: usize) -> Pointer {
     allocate(size, move || forward!(0, (context, size) -> Pointer))
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn calloc(context: usize, count: usize, size: usize) -> Pointer {
     allocate(count.saturating_mul(size), move || forward!(1, (context, count, size) -> Pointer))
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn realloc(context: usize, block: Pointer, size: usize) -> Pointer {
     blocks::reallocate(block, size, move || allocate(size, move || forward!(2, (context, block, size) -> Pointer)))
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn realloc_array(context: usize, block: Pointer, size: usize) -> Pointer {
     let resize = move || forward!(2, (context, block, size) -> Pointer);
     let is_watched = storage::may_be_array(size);
@@ -170,6 +175,7 @@ fn allocate_storage(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
     }
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn free(context: usize, block: Pointer) {
     blocks::release(block, move || forward!(3, (context, block) -> ()));
 }

@@ -11,6 +11,7 @@ use crate::sys::thread;
 
 type Pointer = *mut c_void;
 
+/// An object of no size is not recorded.
 #[inline(always)]
 pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> Pointer {
     // `extern "C"` tells the compiler that this cannot unwind, which lets the hook jump to it and keep no frame.
@@ -18,6 +19,9 @@ pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> 
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
     extern "C" fn sample<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> Pointer {
+        if size == 0 && kind == Kind::Object {
+            return forward();
+        }
         let weight = crate::sys::keeping_errno(|| sampler::weigh(thread::current(), size));
         let block = forward();
         weight.map_or(block, |weight| record(block, size, kind, weight))

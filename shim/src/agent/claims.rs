@@ -96,10 +96,14 @@ function!(pub fn claimed(api, c"") {
 
 function!(pub fn lingering(api, c"") {
     let [claimable, native, claimed] = with_suspects(|suspects| suspects.lingering());
+    (api.Py_BuildValue)(c"KKK".as_ptr(), claimable, native, claimed)
+});
+
+function!(pub fn shared_bytes(api, c"") {
     // The walk keeps one reference to each object that it has met, and so keeps it alive.
     let count = |object| field::<u32>(object, 0).saturating_sub(1) as usize;
     let shared = with_suspects(|suspects| suspects.graph.bytes_with_unknown_referrers(count)) as u64;
-    (api.Py_BuildValue)(c"KKKK".as_ptr(), claimable, native, claimed, shared)
+    (api.Py_BuildValue)(c"K".as_ptr(), shared)
 });
 
 function!(pub fn has_copied_pages(api, c"") {

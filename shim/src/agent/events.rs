@@ -40,7 +40,7 @@ fn event(id: LoopId, leaves: bool) -> Event {
 
 /// Most iterations of a tight loop are only counted, which needs neither the shim's stack nor its system calls.
 fn quickly(event: impl FnOnce(&Schedule) -> Option<Event>) -> Option<Tick> {
-    recorder::in_place(|recorder| recorder.schedule.count_in_passing(event(&recorder.schedule)?))?
+    recorder::in_place(|recorder| recorder.schedule.count_in_passing(event(&recorder.schedule)?, &recorder.stacks))?
 }
 
 function!(pub fn add_loop(api, c"y", description: *const c_char) {

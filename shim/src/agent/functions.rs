@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memcreep_format::SeriesId;
 use serde::Deserialize;
@@ -17,8 +17,10 @@ use super::door::{self, Entry};
 use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, describe, events, main_script, objects, search};
 use super::{search_after_loop, snapshot, sources};
 use crate::ledger::storage;
+use crate::search::Request;
 use crate::stack::python::Interpreter;
 use crate::stack::python::layout::TYPE_DEALLOC;
+use crate::sys::signals;
 use crate::{recorder, settings};
 
 const VARIABLE: c_int = 1;
@@ -51,6 +53,7 @@ pub fn table() -> *const Method {
         (c"on_return", events::on_return as _, FAST),
         (c"mark", mark as _, VARIABLE),
         (c"mark_cell", mark_cell as _, VARIABLE),
+        (c"prepare_report", prepare_report as _, VARIABLE),
         (c"run_folder", run_folder as _, VARIABLE),
         (c"begin_trial", begin_trial as _, VARIABLE),
         (c"mark_trial", mark_trial as _, VARIABLE),
@@ -65,6 +68,7 @@ pub fn table() -> *const Method {
         (c"claim_behind", claims::claim_behind as _, VARIABLE),
         (c"claimed", claims::claimed as _, VARIABLE),
         (c"lingering", claims::lingering as _, VARIABLE),
+        (c"shared_bytes", claims::shared_bytes as _, VARIABLE),
         (c"has_copied_pages", claims::has_copied_pages as _, VARIABLE),
         (c"has_room", claims::has_room as _, VARIABLE),
         (c"storage_site", claims::storage_site as _, VARIABLE),
@@ -105,6 +109,7 @@ function!(fn enter(_api, c"OO", function: Object, argument: Object) {
 });
 
 function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
+    signals::trust_usual_handlers();
     door::register(Entry::Describe, api.share(describe));
     door::register(Entry::Search, api.share(search));
     search::COLLECTOR.store(api.share(collector), Relaxed);
@@ -205,6 +210,14 @@ function!(fn mark(api, c"y", label: *const c_char) {
 
 function!(fn mark_cell(api, c"y", label: *const c_char) {
     after_marker(api, recorder::with(|recorder, _| recorder.schedule.mark_cell()), Some(CStr::from_ptr(label)))
+});
+
+function!(fn prepare_report(api, c"") {
+    let series = recorder::with(|recorder, _| recorder.schedule.unsearched_cells().filter(|_| recorder.settings.search));
+    if let Some(series) = series.flatten().filter(|_| RUNNING.load(Acquire)) {
+        search::start(Request { series, is_after_loop: false });
+    }
+    api.share(api.none)
 });
 
 function!(fn run_folder(api, c"") {

@@ -1,4 +1,4 @@
-//! The life of a process: its start, its forks, the dump signal and its exit.
+//! The life of a process: its start, its forks, its signal handlers and its exit.
 
 use std::ffi::{CString, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -12,10 +12,11 @@ use crate::recorder::{self, access};
 use crate::schedule::family::Family;
 use crate::settings::Settings;
 use crate::sys::board::Board;
-use crate::sys::{self, switch, symbols};
+use crate::sys::{self, signals, switch, symbols};
 use crate::writer::disk;
 
 type Handler = Option<unsafe extern "C" fn()>;
+type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 type RegisterAtfork = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
 
 unsafe extern "C" {
@@ -36,6 +37,7 @@ extern "C" fn start() {
         mmap::resolve();
         loader::resolve();
         resolve_exit();
+        resolve_sigaction();
         let Some(settings) = Settings::from_environment() else {
             switch::turn_off();
             return;
@@ -94,6 +96,21 @@ fn export(name: &str, value: &[u8]) {
         // SAFETY: both are terminated strings, and `main` has not started any thread yet.
         unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) };
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+    // SAFETY: the program's own call. glibc reads the action too.
+    unsafe {
+        if action.as_ref().is_some_and(|action| ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)) {
+            signals::note_handler(signal);
+        }
+        resolve_sigaction().map_or(-1, |forward| forward(signal, action, old))
+    }
+}
+
+fn resolve_sigaction() -> Option<Sigaction> {
+    original!(Sigaction, symbols::next(c"sigaction"))
 }
 
 fn dump_on_signal(signal: c_int) {

@@ -41,7 +41,7 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
     let (finest, period) = match pace {
         Pace::Starting => (512 * KIB, 1_000_000),
         Pace::Forked => (32 * KIB, 10_000_000),
-        Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 3_000_000),
+        Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 6_000_000),
         Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 120_000),
         Pace::Exact => (EXACT, 0),
     };

@@ -74,13 +74,13 @@ pub fn stop_watching() {
 /// For a resized block, as a list's array is.
 #[inline(always)]
 pub fn may_be_array(size: usize) -> bool {
-    size < LARGE && BLOCKS_LEFT.load(Relaxed) > 0
+    BLOCKS_LEFT.load(Relaxed) > 0 && size < LARGE
 }
 
-/// For a new block.
+/// For a new block. The processor cannot predict a branch on the size, so there is only the last one.
 #[inline(always)]
 pub fn may_be_table(size: usize) -> bool {
-    size > 200 && may_be_array(size) && TABLE_SIZES[size / 64] & 1 << (size / 8 % 8) != 0
+    may_be_array(size) && TABLE_SIZES[size / 64] & 1 << (size / 8 % 8) != 0
 }
 
 /// Whether to record a block that the instruction with this digest allocates.

@@ -154,6 +154,11 @@ impl Growth {
         is_recent && self.snapshots as usize >= LEAST_MARKERS && iteration >= 2 * self.searched_after
     }
 
+    /// Whether there is growth that no search has seen. The caller is to search for it now.
+    pub fn take_unsearched(&mut self) -> bool {
+        self.unsearched.take().is_some()
+    }
+
     pub fn had_last_search(&mut self, iteration: u64) {
         (self.unsearched, self.searched_after) = (None, iteration);
     }

@@ -16,12 +16,15 @@ use crate::stack::Stacks;
 use crate::stack::python::Function;
 use crate::stack::tree::Stack;
 use crate::sys::Map;
+use crate::sys::memo::Key;
 
 const MOST_SERIES: usize = 4096;
 /// Past this many series of one loop, the ways to it are no longer told apart.
 const MOST_WAYS: u32 = 32;
 /// An iteration this soon after the last is taken to be in the same series, except now and then.
 const MOMENT: Duration = Duration::from_micros(25);
+/// So is one that comes this soon under the same frames. For slower ones, looking the stack up costs nothing to speak of.
+const SHORT_ITERATION: Duration = Duration::from_millis(5);
 const RECHECK_EVERY: u64 = 64;
 /// A loop that has had this many iterations outside any series is no longer watched.
 const MOST_STRAYS: u32 = 2000;
@@ -34,6 +37,8 @@ struct Watched {
     ways: u32,
     strays: u32,
     latest: Option<SeriesId>,
+    /// Stands for the frames under which that series was found.
+    frames: Option<Key>,
 }
 
 #[derive(Default)]
@@ -63,7 +68,7 @@ impl Loops {
             return *known;
         }
         in_file.push(id);
-        self.watched.push(Watched { description, muted: false, ways: 0, strays: 0, latest: None });
+        self.watched.push(Watched { description, muted: false, ways: 0, strays: 0, latest: None, frames: None });
         id
     }
 
@@ -104,10 +109,15 @@ impl Loops {
     }
 
     /// The loop's latest series, if this iteration can be taken for its next without a look at the stack.
-    pub fn goes_on(&self, id: LoopId, now: Duration, tree: &Tree) -> Option<SeriesId> {
-        self.watched.get(id).filter(|watched| !watched.muted)?.latest.filter(|series| {
-            let Series { ended, latest, markers, .. } = tree[*series];
-            ended.is_none() && now - latest < MOMENT && !(markers + 1).is_multiple_of(RECHECK_EVERY)
+    /// Does not allocate.
+    pub fn goes_on(&self, id: LoopId, now: Duration, stacks: &Stacks, tree: &Tree) -> Option<SeriesId> {
+        let watched = self.watched.get(id).filter(|watched| !watched.muted)?;
+        watched.latest.filter(|series| {
+            let Series { ended, latest, markers, writing, .. } = tree[*series];
+            // What is being written may want a snapshot at any iteration.
+            let is_short = || now - latest < SHORT_ITERATION && !writing && !tree.is_outermost(*series);
+            let follows = now - latest < MOMENT || is_short() && watched.frames == frames_of(stacks);
+            ended.is_none() && follows && !(markers + 1).is_multiple_of(RECHECK_EVERY)
         })
     }
 
@@ -120,7 +130,7 @@ impl Loops {
         landmarks: &Landmarks,
         tree: &mut Tree,
     ) -> Option<SeriesId> {
-        if let Some(series) = self.goes_on(id, now, tree) {
+        if let Some(series) = self.goes_on(id, now, stacks, tree) {
             return Some(series);
         }
         let stack = stacks.python.current(&mut stacks.tree)?;
@@ -131,7 +141,9 @@ impl Loops {
             *self.known.entry((id, stack)).or_insert(series)
         });
         let watched = &mut self.watched[id];
-        watched.latest = series.or(watched.latest);
+        if series.is_some() {
+            (watched.latest, watched.frames) = (series, frames_of(stacks));
+        }
         watched.strays += u32::from(series.is_none());
         watched.muted |= watched.strays > MOST_STRAYS;
         series
@@ -210,6 +222,10 @@ impl Loops {
             self.watched[id].latest.is_some_and(|series| !tree[series].is_mere_frame() && !tree[series].muted)
         })
     }
+}
+
+fn frames_of(stacks: &Stacks) -> Option<Key> {
+    Some(stacks.python.place(Key::default())?.key)
 }
 
 fn is_function_of(watched: &Loop, function: &Function) -> bool {

@@ -154,10 +154,10 @@ impl Schedule {
         }
     }
 
-    /// Counts an iteration that follows the last at once, unless it may call for more. Does not allocate.
-    pub fn count_in_passing(&mut self, event: Event) -> Option<Tick> {
+    /// Counts an iteration that follows the last closely, unless it may call for more. Does not allocate.
+    pub fn count_in_passing(&mut self, event: Event, stacks: &Stacks) -> Option<Tick> {
         let (Event::Tick(watched), now) = (event, sys::now()) else { return None };
-        let id = self.loops.goes_on(watched, now, &self.tree)?;
+        let id = self.loops.goes_on(watched, now, stacks, &self.tree)?;
         let is_due = self.tree.is_wanted(id) && self.tree[id].is_next_due();
         (!is_due && self.tree.is_in_same_pass(id)).then(|| (self.tree.count(id, now), Tick::Counted).1)
     }
@@ -254,6 +254,11 @@ impl Schedule {
         let id = self.singles.cells.unwrap_or_else(|| self.begin(cells(), None));
         self.tree.count(id, sys::now());
         *self.singles.cells.insert(id)
+    }
+
+    /// The cells, if a report that is asked for now needs a search.
+    pub fn unsearched_cells(&mut self) -> Option<SeriesId> {
+        self.singles.cells.filter(|id| self.tree[*id].growth.take_unsearched())
     }
 
     pub fn mark_signal(&mut self) -> SeriesId {

@@ -80,13 +80,13 @@ impl<T> Guarded<T> {
     /// Runs `work` on the own stack, and leaves errno alone.
     /// Does nothing when recording is off, or when this thread is already inside the shim.
     ///
-    /// Signals wait until the lock is free again. A garbage collector that stops threads with one would take this stack
-    /// for the thread's, and free what only the real one refers to.
+    /// Signals may have to wait until the lock is free again. A garbage collector that stops threads with one would take
+    /// this stack for the thread's, and free what only the real one refers to.
     #[inline(always)]
     pub fn with<R>(&self, patience: Patience, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let mut signals = None;
         self.locked(patience, |(value, top)| {
-            signals = Some(Deferred::begin());
+            signals = Deferred::for_own_stack();
             let (mut work, mut result) = (Some(work), None);
             on_stack(*top, &mut || result = work.take().map(|work| work(value)));
             result

@@ -7,7 +7,7 @@ pub struct Memo<V, const SLOTS: usize> {
     generation: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Key(u64);
 
 impl Key {

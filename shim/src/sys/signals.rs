@@ -1,7 +1,35 @@
 //! Holds signals back, by direct system call: glibc's own function would let a cancellation through.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 /// The kernel ends a thread that raises one of these while it is blocked.
 const FAULTS: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGSYS) | bit(libc::SIGTRAP);
+
+/// Python, faulthandler and DataLoader catch these, and no runtime stops its threads with one.
+const USUAL: u64 = FAULTS
+    | bit(libc::SIGHUP)
+    | bit(libc::SIGINT)
+    | bit(libc::SIGTERM)
+    | bit(libc::SIGCHLD)
+    | bit(libc::SIGWINCH)
+    | bit(libc::SIGABRT)
+    | bit(libc::SIGILL)
+    | bit(libc::SIGFPE);
+
+static IS_PYTHON: AtomicBool = AtomicBool::new(false);
+static CATCHES_OTHERS: AtomicBool = AtomicBool::new(false);
+
+/// Says that the usual signals go to an interpreter, whose handler only sets a flag.
+pub fn trust_usual_handlers() {
+    IS_PYTHON.store(true, Relaxed);
+}
+
+/// Hears of a handler before it is installed.
+pub fn note_handler(signal: i32) {
+    if !(1..=64).contains(&signal) || bit(signal) & USUAL == 0 {
+        CATCHES_OTHERS.store(true, Relaxed);
+    }
+}
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -13,6 +41,12 @@ pub struct Deferred(u64);
 impl Deferred {
     pub fn begin() -> Self {
         Self(change_mask(libc::SIG_BLOCK, !FAULTS))
+    }
+
+    /// Spares the two system calls unless a handler could mind which stack it runs on.
+    #[inline]
+    pub fn for_own_stack() -> Option<Self> {
+        (CATCHES_OTHERS.load(Relaxed) || !IS_PYTHON.load(Relaxed)).then(Self::begin)
     }
 }
 

@@ -1,4 +1,4 @@
-use memcreep_format::{Holder, Sample};
+use memcreep_format::{Census, Holder, Sample};
 
 use super::*;
 use crate::analysis::evidence::{FILE, Sketch, census, list, looping, recording, site};
@@ -40,6 +40,16 @@ fn each_holder_has_a_leak_of_its_own() {
     let told =
         leaks.iter().map(|leak| (leak.holder.as_ref().unwrap().steps[0].name().unwrap(), leak.growth.rate / MIB));
     assert_eq!(Vec::from_iter(told), [("images", 3.0), ("losses", 1.0)]);
+}
+
+#[test]
+fn blocks_that_came_after_the_search_go_to_the_pile_and_not_to_a_lone_block_of_their_line() {
+    let (once, early) = ((0..16).map(|step| u32::from(step > 1)), (0..16).map(|step| step.min(4)));
+    let later = site(11, (0..16).map(|step| step.max(4) - 4));
+    let mut job = recording([looping(10, [0.0, 9.0], early).with(site(11, once)).with(later)]);
+    let holders = vec![list("kept", 0, 4), Holder { items: 0, ..list("first", 1, 1) }];
+    job.censuses = vec![Census { since: Some(0.0), ..census(10, 4, holders) }];
+    assert_eq!(Vec::from_iter(examined(&job).leaks.iter().map(|leak| leak.growth.rate)), [MIB]);
 }
 
 #[test]

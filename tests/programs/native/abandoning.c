@@ -109,10 +109,10 @@ static void scan(int signal) {
     if ((size_t)(top - (char *)&signal) > SIZE) _exit(1);
 }
 
-static void suspend(void) {
+void suspend(void) {
     struct itimerval often = {{.tv_usec = 200}, {.tv_usec = 200}}, never = {0};
     top = __builtin_frame_address(0);
-    signal(SIGPROF, scan);
+    sigaction(SIGPROF, &(struct sigaction){.sa_handler = scan, .sa_flags = SA_RESTART}, NULL);
     setitimer(ITIMER_PROF, &often, NULL);
     for (int round = 0; round < 1000 * ROUNDS; round++) free(block = malloc(SIZE / 10));
     setitimer(ITIMER_PROF, &never, NULL);

@@ -29,8 +29,8 @@ def search() -> bytes:
     gc.freeze()
     walk = Walk(Census())
     _keep.append(walk)
-    frames = roots.running_frames()
-    roots.offer_users(walk, frames)
+    frames, modules = roots.running_frames(), roots.users_modules()
+    roots.offer_users(walk, frames, modules)
     if walk.postponed and (native.has_copied_pages() or _lacks_holders(walk)):
         walk.run_postponed()
     if _lacks_holders(walk) or _may_share():
@@ -42,17 +42,17 @@ def search() -> bytes:
         walk.run_postponed()
         roots.walk_unreachable(walk)
     walk.views.judge()
-    statements = Statements(roots.user_files(frames))
+    statements = Statements(roots.user_files(frames, modules))
     holders = rows.export(walk.census, statements)
     return encode({"thorough": thorough, "holders": holders, "graphs_retained": statements.retaining_graphs()})
 
 
 def _lacks_holders(walk: Walk) -> bool:
-    claimable, small, claimed, _ = native.lingering()
+    claimable, small, claimed = native.lingering()
     negligible = max(_NEGLIGIBLE_BYTES, min(_STRAY_BYTES, (claimed + min(small, walk.native_bytes)) // 4))
     return claimable > negligible or small > 2 * walk.native_bytes + negligible
 
 
 def _may_share() -> bool:
-    _, _, claimed, shared = native.lingering()
-    return shared > max(claimed * 2 // 3, _STRAY_BYTES)
+    _, _, claimed = native.lingering()
+    return native.shared_bytes() > max(claimed * 2 // 3, _STRAY_BYTES)

@@ -35,23 +35,26 @@ def running_frames() -> list[FrameType]:
     return frames
 
 
-def user_files(frames: list[FrameType]) -> list[str]:
-    files = [frame.f_code.co_filename for frame in frames] + [kinds.file_of(module) for _, module in _modules()]
+def users_modules() -> list[tuple[str, object]]:
+    files = ((name, module, kinds.file_of(module)) for name, module in _modules())
+    return [(name, module) for name, module, file in files if name == "__main__" or file and is_users(file)]
+
+
+def user_files(frames: list[FrameType], modules: list[tuple[str, object]]) -> list[str]:
+    files = [frame.f_code.co_filename for frame in frames] + [kinds.file_of(module) for _, module in modules]
     if _is_notebook(_main_variables()):
         files += reversed([file for file in _variables("linecache").get("cache", ()) if "/ipykernel_" in file])
     return [file for file in dict.fromkeys(files) if file.endswith(".py") and is_users(file)]
 
 
-def offer_users(walk: Walk, frames: list[FrameType]) -> None:
+def offer_users(walk: Walk, frames: list[FrameType], modules: list[tuple[str, object]]) -> None:
     # A module's dictionary is a root, however it is reached.
     for namespace in [sys.modules, *(native.attributes(module) for module in list(sys.modules.values()))]:
         walk.seen[id(namespace)] = namespace
     for frame in frames:
         walk.seen[id(frame)] = frame
-    for name, module in _modules():
-        file = kinds.file_of(module)
-        if name == "__main__" or file and is_users(file):
-            _offer_module(walk, "user", "" if name in ("__main__", "__mp_main__") else name, module)
+    for name, module in modules:
+        _offer_module(walk, "user", "" if name in ("__main__", "__mp_main__") else name, module)
     for frame in frames:
         if is_users(frame.f_code.co_filename):
             _offer_locals(walk, "user", frame)

@@ -107,18 +107,22 @@ fn allocate_aligned(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
     }
 }
 
+// The busiest hooks share a page, here and in `agent/allocator.rs`.
+#[unsafe(link_section = ".text.hot")]
 #[unsafe(export_name = "malloc")]
 unsafe extern "C" fn hook_malloc(size: usize) -> Pointer {
     // SAFETY: the program's own call.
     blocks::allocate(size, Kind::Heap, move || unsafe { malloc::forward(size) })
 }
 
+#[unsafe(link_section = ".text.hot")]
 #[unsafe(export_name = "calloc")]
 unsafe extern "C" fn hook_calloc(count: usize, size: usize) -> Pointer {
     // SAFETY: the program's own call.
     blocks::allocate(count.saturating_mul(size), Kind::Heap, move || unsafe { calloc::forward(count, size) })
 }
 
+#[unsafe(link_section = ".text.hot")]
 #[unsafe(export_name = "realloc")]
 unsafe extern "C" fn hook_realloc(block: Pointer, size: usize) -> Pointer {
     // SAFETY: the program's own call.
@@ -133,21 +137,32 @@ unsafe extern "C" fn hook_reallocarray(block: Pointer, count: usize, size: usize
     unsafe { libc::realloc(block, count.saturating_mul(size)) }
 }
 
+#[unsafe(link_section = ".text.hot")]
 #[unsafe(export_name = "free")]
 unsafe extern "C" fn hook_free(block: Pointer) {
     // SAFETY: the program's own call.
     blocks::release(block, move || unsafe { free::forward(block) });
 }
 
+#[unsafe(link_section = ".text.hot")]
 #[unsafe(export_name = "posix_memalign")]
 unsafe extern "C" fn hook_posix_memalign(block: *mut Pointer, alignment: usize, size: usize) -> c_int {
-    let mut status = 0;
-    // SAFETY: the program's own call, which has written `*block` if it succeeded.
-    allocate_aligned(size, || unsafe {
-        status = posix_memalign::forward(block, alignment, size);
-        if status == 0 { *block } else { null_mut() }
-    });
-    status
+    #[inline(never)]
+    extern "C" fn in_full(block: *mut Pointer, alignment: usize, size: usize) -> c_int {
+        let mut status = 0;
+        // SAFETY: the program's own call, which has written `*block` if it succeeded.
+        allocate_aligned(size, || unsafe {
+            status = posix_memalign::forward(block, alignment, size);
+            if status == 0 { *block } else { null_mut() }
+        });
+        status
+    }
+    // Every tensor's data comes this way, so the usual case keeps no frame.
+    if !sampler::wants_every_aligned() && sampler::skips(thread::current(), size) {
+        // SAFETY: the program's own call.
+        return unsafe { posix_memalign::forward(block, alignment, size) };
+    }
+    in_full(block, alignment, size)
 }
 
 #[unsafe(export_name = "aligned_alloc")]
