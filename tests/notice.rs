@@ -26,7 +26,7 @@ fn it_comes_once_while_the_job_runs_on_a_line_of_its_own() {
     assert!(job.wait().unwrap().success());
     let log = read();
     assert!(log.matches("early warning").count() == 1 && !log.contains('\x1b'), "{log}");
-    assert!(log.contains("Kept at progress.py:15."), "{log}");
+    assert!(log.contains("Kept at progress.py:15.") && log.contains("a cache that is filling"), "{log}");
 }
 
 #[test]

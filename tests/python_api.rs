@@ -82,6 +82,7 @@ fn a_real_kernel_names_the_holders_of_a_notebook() {
     for words in ["4.0 MiB per cell", "Out[*]", "%reset -f out", "Out[9] and _ ", "the last traceback", "In[1]:2"] {
         assert!(text.contains(words), "{words}\n{text}");
     }
+    assert!(!text.contains("Also") && !text.contains("0%"), "{text}");
     let text = run(&[&[setup][..], &["Batch();"; 7], &["%memcreep"]].concat());
     assert!(text.contains("no leak"), "a semicolon keeps a result out of the history: {text}");
     let text = run(&[&[setup][..], &["keep()"; 8], &["%memcreep"]].concat());

@@ -165,26 +165,35 @@ impl Examiner<'_> {
         };
         let growth = if free.rate < resident.rate { free } else { resident };
         // The heap drifts in many healthy jobs. It keeps growing when small blocks that stay alive split the free ones.
-        // What a bounded container pins is bounded too.
+        // What a bounded container pins is bounded too, and so is what one pinned that has stopped gaining.
+        let middle = (self.axis[growth.from] + self.axis[self.axis.len() - 1]) / 2.0;
+        let was_searched_late = self.search.as_ref().is_some_and(|search| search.iteration as f64 >= middle);
         let pins = |holder: &&GrowingHolder| {
             let is_on_host = holder.sample().is_some_and(|tensor| tensor.device == "cpu");
             let is_tiny = (1.0..growth.added * PINNING_SHARE).contains(&(holder.bytes() as f64));
-            is_on_host && holder.items.is_some() && holder.capacity.is_none() && is_tiny
+            let has_gained = holder.items.is_some_and(|(_, gain)| gain.is_some()) && was_searched_late;
+            let piles_up = has_gained || holder.items.is_some() && !self.new_data(holder).is_empty();
+            is_on_host && piles_up && holder.capacity.is_none() && is_tiny
         };
         let holders = self.search.iter().flat_map(|search| &search.holders);
         let Some(holder) = holders.filter(pins).max_by_key(|holder| holder.bytes()) else {
             return found.notes.push(Note::FreeSpaceGrows { rate: growth.rate, unit });
         };
-        // A tensor's data is the one part of it whose new blocks are all recorded, and so add no sampling error.
+        let data = self.new_data(holder);
+        let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
+        found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
+    }
+
+    /// The sites of a holder's tensors' data that gained blocks at the last marker. That is the one part of a tensor
+    /// whose new blocks are all recorded, and so add no sampling error.
+    fn new_data(&self, holder: &GrowingHolder) -> Vec<(SiteId, f64)> {
         let is_data = |site: &&SiteId| {
             self.timeline.sites.get(site).is_some_and(|History { kind, bytes, variance, .. }| {
                 let last = bytes.len() - 1;
                 *kind == Kind::Heap && bytes[last] > bytes[last - 1] && variance[last] <= variance[last - 1]
             })
         };
-        let data: Vec<_> = holder.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect();
-        let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
-        found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
+        holder.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect()
     }
 
     /// The line, if it has one, of a site whose blocks may explain the resident growth by doubling. They are touched,

@@ -85,7 +85,8 @@ pub fn fit(axis: &[f64], sizes: &[f64], error: impl Fn(usize) -> f64) -> Option<
         axis[last] - axis[*from] >= (axis[last] - axis[1]) * LEAST_STRETCH_SHARE || last - from >= 3 * PARTS
     };
     let steady = (1..=last + 1 - PARTS).filter(is_long).filter_map(|from| steady(axis, sizes, from)).take(PARTS);
-    let mut fits = doubling(axis, &steps).into_iter().chain(steady).chain(alike_steps(axis, &steps));
+    let clear = doubling(axis, &steps).or_else(|| past_one_setback(axis, sizes));
+    let mut fits = clear.into_iter().chain(steady).chain(alike_steps(axis, &steps));
     fits.find(|growth| growth.added >= ERRORS * error(growth.from))
 }
 
@@ -165,6 +166,26 @@ fn by_steps(pattern: Pattern, axis: &[f64], steps: &[Step], [earlier, last]: [St
         current: earlier.index - 1,
         added: last.base + last.height,
         rate: (last.base - earlier.base) / (last.at - earlier.at),
+        is_bulky: false,
+    })
+}
+
+/// A line that one event has set back, as a full collection does, and that goes on as before. The one fall of a saw takes
+/// back more than half of what it would have climbed.
+fn past_one_setback(axis: &[f64], sizes: &[f64]) -> Option<Growth> {
+    let last = sizes.len() - 1;
+    let slopes = Vec::from_iter((2..=last).map(|at| (sizes[at] - sizes[at - 1]) / (axis[at] - axis[at - 1])));
+    let rate = median(slopes.clone());
+    let is_usual = |slope: &&f64| (rate / ALIKE_FACTOR..=rate * ALIKE_FACTOR).contains(*slope);
+    let [setback] = Vec::from_iter(slopes.iter().filter(|slope| !is_usual(slope)))[..] else { return None };
+    let (added, is_inside) = (sizes[last] - sizes[1], [&slopes[0], &slopes[last - 2]].iter().all(is_usual));
+    let is_line = slopes.len() > LEAST_MARKERS && *setback < rate && 2.0 * added > rate * (axis[last] - axis[1]);
+    (is_line && is_inside && rate > 0.0).then_some(Growth {
+        pattern: Pattern::Linear,
+        from: 1,
+        current: 1,
+        added,
+        rate,
         is_bulky: false,
     })
 }
@@ -253,10 +274,12 @@ pub fn slope(xs: &[f64], ys: &[f64]) -> f64 {
 /// By Theil and Sen's method, which one odd point does not move.
 fn median_slope(xs: &[f64], ys: &[f64]) -> f64 {
     let pairs = (0..xs.len()).flat_map(|later| (0..later).map(move |earlier| (earlier, later)));
-    let mut slopes: Vec<_> =
-        pairs.map(|(i, j)| (ys[j] - ys[i]) / (xs[j] - xs[i])).filter(|slope| slope.is_finite()).collect();
-    slopes.sort_by(f64::total_cmp);
-    slopes.get(slopes.len() / 2).map_or(0.0, |upper| (upper + slopes[(slopes.len() - 1) / 2]) / 2.0)
+    median(pairs.map(|(i, j)| (ys[j] - ys[i]) / (xs[j] - xs[i])).filter(|slope| slope.is_finite()).collect())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).map_or(0.0, |upper| (upper + values[(values.len() - 1) / 2]) / 2.0)
 }
 
 #[cfg(test)]

@@ -93,6 +93,8 @@ impl Leak {
             }),
             _ => holder.and_then(|holder| keeping_line(holder, evidence, names)),
         };
+        // A shell has many names for each result, and its cure drops them all.
+        let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
         Self {
             memory: evidence.memory,
             growth: evidence.growth,
@@ -100,8 +102,8 @@ impl Leak {
             since_iteration,
             allocated_at,
             holder: holder.map(GrowingHolder::outline),
-            also_held_by: holder.map(|holder| holder.also.clone()).unwrap_or_default(),
-            retained: holder
+            also_held_by: sharing.map(|holder| holder.also.clone()).unwrap_or_default(),
+            retained: sharing
                 .and_then(|holder| holder.retained)
                 .filter(|_| evidence.shape == Shape::Live)
                 .map(f64::from),

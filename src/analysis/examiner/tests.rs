@@ -54,19 +54,20 @@ fn blocks_that_came_after_the_search_go_to_the_pile_and_not_to_a_lone_block_of_t
 
 #[test]
 fn free_space_is_a_leak_only_beside_an_unbounded_pile_of_small_blocks() {
-    let leaks = |capacity, shift: u32| {
+    let leaks = |capacity, shift: u32, searches: [u64; 2]| {
         let mut sketch = looping(10, [0.0, 9.0], [1; 16]);
         for point in &mut sketch.timeline.points {
             (point.usage.resident, point.usage.heap_free) = (point.iteration << shift, Some(point.iteration << shift));
         }
         let sample = Some(Sample { device: "cpu".into(), ..Sample::default() });
         let mut job = recording([sketch]);
-        job.censuses = [4, 8]
+        job.censuses = searches
             .map(|at| census(10, at, vec![Holder { capacity, sample: sample.clone(), ..list("kept", 0, at) }]))
             .into();
         examined(&job).leaks.len()
     };
-    assert_eq!([leaks(None, 24), leaks(Some(100), 24), leaks(None, 20)], [1, 0, 0]);
+    assert_eq!([leaks(None, 24, [4, 9]), leaks(Some(100), 24, [4, 9]), leaks(None, 20, [4, 9])], [1, 0, 0]);
+    assert_eq!(leaks(None, 24, [2, 3]), 0, "nothing shows that it went on piling up");
 }
 
 #[test]

@@ -27,6 +27,13 @@ fn steady_growth_leaks_at_its_current_rate() {
 }
 
 #[test]
+fn one_collection_neither_hides_a_leak_nor_slows_it() {
+    for at in 2..7 {
+        assert_eq!(leak(series(8, |i| 100 + 7 * i - 9 * u32::from(i >= at))), Some(7.0), "in iteration {at}");
+    }
+}
+
+#[test]
 fn uneven_growth_leaks_at_its_average_rate() {
     for length in 21..40 {
         let stairs = leak(series(length, |i| 50 * (i / 5))).unwrap();

@@ -29,6 +29,11 @@ pub fn is_certain(finding: &Finding, progress: Progress) -> bool {
     judge(finding.cause, &finding.unit, progress)
 }
 
+/// Whether the growth could still stop by itself.
+pub fn may_level_off(finding: &Finding) -> bool {
+    !finding.cause.is_some_and(|cause| MISTAKES.contains(&cause))
+}
+
 fn judge(cause: Option<&str>, unit: &str, progress: Progress) -> bool {
     let Progress { iterations, seconds, in_first_passes, iterations_left } = progress;
     let nearly_full = iterations_left.is_some_and(|left| left <= NEARLY_FULL * iterations);

@@ -107,8 +107,10 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
     let kept = finding.kept_at.as_ref().map(|line| format!("Kept at {}. ", place(line)));
     let line = kept.or(finding.allocated_at.first().map(|line| format!("Allocated at {}. ", place(line))));
     let folder = secrets::command_line(&[run.path.display().to_string()]);
+    let caveat =
+        if certainty::may_level_off(finding) { " So far, a cache that is filling would look the same." } else { "" };
     Some(vec![
-        format!("memcreep: early warning: {} {forecast}", text::headline(finding, report.ranks.len())),
+        format!("memcreep: early warning: {} {forecast}{caveat}", text::headline(finding, report.ranks.len())),
         format!("  {}The job goes on. For more: memcreep report {folder}", line.unwrap_or_default()),
     ])
 }
