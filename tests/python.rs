@@ -389,6 +389,39 @@ fn endless_new_call_sites_are_merged_and_the_report_says_so() {
 }
 
 #[test]
+fn a_loop_is_still_found_once_the_call_sites_have_filled_the_tables() {
+    let script = "\
+source = '(lambda: ' * 9 + 'bytes(70_000)' + ')()' * 9
+any(map(lambda number: exec(compile(source, f'<generated {number}>', 'exec')), range(13_000)))
+kept = []
+for epoch in range(8):
+    kept.append(bytearray(2 << 20))
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", script);
+    let report = scratch.watch("run", &["python3", "train.py"]);
+    assert!(report["notes"].to_string().contains("were merged"), "{report:#}");
+    assert_eq!([&report["verdict"], &report["findings"][0]["unit"]], ["leak", "epoch"], "{report:#}");
+}
+
+#[test]
+fn a_slow_start_does_not_have_the_imports_sampled_finely() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "heavy.py",
+        "import time\nend = time.process_time() + 1.5\nany(map(lambda n: exec(compile(\
+        'bytes(30000)', f'<generated {n}>', 'exec')) or time.process_time() > end, range(10**7)))\n",
+    );
+    let start = "time.sleep(0.12); kept.append(bytearray(1 << 20))\n".repeat(4);
+    let end = "for epoch in range(6):\n    kept[0] = bytearray(1 << 20)\n";
+    scratch.write("train.py", format!("import time\nkept = []\n{start}import heavy\n{end}"));
+    scratch.watch("run", &["python3", "train.py"]);
+    let dump: Value = serde_json::from_slice(&std::fs::read(scratch.dumps("run").last().unwrap()).unwrap()).unwrap();
+    let sites = dump["sites"].as_array().unwrap().iter().map(|site| site["id"].as_u64().unwrap()).max().unwrap();
+    assert!(sites < 2500, "{sites} sites were met");
+}
+
+#[test]
 fn a_buffer_that_doubles_as_it_fills_has_the_rate_at_which_it_fills() {
     let script = "\
 import ctypes

@@ -15,8 +15,8 @@ use crate::ledger::journal::Journal;
 use crate::ledger::sampler::Pace;
 use crate::ledger::snapshot::Snapshot;
 use crate::ledger::{Block, Ledger, storage};
-use crate::schedule::Schedule;
 use crate::schedule::family::Family;
+use crate::schedule::{Polled, Schedule};
 use crate::search::allowance::Allowance;
 use crate::search::suspects::Suspects;
 use crate::search::{Request, Searches};
@@ -114,7 +114,7 @@ impl Recorder {
     /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
     pub fn mark(&mut self, native_stack: &[u64]) -> Option<SeriesId> {
         let Stacks { tree, native, python } = &mut self.stacks;
-        self.schedule.mark(|| python.current(tree).or_else(|| native.intern(native_stack, tree)))
+        self.schedule.mark(|| python.of_marker(tree).or_else(|| native.intern(native_stack, tree)))
     }
 
     /// Acts on whatever has come due, from a hook's slow path. Returns whether the agent has an errand to run.
@@ -123,7 +123,23 @@ impl Recorder {
         if DUMP_REQUESTED.load(Relaxed) && DUMP_REQUESTED.swap(false, Relaxed) {
             self.dump_on_request();
         }
-        self.schedule.poll(&self.stacks).map(|id| self.snapshot_without_agent(id, None)).is_some()
+        match self.schedule.poll(&self.stacks) {
+            Some(Polled::Due(id)) => (self.snapshot_without_agent(id, None), true).1,
+            Some(Polled::Importing { afresh }) => (self.rest_during_imports(afresh), false).1,
+            None => false,
+        }
+    }
+
+    /// On a busy machine the interpreter's own start looks like growth. A framework's imports, if finely sampled, would
+    /// then fill the tables.
+    #[cold]
+    fn rest_during_imports(&mut self, afresh: bool) {
+        if matches!(self.ledger.sites.pace(), Pace::Growing | Pace::Fragmenting) {
+            self.ledger.set_pace(Pace::Steady);
+        }
+        if afresh {
+            storage::stop_watching();
+        }
     }
 
     /// The signal may have interrupted malloc.
@@ -196,7 +212,7 @@ impl Recorder {
 
     /// Sends this process's dumps, and those of the workers that it forks, to `run`.
     pub fn begin_trial(&mut self, run: PathBuf) -> Option<()> {
-        self.schedule.begin_trial(self.stacks.python.current(&mut self.stacks.tree))?;
+        self.schedule.begin_trial(self.stacks.python.of_marker(&mut self.stacks.tree))?;
         self.searches.begin_trial();
         self.writer.enter(run);
         Some(())

@@ -133,7 +133,7 @@ impl Loops {
         if let Some(series) = self.goes_on(id, now, stacks, tree) {
             return Some(series);
         }
-        let stack = stacks.python.current(&mut stacks.tree)?;
+        let stack = stacks.python.of_marker(&mut stacks.tree)?;
         let series = self.known.get(&(id, stack)).copied().unwrap_or_else(|| {
             let frames: Vec<_> = stacks.python.lines(&stacks.tree, Some(stack)).collect();
             let series = self.counts(id, &frames, landmarks).then(|| self.nest(id, &frames, now, tree)).flatten();

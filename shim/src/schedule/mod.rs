@@ -62,6 +62,15 @@ pub enum Tick {
     Due(SeriesId),
 }
 
+/// What the schedule makes of the time that has passed.
+pub enum Polled {
+    Due(SeriesId),
+    /// No snapshot will come until the imports are over. `afresh` says that the timer's earlier ones are dropped.
+    Importing {
+        afresh: bool,
+    },
+}
+
 /// What a snapshot of a series has to measure.
 pub struct Plan<'a> {
     pub births: &'a [(Stamp, u64)],
@@ -299,22 +308,29 @@ impl Schedule {
         Some(())
     }
 
-    /// The series that has a marker now without any event: an ancestor's, or the timer's.
+    /// Whether a series has a marker now without any event: an ancestor's, or the timer's.
     #[inline]
-    pub fn poll(&mut self, stacks: &Stacks) -> Option<SeriesId> {
+    pub fn poll(&mut self, stacks: &Stacks) -> Option<Polled> {
         let now = sys::now();
         let followed = self.family.follow(now, &mut self.tree);
         if followed.is_some() || self.is_finished {
-            return followed;
+            return followed.map(Polled::Due);
         }
         let has_markers = self.is_marked_explicitly() || self.singles.cells.is_some() || self.family.has_leader();
-        self.timer.poll(now, &mut self.tree, |tree| {
+        let mut is_starting = false;
+        let due = self.timer.poll(now, &mut self.tree, |tree| {
             let driver = stacks.python.driver_last_seen();
+            let is_needed = !has_markers && !self.loops.is_inside_any(stacks, driver, tree);
             let mut frames = stacks.python.lines(&stacks.tree, driver);
             let is_importing = frames.any(|(function, _)| function.file.starts_with("<frozen importlib"));
-            let is_starting = is_importing && now - self.started < LONGEST_START;
-            !(has_markers || is_starting || self.loops.is_inside_any(stacks, driver, tree))
-        })
+            is_starting = is_needed && is_importing && now - self.started < LONGEST_START;
+            is_needed && !is_starting
+        });
+        if is_starting {
+            Some(Polled::Importing { afresh: self.timer.wait_for_imports(&mut self.tree) })
+        } else {
+            due.map(Polled::Due)
+        }
     }
 
     pub fn plan(&self, id: SeriesId) -> Plan<'_> {

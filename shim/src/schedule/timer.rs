@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use memcreep_format::{SeriesId, Source};
+use memcreep_format::{LEAST_MARKERS, SeriesId, Source};
 
 use super::series::Series;
 use super::tree::Tree;
@@ -54,6 +54,12 @@ impl Timer {
     /// Says that a better marker has come, between which the program is in no loop.
     pub fn cover(&mut self) {
         self.is_covered = true;
+    }
+
+    /// Starts afresh after the imports that have begun, unless there is already enough to judge. Returns whether it does.
+    pub fn wait_for_imports(&mut self, tree: &mut Tree) -> bool {
+        let is_short = self.series.is_some_and(|id| !tree[id].writing && tree[id].markers < LEAST_MARKERS as u64);
+        is_short.then(|| self.give_way(tree)).is_some()
     }
 
     /// Ends the present stretch, because a loop has taken over. A later one gets a series of its own.

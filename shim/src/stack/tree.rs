@@ -30,13 +30,24 @@ pub struct Tree {
 impl Tree {
     /// Keeps the tree under about 12 MiB.
     const MOST_NODES: usize = 114_000;
+    /// More, for the stacks of markers. A loop is known by its innermost frame, which a full tree would drop.
+    const RESERVE: usize = 8_000;
 
     /// The stack of `caller` with one more call. A full tree gives `caller` itself, so deep frames are dropped first.
     pub fn push(&mut self, caller: Option<Stack>, call: Call) -> Option<Stack> {
+        self.push_within(Self::MOST_NODES, caller, call)
+    }
+
+    pub fn push_marker(&mut self, caller: Option<Stack>, call: Call) -> Option<Stack> {
+        self.push_within(Self::MOST_NODES + Self::RESERVE, caller, call)
+    }
+
+    #[inline]
+    fn push_within(&mut self, most: usize, caller: Option<Stack>, call: Call) -> Option<Stack> {
         if let Some(known) = self.index.get(&(caller, call)) {
             return Some(*known);
         }
-        if self.is_full() {
+        if self.nodes.len() >= most {
             return caller;
         }
         self.nodes.push((caller, call));

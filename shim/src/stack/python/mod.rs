@@ -143,6 +143,17 @@ impl PythonStacks {
         stack
     }
 
+    /// The same for a marker, whose stack stays whole when the tree is full.
+    pub fn of_marker(&mut self, tree: &mut Tree) -> Option<Stack> {
+        self.frames.clear();
+        let stack = self.current(tree);
+        let Some(interpreter) = self.interpreter.filter(|_| tree.is_full()) else { return stack };
+        (0..self.frames.len()).rev().fold(None, |caller, index| {
+            // SAFETY: `current` has just read these frames, which are this thread's and keep their code alive.
+            unsafe { self.call(interpreter, self.frames[index]) }.map_or(caller, |call| tree.push_marker(caller, call))
+        })
+    }
+
     /// Notes that the calling thread's line has run.
     pub fn note_line(&mut self) {
         let Some(interpreter) = self.interpreter else { return };
