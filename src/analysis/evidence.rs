@@ -43,7 +43,19 @@ pub fn looping(line: u32, [began, ended]: [f64; 2], mib: impl IntoIterator<Item 
         live: (0..).zip(&site.bytes).map(|(iteration, bytes)| (iteration, *bytes as u64)).collect(),
     };
     let (source, points, sites) = (tally.source.clone(), (0..count).map(point).collect(), [(SiteId(0), site)].into());
-    Sketch { tally, timeline: Timeline { id, source, within: None, marked_at: None, points, sites, sizes: Vec::new() } }
+    Sketch {
+        tally,
+        timeline: Timeline {
+            id,
+            source,
+            within: None,
+            marked_at: None,
+            points,
+            sites,
+            starts: [].into(),
+            sizes: Vec::new(),
+        },
+    }
 }
 
 /// A line of the script, with so many blocks of one MiB live at each dump.

@@ -1,20 +1,20 @@
 //! Finds the leaks of one phase: in its live blocks, and else in the memory that no live block explains.
 
+mod beyond;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use memcreep_format::{Kind, Memory, SiteId};
 
-use super::accounting::{self, anonymous};
 use super::attribution::{self, Group};
-use super::causes::{Bound, Evidence, Shape};
+use super::causes::{Bound, Cause, Evidence, Shape};
 use super::growth::{self, Growth, Pattern, Rule};
-use super::holders::{self, GrowingHolder, Search};
-use super::leak::{Leak, Line};
+use super::holders::{self, Anchor, GrowingHolder, Search};
+use super::leak::Leak;
+use super::offspring;
 use super::phases::Unit;
 use super::remarks::{Doubt, Note};
-use super::thresholds::{
-    LEAST_LONE_MARKERS, LEAST_MARKERS, LEAST_OBJECT_SHARE, MIN_RATE, NOTABLE, PINNING_SHARE, SPEAKING_SHARE,
-};
+use super::thresholds::{LEAST_LONE_MARKERS, LEAST_MARKERS, MIN_RATE, NOTABLE, SPEAKING_SHARE};
 use crate::store::Recording;
 use crate::store::timeline::{History, Timeline};
 use crate::symbols::Names;
@@ -48,10 +48,19 @@ pub fn examine(recording: &Recording, timeline: &Timeline, rule: Rule, names: &N
             found.notes.extend(examiner.cache(memory));
         }
     }
+    // Each variable of the threads is a holder, and they have one cure.
+    found.leaks.dedup_by(|later, earlier| {
+        let is_same =
+            [&later, &earlier].iter().all(|leak| leak.cause == Cause::ThreadsPileUp) && later.memory == earlier.memory;
+        is_same
+            .then(|| earlier.absorb(Leak { items: earlier.items.map(|_| (0, Some(0.0))), ..later.clone() }))
+            .is_some()
+    });
     if found.leaks.iter().all(|leak| leak.memory != Memory::Host) {
         examiner.resident(&mut found);
     }
-    found.leaks.extend(examiner.copied_pages());
+    found.leaks.extend(examiner.copied_pages().into_iter().chain(examiner.children()));
+    found.notes.extend(examiner.mapped_files());
     found
 }
 
@@ -150,80 +159,6 @@ impl Examiner<'_> {
         Some(Note::CacheGrows { memory, rate, unit: self.unit.clone(), size: reserved[reserved.len() - 1] })
     }
 
-    /// Growth of the resident size that live blocks do not explain.
-    fn resident(&self, found: &mut Found) {
-        let Some(resident) = self.leak_in(&self.timeline.usage(anonymous)) else { return };
-        let unit = self.unit.clone();
-        let Some(free) = self.leak_in(&self.timeline.usage(|usage| usage.heap_free.unwrap_or(0) as f64)) else {
-            let (live, from) = (self.timeline.live(Memory::Host), resident.current);
-            if let Some(at) = self.doubling(&resident) {
-                found.doubts.push(Doubt::Doubling { rate: resident.rate, unit, at });
-            } else if growth::slope(&self.axis[from..], &live[from..]) < resident.rate / 2.0 {
-                found.notes.push(Note::Unexplained { rate: resident.rate, unit });
-            }
-            return;
-        };
-        let growth = if free.rate < resident.rate { free } else { resident };
-        // The heap drifts in many healthy jobs. It keeps growing when small blocks that stay alive split the free ones.
-        // What a bounded container pins is bounded too, and so is what one pinned that has stopped gaining.
-        let middle = (self.axis[growth.from] + self.axis[self.axis.len() - 1]) / 2.0;
-        let was_searched_late = self.search.as_ref().is_some_and(|search| search.iteration as f64 >= middle);
-        let pins = |holder: &&GrowingHolder| {
-            let is_on_host = holder.sample().is_some_and(|tensor| tensor.device == "cpu");
-            let is_tiny = (1.0..growth.added * PINNING_SHARE).contains(&(holder.bytes() as f64));
-            let has_gained = holder.items.is_some_and(|(_, gain)| gain.is_some()) && was_searched_late;
-            let piles_up = has_gained || holder.items.is_some() && !self.new_data(holder).is_empty();
-            is_on_host && piles_up && holder.capacity.is_none() && is_tiny
-        };
-        let holders = self.search.iter().flat_map(|search| &search.holders);
-        let Some(holder) = holders.filter(pins).max_by_key(|holder| holder.bytes()) else {
-            return found.notes.push(Note::FreeSpaceGrows { rate: growth.rate, unit });
-        };
-        let data = self.new_data(holder);
-        let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
-        found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
-    }
-
-    /// The sites of a holder's tensors' data that gained blocks at the last marker. That is the one part of a tensor
-    /// whose new blocks are all recorded, and so add no sampling error.
-    fn new_data(&self, holder: &GrowingHolder) -> Vec<(SiteId, f64)> {
-        let is_data = |site: &&SiteId| {
-            self.timeline.sites.get(site).is_some_and(|History { kind, bytes, variance, .. }| {
-                let last = bytes.len() - 1;
-                *kind == Kind::Heap && bytes[last] > bytes[last - 1] && variance[last] <= variance[last - 1]
-            })
-        };
-        holder.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect()
-    }
-
-    /// The line, if it has one, of a site whose blocks may explain the resident growth by doubling. They are touched,
-    /// and so resident, only later.
-    fn doubling(&self, resident: &Growth) -> Option<Option<Line>> {
-        let live = self.timeline.sites.values().filter(|site| site.memory == Memory::Host && site.kind.is_live());
-        let doubled = live.filter_map(|site| Some((site, growth::may_be_doubling(&self.axis, &site.bytes)?)));
-        let (site, _) =
-            doubled.filter(|(_, added)| *added >= resident.added / 2.0).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let origin = self.names.origin(&site.stack).filter(|frame| frame.line.is_some());
-        Some(origin.and_then(|it| Some(Line::at(it.file?, it.line, self.names, self.recording.process.started))))
-    }
-
-    /// Copying a page after a fork makes it private without making the process any larger.
-    fn copied_pages(&self) -> Option<Leak> {
-        let (axis, sizes) = accounting::copied(self.timeline);
-        let growth = self.leak_along(Memory::Host, &axis, &sizes)?;
-        // Every worker copies the pages of the modules that it uses, once.
-        let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
-        let is_copied = |site: SiteId| self.timeline.sites.get(&site).is_some_and(is_data);
-        if self.timeline.total(is_data).into_iter().fold(0.0, f64::max) < growth.added * LEAST_OBJECT_SHARE {
-            return Some(self.leak(Memory::Host, Shape::Overwritten, growth, &[], None));
-        }
-        let holder = holders::largest_container(&self.recording.censuses, is_copied);
-        let is_held =
-            |site: &SiteId| is_copied(*site) && holder.as_ref().is_none_or(|holder| holder.blocks.contains_key(site));
-        let sites: Vec<_> = self.timeline.sites.keys().copied().filter(is_held).map(|site| (site, 1.0)).collect();
-        Some(self.leak(Memory::Host, Shape::Copied, growth, &sites, holder.as_ref()))
-    }
-
     fn leak_in(&self, sizes: &[f64]) -> Option<Growth> {
         self.leak_along(Memory::Host, &self.axis, sizes)
     }
@@ -296,13 +231,25 @@ impl Examiner<'_> {
         let rate = |history: &History| match shape {
             Shape::Live => growth::slope(&self.axis[growth.current..], &history.bytes[growth.current..]),
             // These blocks only point at the memory. Their lines share its rate.
-            Shape::Fragmented | Shape::Copied | Shape::Overwritten => history.bytes.iter().copied().fold(0.0, f64::max),
+            _ => history.bytes.iter().copied().fold(0.0, f64::max),
         };
-        let mut sites: Vec<_> = self
-            .histories(sites)
-            .map(|(history, share)| (history, rate(history) * share))
-            .filter(|(_, rate)| *rate != 0.0)
-            .collect();
+        let ids =
+            sites.iter().map(|(id, _)| *id).filter(|id| self.timeline.sites.get(id).is_some_and(|it| rate(it) > 0.0));
+        let scan = self.search.as_ref().filter(|_| holder.is_none() && shape == Shape::Live).map(|search| &search.scan);
+        let anchor = scan.and_then(|scan| scan.anchor(&ids.collect(), self.names));
+        let rates = self.histories(sites).map(|(history, share)| (history, rate(history) * share));
+        self.leak_of(memory, shape, growth, rates.filter(|(_, rate)| *rate != 0.0).collect(), holder, anchor)
+    }
+
+    fn leak_of(
+        &self,
+        memory: Memory,
+        shape: Shape,
+        growth: Growth,
+        mut sites: Vec<(&History, f64)>,
+        holder: Option<&GrowingHolder>,
+        anchor: Option<Anchor>,
+    ) -> Leak {
         let total: f64 = sites.iter().map(|(_, rate)| rate).sum();
         if shape != Shape::Live || total > growth.rate || total > 0.0 && growth.pattern != Pattern::Linear {
             sites.iter_mut().for_each(|(_, rate)| *rate *= growth.rate / total);
@@ -315,7 +262,19 @@ impl Examiner<'_> {
         };
         let search = self.search.as_ref().filter(|search| holder.is_some() || saw_it(search));
         let (bound, process) = (holder.and_then(|holder| Bound::of(holder, &growth)), &self.recording.process);
-        let evidence = Evidence { memory, shape, growth, sites, holder, bound, search, process };
+        let anchor = anchor.filter(|_| search.is_some());
+        let evidence = Evidence {
+            memory,
+            shape,
+            growth,
+            sites,
+            holder,
+            anchor,
+            threads: offspring::threads(self.timeline),
+            bound,
+            search,
+            process,
+        };
         Leak::new(&evidence, self.unit.clone(), since_iteration, self.names)
     }
 

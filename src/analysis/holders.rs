@@ -1,5 +1,6 @@
 //! The holders that grow: what the searches of a series show, and the way from a variable to each.
 
+mod native;
 mod piles;
 mod search;
 mod tree;
@@ -7,6 +8,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use memcreep_format::{Holder, Lines, Place, Role, Root, Sample, SiteId, Step};
+pub use native::{Anchor, Scan};
 pub use search::{find, largest_container};
 
 /// How many items a holder has and, if that is known, gains in an iteration. Nothing when only its size grows.
@@ -46,6 +48,8 @@ pub struct Search {
     pub thorough: bool,
     pub collector_enabled: bool,
     pub graphs_retained: Vec<Lines>,
+    /// Of the last search that made one.
+    pub scan: Scan,
 }
 
 /// A variable of the user's is the user's, however it is reached. Only a cycle stays what it is.

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::causes::{self, Bound, Cause, Evidence, Fix, Shape};
 use super::growth::Growth;
-use super::holders::{GrowingHolder, Items, Path};
+use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::phases::Unit;
 use super::thresholds::LEAST_LINE_SHARE;
 use crate::symbols::Names;
@@ -76,7 +76,7 @@ impl Identity {
 impl Leak {
     pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
         let mut diagnosis = causes::diagnose(evidence);
-        if let Cause::KnownLeak(library, _) | Cause::LibraryLeak { library, .. } = &mut diagnosis.cause
+        if let Some(library) = diagnosis.cause.library_mut()
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
         {
             library.distribution = Some(installed.name);
@@ -91,7 +91,21 @@ impl Leak {
                 observed: Some(false),
                 ..line.clone()
             }),
+            Cause::ProcessesPileUp | Cause::SharedFiles => allocated_at.first().map(|line| Line {
+                bytes_per_iteration: None,
+                observed: Some(true),
+                ..line.clone()
+            }),
+            Cause::ThreadsPileUp => {
+                evidence.threads.flatten().and_then(|site| names.origin(&site.stack)).and_then(|it| {
+                    Some(Line { observed: Some(true), ..Line::at(it.file?, it.line, names, evidence.process.started) })
+                })
+            }
             _ => holder.and_then(|holder| keeping_line(holder, evidence, names)),
+        };
+        let native = match (&evidence.anchor, &diagnosis.cause) {
+            (Some(Anchor::Held(path, _)), Cause::NativeCache(..)) => Some(path.clone()),
+            _ => None,
         };
         // A shell has many names for each result, and its cure drops them all.
         let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
@@ -101,7 +115,7 @@ impl Leak {
             unit,
             since_iteration,
             allocated_at,
-            holder: holder.map(GrowingHolder::outline),
+            holder: holder.map(GrowingHolder::outline).or(native),
             also_held_by: sharing.map(|holder| holder.also.clone()).unwrap_or_default(),
             retained: sharing
                 .and_then(|holder| holder.retained)

@@ -23,6 +23,7 @@ pub mod growth;
 pub mod holders;
 pub mod job;
 pub mod leak;
+mod offspring;
 pub mod oom;
 pub mod phases;
 pub mod process;

@@ -78,6 +78,11 @@ pub enum Note {
         rate: f64,
         unit: Unit,
     },
+    /// The resident size has risen by the pages of these files, which is no leak.
+    MappedFiles {
+        added: f64,
+        files: Vec<String>,
+    },
     NoAgent,
     SearchUnfinished,
     SearchStopped(Stop),

@@ -88,12 +88,21 @@ pub const NODE_BYTES: f64 = 700.0;
 pub const SMALL_BLOCK: f64 = 16.0 * KIB;
 /// When no holder leaks enough alone, the largest speaks for them all if it has this share.
 pub const SPEAKING_SHARE: f64 = 1.0 / 3.0;
+/// Naming a variable reads its module's symbols, so only this many of a leak's heaviest origins are named.
+pub const MOST_NAMED: usize = 24;
 /// Lines that add less than this share of a leak are left out: among sampled blocks they may be noise.
 pub const LEAST_LINE_SHARE: f64 = 0.002;
 /// Weights are a small part of what a discarded model leaves behind, but no other leak makes any.
 pub const LEAST_WEIGHTS_SHARE: f64 = 0.01;
 /// A leak is native when this share of it is in blocks that Python's allocator did not make.
 pub const NATIVE_SHARE: f64 = 0.8;
+
+/// A pool may add a worker or two as it warms up. More threads or processes than this, added steadily, pile up.
+pub const LEAST_OFFSPRING: f64 = 3.0;
+/// A line can have started the threads that pile up if it starts at least this share of them.
+pub const STARTING_SHARE: f64 = 0.5;
+/// Less growth in the pages of mapped files is the job's libraries, as more of their code runs.
+pub const LEAST_MAPPED_GROWTH: f64 = 32.0 * MIB;
 
 // Devices.
 

@@ -43,6 +43,7 @@ pub struct Framework {
     pub tracing: Option<Tracing>,
     pub models: Option<Models>,
     pub known_leaks: &'static [KnownLeak],
+    pub known_caches: &'static [KnownCache],
     pub allocator: Option<Allocator>,
 }
 
@@ -58,6 +59,7 @@ impl Framework {
         tracing: None,
         models: None,
         known_leaks: &[],
+        known_caches: &[],
         allocator: None,
     };
 }
@@ -104,6 +106,13 @@ pub struct KnownLeak {
     /// The starts of the versions' numbers.
     pub versions: &'static [&'static str],
     pub through: &'static [Function],
+    pub advice: Advice,
+}
+
+/// A cache in native code, recognised by a part of its variable's name.
+#[derive(Debug, PartialEq)]
+pub struct KnownCache {
+    pub symbols: &'static [&'static str],
     pub advice: Advice,
 }
 

@@ -2,7 +2,7 @@
 
 use memcreep_format::Process;
 
-use super::{Allocator, Framework, Function, setting};
+use super::{Advice, Allocator, Framework, Function, KnownCache, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "PyTorch",
@@ -10,6 +10,16 @@ pub const FRAMEWORK: Framework = Framework {
     libraries: &["/libc10", "/libtorch"],
     large_blocks_are_claimed: true,
     copy: ".clone()",
+    // https://github.com/pytorch/pytorch/issues/27971
+    known_caches: &[KnownCache {
+        symbols: &["dnnl::impl::global_primitive_cache", "dnnl::impl::global_kernel_cache", "ideep::"],
+        advice: Advice {
+            explanation: "PyTorch compiles a oneDNN kernel for each new input shape, and keeps up to 1,024 of them in \
+                each of two caches.",
+            cure: "Pad or bucket the inputs to a few shapes. Or lower both limits, as in \
+                ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 LRU_CACHE_CAPACITY=8: one alone frees little.",
+        },
+    }],
     allocator: Some(Allocator {
         is_bypassed,
         may_be_one_of_many: false,

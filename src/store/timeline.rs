@@ -37,6 +37,8 @@ pub struct Timeline {
     pub marked_at: Option<Stack>,
     pub points: Vec<Point>,
     pub sites: BTreeMap<SiteId, History>,
+    /// The sites that start threads and processes. They have counts in place of bytes.
+    pub starts: BTreeMap<SiteId, History>,
     /// The histogram of block sizes at the last point.
     pub sizes: Vec<SizeClass>,
 }
@@ -54,6 +56,7 @@ impl Timeline {
                 marked_at: marker.stack.map(|stack| tables.of_marker(stack)),
                 points: Vec::new(),
                 sites: BTreeMap::new(),
+                starts: BTreeMap::new(),
                 sizes,
             });
             if timeline.points.last().is_some_and(|later| later.iteration <= marker.iteration) {
@@ -62,7 +65,9 @@ impl Timeline {
             let index = timeline.points.len();
             timeline.points.push(Point { file, iteration: marker.iteration, seconds: marker.seconds, usage, devices });
             for site in sites {
-                let history = timeline.sites.entry(site.id).or_insert_with(|| History {
+                let is_start = matches!(site.kind, Kind::Thread | Kind::Process);
+                let histories = if is_start { &mut timeline.starts } else { &mut timeline.sites };
+                let history = histories.entry(site.id).or_insert_with(|| History {
                     memory: site.memory,
                     kind: site.kind,
                     stack: tables.of_site(&site),
@@ -71,7 +76,7 @@ impl Timeline {
                     mean_block: site.bytes as f64 / site.blocks.max(1) as f64,
                 });
                 history.extend_to(index);
-                history.bytes.push(site.bytes as f64);
+                history.bytes.push(if is_start { site.blocks } else { site.bytes } as f64);
                 history.variance.push((site.error as f32).powi(2));
             }
         }
@@ -85,7 +90,7 @@ impl Timeline {
 
     fn into_time_order(mut self) -> Self {
         self.points.reverse();
-        for history in self.sites.values_mut() {
+        for history in self.sites.values_mut().chain(self.starts.values_mut()) {
             history.extend_to(self.points.len());
             history.bytes.reverse();
             history.variance.reverse();

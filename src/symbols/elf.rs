@@ -12,6 +12,10 @@ use super::Symbol;
 /// C++ names in frameworks reach 1,400 characters.
 const LONGEST_NAME: usize = 400;
 
+/// Marks an offset as a place in a module's thread-local data.
+pub const THREAD_LOCAL: u64 = 1 << 62;
+
+/// The address after a variable's first byte names that variable, as a return address names the call before it.
 /// For each return address, the functions that it is in, inlined ones first. `lines` also reads debug information.
 /// Nothing if the file is gone, or is no longer the one that ran.
 pub fn resolve(module: &Module, offsets: &[u64], lines: bool) -> Option<Vec<Vec<Symbol>>> {
@@ -27,9 +31,14 @@ pub fn resolve(module: &Module, offsets: &[u64], lines: bool) -> Option<Vec<Vec<
     order.sort_unstable();
     let mut names: Vec<Option<&str>> = vec![None; offsets.len()];
     // A stripped file has gaps between its symbols, so the nearest one counts only if its size covers the address.
-    for symbol in elf.symbols().chain(elf.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {
-        let first = order.partition_point(|(address, _)| *address < symbol.address());
-        for &(_, index) in order[first..].iter().take_while(|(address, _)| address - symbol.address() < symbol.size()) {
+    for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+        let start = match symbol.kind() {
+            SymbolKind::Text | SymbolKind::Data => symbol.address(),
+            SymbolKind::Tls if !symbol.is_undefined() => symbol.address() | THREAD_LOCAL,
+            _ => continue,
+        };
+        let first = order.partition_point(|(address, _)| *address < start);
+        for &(_, index) in order[first..].iter().take_while(|(address, _)| address - start < symbol.size()) {
             let name: &mut Option<&str> = &mut names[index];
             *name = name.or(symbol.name().ok());
         }

@@ -100,6 +100,12 @@ impl Names {
         known().or_else(|| (self.resolve(module, [offset].into()), known()).1).unwrap_or_default()
     }
 
+    /// The variable at an address of a module's static data, or at a place in its thread-local data.
+    pub fn variable(&self, module: &Module, offset: u64, is_thread_local: bool) -> Option<String> {
+        let after = offset.saturating_add(1) | if is_thread_local { elf::THREAD_LOCAL } else { 0 };
+        self.symbols(module, after).pop().map(|symbol| symbol.function)
+    }
+
     fn resolve(&self, module: &Module, offsets: BTreeSet<u64>) {
         let known = self.native.get(key(module));
         let offsets: Vec<_> = offsets

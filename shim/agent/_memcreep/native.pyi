@@ -120,6 +120,9 @@ def lingering() -> tuple[int, int, int]:
 def shared_bytes() -> int:
     """The bytes under items that have more references than the walk has met."""
 
+def scan(is_extensions: bytes, /) -> str:
+    """Follows pointers to the unclaimed blocks. Takes a digit for each holder, and gives the ids of those that lead to any."""
+
 def has_copied_pages() -> int:
     """Whether the blocks include a sparse sample of those whose pages this forked process has copied."""
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Place, SeriesId, SiteId, Step};
+use crate::{Place, Reach, SeriesId, SiteId, Step};
 
 /// Format 1 had text in place of each [`Step`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +31,9 @@ pub struct Census<S = Step> {
     /// The user's backward calls that ran and keep their graphs.
     #[serde(default)]
     pub graphs_retained: Vec<Lines>,
+    /// Empty unless blocks were left without a holder.
+    #[serde(default)]
+    pub reaches: Vec<Reach>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

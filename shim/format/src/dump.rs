@@ -41,6 +41,9 @@ pub struct Process {
     pub packages: BTreeMap<String, String>,
     /// The variables that configure allocators, and no others.
     pub settings: BTreeMap<String, String>,
+    /// The mapped data files with the most resident bytes, once such pages have grown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mapped_files: Vec<(String, u64)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,6 +85,12 @@ pub struct Usage {
     pub limit: u64,
     /// How much of `limit` is left.
     pub available: u64,
+    /// How many threads it has. This is no size.
+    #[serde(default)]
+    pub threads: u32,
+    /// The written pages that one of its children has to itself, on average. Measured only while children pile up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub each_child: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,12 +206,18 @@ pub enum Kind {
     Reserved,
     /// A block of the parent whose page this forked process has copied. Counted in the parent.
     Copied,
+    /// A file in shared memory that this process has made, and no longer maps.
+    File,
+    /// No memory: its blocks count the threads that were ever started there.
+    Thread,
+    /// No memory: its blocks count the processes that were started there and still run.
+    Process,
 }
 
 impl Kind {
     /// Whether such bytes belong in the process's live total.
     pub fn is_live(self) -> bool {
-        !matches!(self, Self::Reserved | Self::Copied)
+        !matches!(self, Self::Reserved | Self::Copied | Self::Thread | Self::Process)
     }
 }
 

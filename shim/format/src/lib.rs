@@ -8,6 +8,7 @@ mod dump;
 mod loops;
 mod marker;
 mod memory;
+mod scan;
 mod step;
 
 pub use census::{Census, Holder, Lines, Role, Root, Sample, Stop};
@@ -17,6 +18,7 @@ pub use dump::{
 pub use loops::{Loop, Repeats, Tallies, Tally};
 pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
+pub use scan::{Origin, Reach};
 pub use step::{Link, Step};
 
 /// The version written into every file.

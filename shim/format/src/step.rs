@@ -62,6 +62,10 @@ pub enum Link {
     Base,
     /// From a cached function to its entries.
     Cache,
+    /// From an extension's object to what its native side points to.
+    Native,
+    /// From nowhere to a thread's stack and its own data.
+    Thread,
 }
 
 impl Step {

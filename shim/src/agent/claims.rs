@@ -4,12 +4,14 @@ use std::ffi::{CString, c_char, c_int};
 use std::fmt::Write;
 use std::sync::Mutex;
 
-use memcreep_format::Stop;
+use memcreep_format::{Origin, Reach, Stop};
 
 use super::api::{Api, Object};
 use super::functions::function;
 use crate::recorder;
 use crate::search::allowance::Allowance;
+use crate::search::graph::HolderId;
+use crate::search::scan;
 use crate::search::suspects::Suspects;
 use crate::stack::python::layout::{OBJECT_TYPE, TYPE_BASIC_SIZE, field};
 use crate::sys::pages;
@@ -18,17 +20,37 @@ struct Search {
     suspects: Suspects,
     allowance: Allowance,
     stopped: Option<Stop>,
+    reaches: Vec<Reach>,
 }
 
 static SEARCH: Mutex<Option<Search>> = Mutex::new(None);
 
 pub fn begin(mut suspects: Suspects, allowance: Allowance) {
     suspects.index();
-    _ = SEARCH.lock().map(|mut search| *search = Some(Search { suspects, allowance, stopped: None }));
+    _ = SEARCH
+        .lock()
+        .map(|mut search| *search = Some(Search { suspects, allowance, stopped: None, reaches: Vec::new() }));
 }
 
 pub fn stopped() -> Option<Stop> {
     with_search(|search| search.stopped)
+}
+
+/// Scans for pointers to the unclaimed blocks. `is_extensions` tells the holders of extensions' objects, under Python.
+///
+/// # Safety
+/// This is the copy.
+pub unsafe fn scan_pointers(is_extensions: Option<&dyn Fn(HolderId) -> bool>) {
+    with_search(|Search { suspects, reaches, .. }| {
+        let objects = is_extensions.map(|is_wanted| suspects.graph.objects(is_wanted));
+        // SAFETY: the caller's promise.
+        let found = unsafe { recorder::in_copy().map(|it| scan::run(&it.ledger, suspects.unclaimed(), objects)) };
+        *reaches = found.unwrap_or_default();
+    })
+}
+
+pub fn reaches() -> Vec<Reach> {
+    with_search(|search| search.reaches.clone())
 }
 
 fn with_search<R: Default>(work: impl FnOnce(&mut Search) -> R) -> R {
@@ -104,6 +126,13 @@ function!(pub fn shared_bytes(api, c"") {
     let count = |object| field::<u32>(object, 0).saturating_sub(1) as usize;
     let shared = with_suspects(|suspects| suspects.graph.bytes_with_unknown_referrers(count)) as u64;
     (api.Py_BuildValue)(c"K".as_ptr(), shared)
+});
+
+function!(pub fn scan(api, c"y", flags: *const c_char) {
+    let flags = std::ffi::CStr::from_ptr(flags).to_bytes();
+    scan_pointers(Some(&|holder| flags.get(holder as usize) == Some(&b'1')));
+    let ids = reaches().into_iter().filter_map(|it| if let Origin::Object(id) = it.from { Some(format!("{id} ")) } else { None });
+    text(api, ids.collect())
 });
 
 function!(pub fn has_copied_pages(api, c"") {

@@ -99,6 +99,7 @@ unsafe extern "C" fn execute_module(_: Object) -> c_int {
 }
 
 /// Has the interpreter's main thread, at its next safe point, follow up a snapshot that a hook has taken.
+/// A program without Python does so at once.
 pub fn call_soon() {
     unsafe extern "C" fn attend(_: *mut c_void) -> c_int {
         CALL_PENDING.store(false, Release);
@@ -106,7 +107,16 @@ pub fn call_soon() {
         // SAFETY: pending calls run with the GIL.
         if unsafe { around_snapshot(search) } { 0 } else { -1 }
     }
-    if RUNNING.load(Acquire) && !CALL_PENDING.swap(true, AcqRel) {
+    if !Api::is_loaded() {
+        let wanted = recorder::in_place(|recorder| {
+            recorder.searches.reap();
+            // Of a Python that the agent cannot enter, a scan alone would miss every holder.
+            recorder.wanted_search.take().filter(|_| recorder.writer.process.python.is_none())
+        });
+        // SAFETY: there is no Python.
+        let start = |series| unsafe { search::start(Request { series, is_after_loop: false }) };
+        crate::sys::keeping_errno(|| wanted.flatten().and_then(start));
+    } else if RUNNING.load(Acquire) && !CALL_PENDING.swap(true, AcqRel) {
         // SAFETY: any thread may add a pending call while the interpreter runs.
         if crate::sys::keeping_errno(|| unsafe { (Api::get().Py_AddPendingCall)(attend, null_mut()) }) != 0 {
             CALL_PENDING.store(false, Release);

@@ -1,10 +1,10 @@
-//! Starts the agent's holder search in a copy of the process, and publishes its result.
+//! Starts a holder search in a copy of the process, and publishes its result.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use memcreep_format::{Census, Holder, Lines, Stop, files};
+use memcreep_format::{Census, Holder, Lines, Origin, Stop, files};
 use serde::Deserialize;
 
 use super::api::Api;
@@ -25,10 +25,12 @@ struct Found {
     thorough: bool,
     holders: Vec<Holder>,
     graphs_retained: Vec<Lines>,
+    /// The agent's id and the index of each holder that the scan has named.
+    scanned: Vec<(u32, u32)>,
 }
 
 /// # Safety
-/// The GIL is held.
+/// The GIL is held, unless this process has no Python.
 pub unsafe fn start(request: Request) -> Option<()> {
     let number = recorder::with(|recorder, _| recorder.admit_search(request))??;
     let pending = Pending::create(&files::census(number))?;
@@ -37,7 +39,7 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let _signals = signals::Deferred::begin();
     let (census, outcome) = recorder::with(|recorder, _| {
         let (census, plan) = recorder.prepare_search(request);
-        // SAFETY: the lock is held and signals are blocked. This thread has the GIL, so no object is half changed.
+        // SAFETY: the lock is held and signals are blocked. This thread has any GIL, so no object is half changed.
         let outcome = plan.map(|plan| (unsafe { copy::make(&recorder.ledger) }, plan));
         if let Ok((Some(Side::Job(copy, _)), _)) = outcome {
             recorder.searches.add(copy);
@@ -70,6 +72,11 @@ pub unsafe fn start(request: Request) -> Option<()> {
 /// # Safety
 /// This is the copy.
 unsafe fn run(census: Census) -> Option<Census> {
+    if !Api::is_loaded() {
+        // SAFETY: the caller's promise.
+        unsafe { claims::scan_pointers(None) };
+        return Some(Census { thorough: true, reaches: claims::reaches(), ..census });
+    }
     let api = Api::get();
     let mut json: *const c_char = null_mut();
     // SAFETY: this thread holds the copy's GIL, and the tuple keeps the text alive.
@@ -83,13 +90,19 @@ unsafe fn run(census: Census) -> Option<Census> {
         (is_whole && (api.PyArg_ParseTuple)(found, c"y".as_ptr(), &raw mut json) != 0).then_some(())?;
         (serde_json::from_slice(CStr::from_ptr(json).to_bytes()).ok()?, (api.PyLong_AsLong)(enabled) != 0)
     };
-    let Found { thorough, holders, graphs_retained } = found;
-    let stopped = claims::stopped();
+    let Found { thorough, holders, graphs_retained, scanned } = found;
+    let (stopped, mut reaches) = (claims::stopped(), claims::reaches());
+    for reach in &mut reaches {
+        if let Origin::Object(id) = reach.from {
+            reach.from = Origin::Object(scanned.iter().find(|(known, _)| *known == id)?.1);
+        }
+    }
     Some(Census {
         thorough: thorough && stopped.is_none(),
         collector_enabled,
         holders,
         graphs_retained,
+        reaches,
         stopped,
         ..census
     })

@@ -1,6 +1,7 @@
 //! `mmap`, `mremap` and `munmap`. Anonymous and shared memory is recorded; files and reserved address space are not.
 
 use std::ffi::{c_int, c_void};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{MAP_FAILED, off_t};
@@ -17,6 +18,9 @@ type Pointer = *mut c_void;
 type Mmap = unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, off_t) -> Pointer;
 type Mremap = unsafe extern "C" fn(Pointer, usize, usize, c_int, Pointer) -> Pointer;
 type Munmap = unsafe extern "C" fn(Pointer, usize) -> c_int;
+
+/// PyTorch hands its files to another process, where they count for as long as they last.
+const HANDED_ON: &str = "/torch_";
 
 /// Looks the originals up early: an allocator may map memory while it holds a lock that the loader's malloc needs.
 pub fn resolve() -> Option<(Mmap, Mremap, Munmap)> {
@@ -41,7 +45,7 @@ unsafe extern "C" fn mmap(
     let start = unsafe { forward(hint, length, access, flags, file, offset) };
     if start != MAP_FAILED && switch::is_on() {
         match memory_of(access, flags, file).filter(|_| !thread::current().forwarding.get()) {
-            Some(memory) => record(start, length, memory),
+            Some(memory) => record(start, length, memory, Some(file).filter(|_| flags & libc::MAP_ANONYMOUS == 0)),
             None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
             None => {}
         }
@@ -102,13 +106,17 @@ fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<Memory> {
     }
 }
 
-fn record(start: Pointer, length: usize, memory: Memory) {
+fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
     undisturbed(|recorder, from| {
         let (native, allocator) = (&mut recorder.stacks.native, OTHER_ALLOCATOR.load(Relaxed));
         let caller = (allocator != 0).then(|| native.caller(from)).flatten().and_then(|caller| native.module(&caller));
         if caller.is_none_or(|module| module.header != allocator) {
             let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64);
             recorder.ledger.mappings.insert(start as usize, block);
+            let is_own = |path: &PathBuf| !path.to_string_lossy().contains(HANDED_ON);
+            if let Some(path) = file.and_then(fs::path_if_untouched).filter(is_own) {
+                recorder.ledger.shared_files.insert(path, start as usize, block);
+            }
         }
     });
 }

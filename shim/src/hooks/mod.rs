@@ -11,6 +11,7 @@ mod loader;
 mod malloc;
 mod mark;
 mod mmap;
+mod offspring;
 mod process;
 mod torch;
 

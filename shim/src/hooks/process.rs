@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memcreep_format::variables;
 
-use super::{loader, malloc, mark, mmap, original};
+use super::{loader, malloc, mark, mmap, offspring, original};
 use crate::agent;
 use crate::recorder::{self, access};
 use crate::schedule::family::Family;
@@ -36,6 +36,7 @@ extern "C" fn start() {
         malloc::identify_allocator();
         mmap::resolve();
         loader::resolve();
+        offspring::resolve();
         resolve_exit();
         resolve_sigaction();
         let Some(settings) = Settings::from_environment() else {
@@ -147,6 +148,7 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     }
     // `fork` takes stdio's recursive lock after us, and its holder may be waiting for a thread that allocates.
     extern "C" fn before() {
+        recorder::with(|recorder, from| recorder.expect_child(from));
         _IO_list_lock();
         access::before_fork();
     }

@@ -34,6 +34,10 @@ impl Mappings {
         overlapped
     }
 
+    pub fn has(&self, start: usize, block: &Block) -> bool {
+        self.0.get(&start).is_some_and(|known| (known.site, known.born) == (block.site, block.born))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (usize, Block)> {
         self.0.iter().map(|(start, block)| (*start, *block))
     }

@@ -6,8 +6,10 @@ pub mod histogram;
 mod host_pools;
 pub mod journal;
 mod mappings;
+mod offspring;
 pub mod sampler;
 pub mod segments;
+mod shared_files;
 pub mod sites;
 pub mod snapshot;
 pub mod storage;
@@ -17,8 +19,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use filter::FILTER;
 use mappings::Mappings;
 use memcreep_format::{Kind, Memory, SiteId};
+use offspring::Offspring;
 use sampler::Pace;
 use segments::{Key, Segment, Segments};
+use shared_files::SharedFiles;
 use sites::{Site, Sites};
 
 use crate::stack::Stacks;
@@ -69,12 +73,28 @@ pub struct Ledger {
     arrays: BTreeMap<usize, Block>,
     pub segments: Segments,
     pub cards: BTreeMap<Memory, Card>,
+    pub shared_files: SharedFiles,
+    pub offspring: Offspring,
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        let (host, host_pools, inherited, mappings, tensors, arrays, segments, cards) = Default::default();
-        Self { sites: Sites::new(), stamp: 0, host, host_pools, inherited, mappings, tensors, arrays, segments, cards }
+        let (host, host_pools, inherited, mappings, tensors, arrays, segments, cards, shared_files, offspring) =
+            Default::default();
+        Self {
+            sites: Sites::new(),
+            stamp: 0,
+            host,
+            host_pools,
+            inherited,
+            mappings,
+            tensors,
+            arrays,
+            segments,
+            cards,
+            shared_files,
+            offspring,
+        }
     }
 
     /// Whether it still samples as it does before the first marker.
@@ -194,6 +214,7 @@ impl Ledger {
         std::mem::forget(std::mem::take(&mut self.tensors));
         std::mem::forget(std::mem::take(&mut self.arrays));
         std::mem::forget(std::mem::take(&mut self.segments));
+        std::mem::forget((std::mem::take(&mut self.shared_files), std::mem::take(&mut self.offspring)));
         self.cards.clear();
         self.set_pace(if self.sites.pace() == Pace::Exact { Pace::Exact } else { self.sites.pace().min(Pace::Forked) });
         // Or every child would sample the same blocks.
@@ -210,6 +231,11 @@ impl Ledger {
                 visit(start, Block { size, ..block });
             }
         }
+        for block in self.shared_files.unmapped(&self.mappings) {
+            let site = self.sites.intern(Site { kind: Kind::File, ..*self.sites.get(block.site) }, (0, 0));
+            visit(0, Block { site, ..block });
+        }
+        self.offspring.counts().for_each(|block| visit(0, block));
         for (key, segment) in self.segments.iter() {
             let mut block = segment.block;
             if segment.reserved {

@@ -23,6 +23,7 @@ use crate::search::{Request, Searches};
 use crate::settings::{self, Settings};
 use crate::stack::Stacks;
 use crate::stack::native::Cursor;
+use crate::sys::mapped_files::MappedFiles;
 use crate::sys::usage::Meter;
 use crate::sys::{self, fs};
 use crate::writer::Writer;
@@ -45,6 +46,7 @@ pub struct Recorder {
     /// From PyTorch's first GPU tensor on.
     journal: Option<Journal>,
     meter: Meter,
+    mapped_files: MappedFiles,
     /// The series whose holder search waits for a thread with the GIL.
     pub wanted_search: Option<SeriesId>,
 }
@@ -82,6 +84,7 @@ impl Recorder {
             settings,
             journal: None,
             meter: Meter::new(),
+            mapped_files: MappedFiles::default(),
             wanted_search: None,
         })
     }
@@ -109,6 +112,18 @@ impl Recorder {
     /// A block that this thread is allocating now.
     pub fn new_block(&mut self, from: Cursor, memory: Memory, kind: Kind, size: u64) -> Block {
         self.ledger.new_block(&mut self.stacks, from, memory, kind, size)
+    }
+
+    /// Notes that this thread has started another.
+    pub fn count_thread(&mut self, from: Cursor) {
+        let site = self.new_block(from, Memory::Host, Kind::Thread, 0).site;
+        self.ledger.offspring.count_thread(site);
+    }
+
+    /// Notes that this thread is about to start a process.
+    pub fn expect_child(&mut self, from: Cursor) {
+        let site = self.new_block(from, Memory::Host, Kind::Process, 0).site;
+        self.ledger.offspring.expect_child(sys::thread_id(), site);
     }
 
     /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
@@ -157,11 +172,18 @@ impl Recorder {
     /// `may_ask_malloc` is false where malloc may hold its locks.
     pub fn snapshot(&mut self, id: SeriesId, label: Option<String>, may_ask_malloc: bool) -> bool {
         let (start, plan) = (sys::thread_time(), self.schedule.plan(id));
+        let each_child = self.ledger.offspring.survey();
         let histogram = Histogram::of(&mut self.ledger, plan.births, plan.copied_pages);
         // A search shares the process's pages, so none would count as private.
         let private = plan.follows && self.writer.process.forked && self.searches.is_idle();
-        let usage = self.usage(may_ask_malloc && plan.heap, private);
-        let can_search = self.settings.search && self.searches.has_room(!plan.was_searched, plan.is_doubtful);
+        let usage = Usage { each_child, ..self.usage(may_ask_malloc && plan.heap, private) };
+        if let Some(files) = plan.is_written.then(|| self.mapped_files.list_if_grown(usage.files)).flatten() {
+            self.writer.process.mapped_files = files;
+        }
+        // The compilers and other tools that a job starts grow too, and are soon gone.
+        let matters = self.writer.process.python.is_some() || plan.is_written && !plan.follows;
+        let can_search =
+            self.settings.search && matters && self.searches.has_room(!plan.was_searched, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
         if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {

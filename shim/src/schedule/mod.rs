@@ -78,6 +78,7 @@ pub struct Plan<'a> {
     /// Whether it is worth asking malloc, which walks its free lists.
     pub heap: bool,
     pub follows: bool,
+    pub is_written: bool,
     pub is_doubtful: bool,
     pub was_searched: bool,
 }
@@ -340,6 +341,7 @@ impl Schedule {
             copied_pages: series.growth.copies_pages(),
             heap: self.tree.has_say(id),
             follows: matches!(series.source, Source::Leader { .. }),
+            is_written: series.writing,
             is_doubtful: series.is_doubtful(),
             was_searched: series.growth.was_searched(),
         }

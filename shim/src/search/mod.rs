@@ -5,6 +5,7 @@ pub mod allowance;
 pub mod contents;
 pub mod copy;
 pub mod graph;
+pub mod scan;
 pub mod scratch;
 pub mod suspects;
 mod turn;

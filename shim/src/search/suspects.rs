@@ -137,6 +137,13 @@ impl Suspects {
         }
     }
 
+    /// The blocks without a holder that were born after the first iteration, in order. A pool points to all its tensors,
+    /// so pointers say nothing of those.
+    pub fn unclaimed(&self) -> Vec<(usize, Block)> {
+        let is_wanted = |it: &&Suspect| !it.claimed && it.age > 1 && !matches!(it.kind, Kind::Tensor | Kind::Copied);
+        self.all.iter().filter(is_wanted).map(|suspect| (suspect.address, suspect.block)).collect()
+    }
+
     /// The site of the block that starts at an address.
     pub fn site_at(&self, address: usize) -> Option<SiteId> {
         self.by_address.get(&address).map(|index| self.all[*index].block.site)

@@ -1,6 +1,6 @@
 //! Captures Python and native stacks. Runs under the recorder's lock, and takes no other.
 
-mod modules;
+pub mod modules;
 pub mod native;
 pub mod python;
 pub mod tree;

@@ -138,9 +138,9 @@ fn parse_maps(maps: &str) -> Vec<Code> {
 }
 
 /// An ELF file as the loader mapped it.
-struct Image {
-    bias: u64,
-    segments: &'static [Elf64_Phdr],
+pub struct Image {
+    pub bias: u64,
+    pub segments: &'static [Elf64_Phdr],
 }
 
 impl Image {
@@ -194,7 +194,7 @@ impl Image {
         })
     }
 
-    fn build_id(&self) -> Option<String> {
+    pub fn build_id(&self) -> Option<String> {
         const NT_GNU_BUILD_ID: u32 = 3;
         self.segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE).find_map(|segment| {
             let mut notes = self.content(segment)?;

@@ -4,7 +4,7 @@
 use std::ffi::{CString, OsStr};
 use std::io::{Error, ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct File(libc::c_long);
 
@@ -137,6 +137,31 @@ pub fn is_shared_memory(descriptor: i32) -> bool {
             && system.f_type == libc::TMPFS_MAGIC
             && libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0
             && file.st_mode & libc::S_IFMT == libc::S_IFREG
+    }
+}
+
+/// The path of a file that has a name and, as yet, no content.
+pub fn path_if_untouched(descriptor: i32) -> Option<PathBuf> {
+    let (link, mut path) = (c_path(Path::new(&format!("/proc/self/fd/{descriptor}"))).ok()?, vec![0u8; 512]);
+    // SAFETY: the structure is plain numbers, `link` is terminated, and `path` is writable for its length.
+    let length = unsafe {
+        let mut file: libc::stat = std::mem::zeroed();
+        (libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0 && file.st_nlink > 0 && file.st_blocks == 0)
+            .then_some(())?;
+        retry(|| libc::syscall(libc::SYS_readlinkat, libc::AT_FDCWD, link.as_ptr(), path.as_mut_ptr(), path.len()))
+            .ok()?
+    };
+    Some(OsStr::from_bytes(&path[..length as usize]).into())
+}
+
+/// The memory or disk that a file takes, if it exists.
+pub fn stored_bytes(path: &Path) -> Option<u64> {
+    let path = c_path(path).ok()?;
+    // SAFETY: `path` is a terminated string, and the structure is plain numbers.
+    unsafe {
+        let mut file: libc::stat = std::mem::zeroed();
+        retry(|| libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), &mut file, 0)).ok()?;
+        Some(file.st_blocks as u64 * 512)
     }
 }
 

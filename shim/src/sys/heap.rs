@@ -24,6 +24,13 @@ pub static ON_EXHAUSTION: OnceRef<'static, fn()> = OnceRef::new();
 /// Blocks this large get a mapping of their own, so that an outgrown table goes back to the kernel.
 const OWN_MAPPING: usize = 256 << 10;
 
+/// For a scan, which reads whatever was mapped when it began.
+static KEEPS_PAGES: AtomicBool = AtomicBool::new(false);
+
+pub fn keep_all_pages() {
+    KEEPS_PAGES.store(true, Relaxed);
+}
+
 pub fn mapped_bytes() -> u64 {
     MAPPED.load(Relaxed) as u64
 }
@@ -85,7 +92,7 @@ fn map(bytes: usize) -> *mut u8 {
 fn unmap(address: *mut u8, bytes: usize) -> bool {
     MAPPED.fetch_sub(bytes, Relaxed);
     // SAFETY: both callers pass a range from `map` that they have finished with.
-    unsafe { pages::unmap(address, bytes) }
+    !KEEPS_PAGES.load(Relaxed) && unsafe { pages::unmap(address, bytes) }
 }
 
 struct Pages;

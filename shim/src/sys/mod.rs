@@ -8,6 +8,7 @@ pub mod fs;
 pub mod guarded;
 pub mod heap;
 pub mod lock;
+pub mod mapped_files;
 pub mod memo;
 pub mod pages;
 pub mod sandbox;
@@ -43,6 +44,11 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(clock, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: only asks.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 pub fn errno() -> i32 {

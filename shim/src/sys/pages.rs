@@ -2,6 +2,7 @@
 //! All by direct system call, so that no hook fires.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use super::arch::PAGE;
 use super::fs::File;
@@ -35,7 +36,7 @@ pub unsafe fn unmap(address: *mut u8, bytes: usize) -> bool {
 
 /// # Safety
 /// The advice is harmless for these pages.
-pub unsafe fn advise(pages: std::ops::Range<usize>, advice: i32) {
+pub unsafe fn advise(pages: Range<usize>, advice: i32) {
     // SAFETY: the caller's promise.
     unsafe { libc::syscall(libc::SYS_madvise, pages.start, pages.len(), advice) };
 }
@@ -104,6 +105,23 @@ pub fn resident(start: usize, bytes: usize) -> u64 {
         }
     }
     (total * PAGE) as u64
+}
+
+/// The stretches of a range that are in memory.
+pub fn resident_parts(range: Range<usize>) -> Vec<Range<usize>> {
+    const PART_PAGES: usize = 1024;
+    let (mut parts, mut states) = (Vec::<Range<usize>>::new(), [0u8; PART_PAGES]);
+    for start in (range.start & !(PAGE - 1)..range.end).step_by(PART_PAGES * PAGE) {
+        let asked = (range.end - start).div_ceil(PAGE).min(PART_PAGES);
+        // SAFETY: `states` has a byte for each page asked about.
+        if unsafe { libc::mincore(start as *mut c_void, asked * PAGE, states.as_mut_ptr()) } == 0 {
+            for page in (0..asked).filter(|page| states[*page] & 1 == 1).map(|page| start + page * PAGE) {
+                let first = parts.pop_if(|part| part.end == page).map_or(page.max(range.start), |part| part.start);
+                parts.push(first..range.end.min(page + PAGE));
+            }
+        }
+    }
+    parts
 }
 
 /// Tells the pages that only this process maps from those that it still shares with its parent.

@@ -21,6 +21,7 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_getrusage,
     libc::SYS_gettid,
     libc::SYS_lseek,
+    libc::SYS_mincore,
     libc::SYS_mmap,
     libc::SYS_mprotect,
     libc::SYS_mremap,

@@ -37,6 +37,7 @@ impl Meter {
             own: heap::mapped_bytes(),
             limit: kib(&machine, "MemTotal:"),
             available: kib(&machine, "MemAvailable:"),
+            threads: field(&status, "Threads:").unwrap_or(0) as u32,
             ..Usage::default()
         };
         if private {

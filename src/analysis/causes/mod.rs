@@ -7,7 +7,7 @@ pub use rules::diagnose;
 use serde::Serialize;
 
 use super::growth::Growth;
-use super::holders::{GrowingHolder, Search};
+use super::holders::{Anchor, GrowingHolder, Search};
 use super::thresholds::BOUND_FACTOR;
 use crate::knowledge::{Advice, Framework};
 use crate::store::stack::package_of;
@@ -23,6 +23,10 @@ pub enum Shape {
     Copied,
     /// The same, where they hold few small objects.
     Overwritten,
+    /// Free space that malloc keeps, beside no pile of tensors.
+    Retained,
+    /// Child processes, whose sites are where they were started.
+    Children,
 }
 
 /// What a bounded container comes to when it is full.
@@ -48,6 +52,10 @@ pub struct Evidence<'a> {
     /// Each with the bytes that it adds in an iteration.
     pub sites: Vec<(&'a History, f64)>,
     pub holder: Option<&'a GrowingHolder>,
+    /// Only without a holder.
+    pub anchor: Option<Anchor>,
+    /// Whether threads pile up, and the site that starts them if that is clear.
+    pub threads: Option<Option<&'a History>>,
     pub bound: Option<Bound>,
     pub search: Option<&'a Search>,
     pub process: &'a Process,
@@ -63,6 +71,7 @@ pub struct Diagnosis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
+    AllocatorRetention,
     /// A kept tensor holds the graph that produced it. In a chain, each value is computed from the last.
     AutogradGraph {
         is_chain: bool,
@@ -79,30 +88,46 @@ pub enum Cause {
     GrowingContainer(Vec<Step>, Container),
     HookNotRemoved,
     KnownLeak(Library, &'static Advice),
+    /// Python objects have references that nothing accounts for.
+    LeakedReference(Option<Library>),
     LibraryLeak {
         library: Library,
-        has_holder: bool,
+        keeper: Keeper,
     },
     /// It is uncertain when a backward call elsewhere in the job retains its graph.
     MissingNoGrad {
         is_certain: bool,
     },
     ModelsInLoop(&'static Framework),
+    /// Native code still points to the blocks.
+    NativeCache(Option<Library>, Option<&'static Advice>),
     /// Blocks that no Python object owns.
     NativeLeak {
         in_python: bool,
+        keeper: Keeper,
     },
     /// Python objects that only native code refers to.
     NativeReferences,
     NotebookHistory(&'static Advice),
+    ProcessesPileUp,
     ReferenceCycle(Cycle),
     RetainedGraph,
     Retracing(&'static Advice),
+    SharedFiles,
+    ThreadsPileUp,
     UnboundedCache,
     ViewPinsBase,
     Unknown {
         was_searched: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keeper {
+    Holder,
+    /// A scan found no pointer to the blocks.
+    Nothing,
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,12 +159,16 @@ pub enum Fix {
     Cure(&'static str),
     AskTheLibrary,
     BoundTheCache,
+    BoundTheNativeTable,
     BoundTheQueue,
     BreakTheCycle,
     Clear(Vec<Step>),
     Collect,
     /// With the method that does.
     CopyTheView(&'static str),
+    DropTheReference,
+    EndTheProcesses,
+    EndTheThreads,
     FindTheExtension,
     FollowTheResult,
     /// With the function that does.
@@ -149,8 +178,10 @@ pub enum Fix {
     KeepText,
     LoopAgain,
     LowerTheBound(Vec<Step>),
+    ReturnFreeSpace,
     ShareTheBuffer,
     Shorten(Vec<Step>),
+    Unlink,
     UseOneArray,
 }
 
@@ -166,6 +197,7 @@ impl Cause {
     /// The name that scripts and settings know it by.
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {
+            Self::AllocatorRetention => "allocator-retention",
             Self::AutogradGraph { .. } => "autograd-graph",
             Self::CopyOnWrite { .. } => "copy-on-write",
             Self::ExceptionTraceback => "exception-traceback",
@@ -175,13 +207,18 @@ impl Cause {
             Self::GrowingContainer(..) => "growing-container",
             Self::HookNotRemoved => "hook-not-removed",
             Self::KnownLeak(..) | Self::LibraryLeak { .. } => "library-leak",
+            Self::LeakedReference(_) => "leaked-reference",
             Self::MissingNoGrad { .. } => "missing-no-grad",
             Self::ModelsInLoop(_) => "models-in-loop",
+            Self::NativeCache(..) => "native-cache",
             Self::NativeLeak { .. } | Self::NativeReferences => "native-leak",
             Self::NotebookHistory(_) => "notebook-history",
+            Self::ProcessesPileUp => "processes-pile-up",
             Self::ReferenceCycle(_) => "reference-cycle",
             Self::RetainedGraph => "retained-graph",
             Self::Retracing(_) => "retracing",
+            Self::SharedFiles => "shared-memory-files",
+            Self::ThreadsPileUp => "threads-pile-up",
             Self::UnboundedCache => "unbounded-cache",
             Self::ViewPinsBase => "view-pins-base",
             Self::Unknown { .. } => return None,
@@ -192,6 +229,15 @@ impl Cause {
     pub fn library(&self) -> Option<&Library> {
         match self {
             Self::KnownLeak(library, _) | Self::LibraryLeak { library, .. } => Some(library),
+            Self::LeakedReference(library) | Self::NativeCache(library, _) => library.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn library_mut(&mut self) -> Option<&mut Library> {
+        match self {
+            Self::KnownLeak(library, _) | Self::LibraryLeak { library, .. } => Some(library),
+            Self::LeakedReference(library) | Self::NativeCache(library, _) => library.as_mut(),
             _ => None,
         }
     }
@@ -219,6 +265,14 @@ impl Evidence<'_> {
     /// The holder, if it has this role itself.
     fn holder_as(&self, role: Role) -> Option<&GrowingHolder> {
         self.holder.filter(|holder| holder.last().role == Some(role))
+    }
+
+    fn keeper(&self) -> Keeper {
+        match self.anchor {
+            _ if self.holder.is_some() => Keeper::Holder,
+            Some(Anchor::Nothing) => Keeper::Nothing,
+            _ => Keeper::Unknown,
+        }
     }
 
     /// Whether a line of the user's stores into the holder.

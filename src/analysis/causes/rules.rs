@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use memcreep_format::{Kind, Memory, Role, Root, Step};
+use memcreep_format::{Kind, Link, Memory, Role, Root, Step};
 
 use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape};
+use crate::analysis::holders::Anchor;
 use crate::analysis::thresholds::{LEAST_WEIGHTS_SHARE, NATIVE_SHARE};
 use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
 use crate::store::stack::{PythonFrame, package_of};
@@ -12,6 +13,8 @@ use crate::store::stack::{PythonFrame, package_of};
 /// The first rule that fits wins, so the specific ones come first.
 const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     beside_live_blocks,
+    shared_files,
+    threads_pile_up,
     known_leak,
     notebook_history,
     models_in_loop,
@@ -25,6 +28,8 @@ const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     view_pins_base,
     missing_no_grad,
     autograd_graph,
+    native_cache,
+    leaked_reference,
     library_leak,
     growing_container,
     native_leak,
@@ -42,10 +47,29 @@ fn found(cause: Cause, fix: Fix) -> Diagnosis {
 fn beside_live_blocks(evidence: &Evidence) -> Option<Diagnosis> {
     match evidence.shape {
         Shape::Live => None,
+        Shape::Children => Some(found(Cause::ProcessesPileUp, Fix::EndTheProcesses)),
+        Shape::Retained => Some(found(Cause::AllocatorRetention, Fix::ReturnFreeSpace)),
         Shape::Fragmented => Some(found(Cause::Fragmentation, Fix::KeepPlainNumbers)),
         Shape::Copied => Some(found(Cause::CopyOnWrite { of_objects: true }, Fix::UseOneArray)),
         Shape::Overwritten => Some(found(Cause::CopyOnWrite { of_objects: false }, Fix::ShareTheBuffer)),
     }
+}
+
+fn shared_files(evidence: &Evidence) -> Option<Diagnosis> {
+    (evidence.share(|site| site.kind == Kind::File) > 0.5).then(|| found(Cause::SharedFiles, Fix::Unlink))
+}
+
+/// Threads pile up, and the memory is in their variables, on their stacks, or in the standard library's list of them.
+fn threads_pile_up(evidence: &Evidence) -> Option<Diagnosis> {
+    let is_theirs = match (evidence.holder, &evidence.anchor) {
+        (Some(holder), _) => match &holder.path[0].step {
+            Step::Global { module, .. } => module.as_deref() == Some("threading"),
+            step => matches!(step, Step::Local { .. }) && holder.path[0].objects > 1,
+        },
+        (None, Some(Anchor::Held(path, _))) => path.steps == [Step::Link(Link::Thread)],
+        _ => evidence.share(|site| site.stack.calls(&[("/threading.py", "_bootstrap")])) > 0.5,
+    };
+    (is_theirs && evidence.threads.is_some()).then(|| found(Cause::ThreadsPileUp, Fix::EndTheThreads))
 }
 
 fn known_leak(evidence: &Evidence) -> Option<Diagnosis> {
@@ -156,6 +180,22 @@ fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
     Some(found(Cause::AutogradGraph { is_chain }, Fix::Cure(cure)))
 }
 
+fn native_cache(evidence: &Evidence) -> Option<Diagnosis> {
+    let Some(Anchor::Held(path, package)) = &evidence.anchor else { return None };
+    let symbol = if let [Step::Native { symbol, .. }] = &path.steps[..] { symbol.as_str() } else { "" };
+    let mut known = package.iter().filter_map(|package| knowledge::of_package(package)).flat_map(|it| it.known_caches);
+    let advice = known.find(|known| known.symbols.iter().any(|part| symbol.contains(part))).map(|known| &known.advice);
+    let library = package.as_deref().or_else(|| allocating_package(evidence)).map(|package| evidence.library(package));
+    let usual = if library.is_some() { Fix::AskTheLibrary } else { Fix::BoundTheNativeTable };
+    Some(found(Cause::NativeCache(library, advice), advice.map_or(usual, |advice| Fix::Cure(advice.cure))))
+}
+
+fn leaked_reference(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.anchor.as_ref().filter(|anchor| **anchor == Anchor::LeakedObjects)?;
+    let library = allocating_package(evidence).map(|package| evidence.library(package));
+    Some(found(Cause::LeakedReference(library), Fix::DropTheReference))
+}
+
 /// The memory is held inside a library, where no line of the user's put it.
 fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
     let package = match evidence.holder {
@@ -176,7 +216,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
         }
         None => evidence.search.filter(|search| search.thorough).and_then(|_| allocating_package(evidence))?,
     };
-    let cause = Cause::LibraryLeak { library: evidence.library(package), has_holder: evidence.holder.is_some() };
+    let cause = Cause::LibraryLeak { library: evidence.library(package), keeper: evidence.keeper() };
     Some(found(cause, Fix::AskTheLibrary))
 }
 
@@ -229,5 +269,6 @@ fn native_leak(evidence: &Evidence) -> Option<Diagnosis> {
         _ if evidence.share(|history| history.kind == Kind::Mapping) > 0.5 => "munmap",
         _ => "free or delete",
     };
-    (searched && native >= NATIVE_SHARE).then(|| found(Cause::NativeLeak { in_python }, Fix::Free(release)))
+    (searched && native >= NATIVE_SHARE)
+        .then(|| found(Cause::NativeLeak { in_python, keeper: evidence.keeper() }, Fix::Free(release)))
 }

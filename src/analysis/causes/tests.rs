@@ -19,6 +19,8 @@ fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> D
         growth,
         sites: vec![(history, MIB)],
         holder: search.as_ref().and_then(|search| search.holders.first()),
+        anchor: None,
+        threads: None,
         bound: None,
         search: search.as_ref(),
         process: &Process { python: Some(Default::default()), ..Process::default() },

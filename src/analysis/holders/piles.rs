@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use memcreep_format::{Holder, Role, SiteId, Step};
 
 use super::tree::Tree;
-use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES, ONE_AGE};
+use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES};
 use crate::store::timeline::Timeline;
 
 /// `stands_still` says that a holder had as many items at an earlier search.
@@ -43,15 +43,11 @@ fn is_opaque(holder: &Holder) -> bool {
 
 fn is_pile(tree: &Tree, index: usize) -> bool {
     let (holder, children) = (&tree.holders[index], &tree.children[index]);
-    let are_each_of_one_age = |index: usize| {
-        let (spread, ages) = (tree.holders[index].spread, tree.ages[index]);
-        is_aged(ages) && spread > 0.0 && spread <= ONE_AGE.max(ages.count_ones() as f32 / 2.0)
-    };
     // The links of a list are about as many as their contents.
     let has_items_of_one_age =
-        |child: &usize| tree.holders[*child].objects > (holder.objects / 2).max(1) && are_each_of_one_age(*child);
+        |child: &usize| tree.holders[*child].objects > (holder.objects / 2).max(1) && tree.are_each_of_one_age(*child);
     // Cycles, and the variables of many threads, pile up with nothing around them.
-    let is_many_roots = holder.parent.is_none() && holder.objects > 1 && are_each_of_one_age(index);
+    let is_many_roots = holder.parent.is_none() && holder.objects > 1 && tree.are_each_of_one_age(index);
     is_many_roots
         || holder.ages.iter().copied().any(is_aged)
         || children.iter().any(has_items_of_one_age)

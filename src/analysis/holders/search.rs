@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use memcreep_format::{Census, Role, SiteId};
 
 use super::tree::Tree;
-use super::{GrowingHolder, Items, Search, piles, root_of};
+use super::{GrowingHolder, Items, Scan, Search, piles, root_of};
 use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES, MOST_COMPARED};
 use crate::store::timeline::Timeline;
 
@@ -38,12 +38,14 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
     }
     let has_ages = last.census.since.is_some();
     let thorough = last.census.thorough && (has_ages || earlier.iter().any(|before| before.census.thorough));
+    let scanned = all.iter().rfind(|seen| !seen.census.reaches.is_empty());
     Some(Search {
         holders,
         iteration: last.iteration,
         thorough,
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
+        scan: scanned.map(|seen| Scan::of(seen.census, &seen.tree)).unwrap_or_default(),
     })
 }
 

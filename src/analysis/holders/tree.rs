@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use memcreep_format::{Holder, Role, SiteId, Step};
 
 use super::{GrowingHolder, Items, Path};
-use crate::analysis::thresholds::{HEAVY_SHARE, LEAST_HOLDER_BYTES, NODE_BYTES};
+use crate::analysis::thresholds::{HEAVY_SHARE, LEAST_AGES, LEAST_HOLDER_BYTES, NODE_BYTES, ONE_AGE};
 
 pub struct Tree<'a> {
     pub holders: &'a [Holder],
@@ -59,12 +59,21 @@ impl<'a> Tree<'a> {
         Some(items).filter(|items| *items > 0).or((objects > 1).then_some(objects))
     }
 
-    /// A queue keeps its items in a container of its own.
+    /// Whether the blocks under a holder have many ages, and those under each of its objects have about one.
+    pub fn are_each_of_one_age(&self, index: usize) -> bool {
+        let (spread, ages) = (self.holders[index].spread, self.ages[index].count_ones());
+        ages >= LEAST_AGES && spread > 0.0 && spread <= ONE_AGE.max(ages as f32 / 2.0)
+    }
+
+    /// A queue keeps its items in a container of its own. Bounded containers that themselves pile up have no bound.
     pub fn capacity(&self, index: usize) -> Option<u64> {
         let holder = &self.holders[index];
         let queue =
             holder.parent.map(|parent| &self.holders[parent as usize]).filter(|it| it.role == Some(Role::Queue));
-        holder.capacity.or(queue.and_then(|queue| queue.capacity))
+        holder
+            .capacity
+            .or(queue.and_then(|queue| queue.capacity))
+            .filter(|_| holder.objects < LEAST_AGES.into() || !self.are_each_of_one_age(index))
     }
 
     /// The container that a holder's objects are in, unless it has only one object.

@@ -1,7 +1,7 @@
 //! The sentences for each cause and each fix.
 
 use super::{path, unit};
-use crate::analysis::causes::{Cause, Container, Cycle, Fix, Library};
+use crate::analysis::causes::{Cause, Container, Cycle, Fix, Keeper, Library};
 use crate::analysis::growth::Pattern;
 use crate::analysis::leak::Leak;
 use crate::units::{Bytes, counted};
@@ -14,18 +14,49 @@ pub fn explanation(leak: &Leak) -> String {
     };
     let fixed = match &leak.cause {
         Cause::GrowingContainer(name, container) => return growing(&path::name(name), *container, &when),
-        Cause::LibraryLeak { library, has_holder: true } => {
+        Cause::LibraryLeak { library, keeper: Keeper::Holder } => {
             return format!("The holder is inside {}, not in your code.", versioned(library));
         }
-        Cause::LibraryLeak { library, has_holder: false } => {
+        Cause::LibraryLeak { library, keeper: Keeper::Nothing } => {
+            let finding = "allocates these blocks, and no pointer to them was found";
+            return format!("{} {finding}, so its native code has probably lost them.", versioned(library));
+        }
+        Cause::NativeCache(library, None) => {
+            let whose =
+                library.as_ref().map_or("Native code".into(), |it| format!("The native code of {}", versioned(it)));
+            return format!("{whose} probably keeps these blocks, in a cache or a table: its pointers lead to them.");
+        }
+        Cause::LeakedReference(library) => {
+            let whose = library.as_ref().map_or(String::new(), |it| format!(" They are made in {}.", versioned(it)));
+            let guess = "so an extension has probably taken references to them and never dropped those";
+            return format!("These Python objects are alive though nothing points to them, {guess}.{whose}");
+        }
+        Cause::LibraryLeak { library, keeper: Keeper::Unknown } => {
             let finding = "allocates these blocks and no Python object was found to own them";
             return format!("{} {finding}, so its native code probably keeps them.", versioned(library));
+        }
+        Cause::ProcessesPileUp => {
+            return format!("More processes are started {when}, and the earlier ones still run. No one of them grows.");
+        }
+        Cause::ThreadsPileUp => {
+            return format!(
+                "More threads are started {when}. The earlier ones never end, and each keeps its variables."
+            );
         }
         Cause::ModelsInLoop(framework) => {
             let (builder, name) = (framework.models.as_ref().map_or("", |models| models.builder), framework.name);
             return format!("A new {builder} model is built {when}, and {name} keeps parts of the old ones.");
         }
+        Cause::NativeCache(_, Some(advice)) => advice.explanation,
         Cause::KnownLeak(_, advice) | Cause::NotebookHistory(advice) | Cause::Retracing(advice) => advice.explanation,
+        Cause::AllocatorRetention => {
+            "The program has freed this memory, but malloc cannot use it again: small blocks that stay alive split it \
+             into holes."
+        }
+        Cause::SharedFiles => {
+            "These files in shared memory are closed but never unlinked. They are in no process's resident size, and \
+             still count against the machine's or the container's memory."
+        }
         Cause::AutogradGraph { is_chain: true } => {
             "Each new value is computed from the last with autograd on, so it holds the graph of every step so far."
         }
@@ -62,8 +93,13 @@ pub fn explanation(leak: &Leak) -> String {
             "These results were computed with autograd on and never went through backward, so each holds every \
              activation of its pass."
         }
-        Cause::NativeLeak { in_python: true } => "Native code allocates these blocks, and no Python object owns them.",
-        Cause::NativeLeak { in_python: false } => "These blocks are allocated and not released.",
+        Cause::NativeLeak { keeper: Keeper::Nothing, .. } => {
+            "No pointer to these blocks was found, so the native code that allocates them has probably lost them."
+        }
+        Cause::NativeLeak { in_python: true, .. } => {
+            "Native code allocates these blocks, and no Python object owns them."
+        }
+        Cause::NativeLeak { in_python: false, .. } => "These blocks are allocated and not released.",
         Cause::NativeReferences => {
             "No Python variable reaches these objects. Native code holds references to them, or forgot to drop some."
         }
@@ -137,6 +173,10 @@ fn remedy(leak: &Leak) -> String {
         Fix::BoundTheCache => {
             "Remove the cache, give it a small maxsize, or key it on plain values that repeat.".into()
         }
+        Fix::BoundTheNativeTable => "Bound that table, or free its entries once they are no longer needed.".into(),
+        Fix::DropTheReference => "Find the extension that makes these objects or is passed them, and try its newest \
+            version. If it is your own, it lacks a Py_DECREF."
+            .into(),
         Fix::BoundTheQueue => {
             "Bound the queue with maxsize, so that the producer waits, or drop what nobody reads.".into()
         }
@@ -151,6 +191,22 @@ fn remedy(leak: &Leak) -> String {
             "Call gc.collect() every so often, or break the cycle with a weakref for the reference back.".into()
         }
         Fix::CopyTheView(method) => format!("Keep a copy of the part that you need, with {method} or .tolist()."),
+        Fix::EndTheProcesses => {
+            "Start them once and reuse them, or stop them when their work is done: with the close() \
+            of their pool or owner, or with terminate() and join()."
+                .into()
+        }
+        Fix::EndTheThreads => {
+            "Start the thread once and reuse it, or tell it to stop and join() it. One that waits on \
+            a full queue never ends by itself."
+                .into()
+        }
+        Fix::ReturnFreeSpace => {
+            "Keep a copy of the small part that you need, and let the large block go. Or have malloc \
+            return the holes: call ctypes.CDLL(None).malloc_trim(0) now and then, or set MALLOC_MMAP_THRESHOLD_=32768."
+                .into()
+        }
+        Fix::Unlink => "Call unlink() on each segment, or remove its file, once no process needs it.".into(),
         Fix::FindTheExtension => {
             "Look for the extension that these objects are passed to, and for the call that frees what it keeps.".into()
         }

@@ -65,7 +65,8 @@ fn step(step: &Step, is_first: bool) -> String {
         Step::Default(name) => format!("{arrow}default {name}"),
         Step::Link(link) => format!("{arrow}{}", link_name(*link)),
         Step::Object(type_name) => type_name.clone(),
-        Step::Native { symbol, module } => format!("{arrow}{symbol} in {module}"),
+        Step::Native { symbol, module } if symbol.is_empty() => format!("{arrow}an unnamed variable in {module}"),
+        Step::Native { symbol, module } => format!("{arrow}{} in {module}", without_templates(symbol)),
         Step::Hidden => String::new(),
     }
 }
@@ -78,7 +79,20 @@ fn link_name(link: Link) -> &'static str {
         Link::Hooks => "hooks",
         Link::Base => "base",
         Link::Cache => "cache",
+        Link::Native => "native",
+        Link::Thread => "a thread's stack or thread-local data",
     }
+}
+
+/// The arguments of C++ templates can take a thousand characters.
+fn without_templates(symbol: &str) -> String {
+    let mut depth = 0u32;
+    let is_shown = |character: &char| {
+        let before = depth;
+        depth = depth.saturating_add_signed(i32::from(*character == '<') - i32::from(*character == '>'));
+        before.min(depth) == 0
+    };
+    symbol.chars().filter(is_shown).take(LONGEST).collect()
 }
 
 #[cfg(test)]

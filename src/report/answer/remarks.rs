@@ -110,10 +110,16 @@ pub fn note(note: &Note) -> String {
             format!("Resident memory grew by {} per {} without any live block to explain it.", Bytes(*rate), name(unit))
         }
         Note::FreeSpaceGrows { rate, unit } => format!(
-            "Resident memory grew by {} per {} in free space that malloc keeps. Nothing was found piling up, so it \
-             should level off.",
+            "Resident memory grew by {} per {} in free space that malloc keeps. That is little so far, and it \
+             usually levels off.",
             Bytes(*rate),
             name(unit)
+        ),
+        Note::MappedFiles { added, files } => format!(
+            "Reading {} through a mapping raised the resident size by {}. That is no leak: the kernel takes such pages \
+             back when it needs them.",
+            Vec::from_iter(files.iter().map(|file| file_name(file))).join(", "),
+            Bytes(*added)
         ),
         Note::NoAgent => "memcreep's Python agent did not start, so there are no Python lines, loops or holders. It \
             needs CPython 3.7 or later, with a GIL and without -S."

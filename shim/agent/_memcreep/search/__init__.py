@@ -1,7 +1,8 @@
 """Finds what holds the recorded blocks. Runs only in a copy of the process, which is thrown away afterwards.
 
 It walks from the user's variables first. It goes on to the rest of long containers, to libraries and to unreachable
-objects only while blocks are left without a holder, or may have another. It runs no method of the user's classes and
+objects only while blocks are left without a holder, or may have another. What is still left goes to the shim's scan
+for pointers. It runs no method of the user's classes and
 frees no object of the job's: a finaliser could delete a file that the job still needs.
 """
 
@@ -11,7 +12,7 @@ import gc
 
 from _memcreep import native
 from _memcreep.encode import encode
-from _memcreep.search import roots, rows
+from _memcreep.search import kinds, roots, rows
 from _memcreep.search.census import Census
 from _memcreep.search.statements import Statements
 from _memcreep.search.walk import Walk
@@ -43,8 +44,18 @@ def search() -> bytes:
         roots.walk_unreachable(walk)
     walk.views.judge()
     statements = Statements(roots.user_files(frames, modules))
-    holders = rows.export(walk.census, statements)
-    return encode({"thorough": thorough, "holders": holders, "graphs_retained": statements.retaining_graphs()})
+    scanned = _scan(walk) if thorough and not walk.is_stopped and _lacks_holders(walk) else []
+    holders, position = rows.export(walk.census, statements, scanned)
+    found = {"thorough": thorough, "holders": holders, "graphs_retained": statements.retaining_graphs()}
+    return encode({**found, "scanned": [[number, position[number]] for number in scanned]})
+
+
+def _scan(walk: Walk) -> list[int]:
+    """The holders whose objects' native sides lead to blocks that are left."""
+    holders = walk.census.holders
+    types = {id(holder.kind): holder.kind for holder in holders}
+    digits = {key: b"1" if kind and kinds.has_native_side(kind) else b"0" for key, kind in types.items()}
+    return list(map(int, native.scan(b"".join(digits[id(holder.kind)] for holder in holders)).split()))
 
 
 def _lacks_holders(walk: Walk) -> bool:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _OF_TYPE = vars(type)
+_IS_ON_HEAP = 1 << 9
 
 
 def namespace(kind: type) -> Mapping[str, Any]:
@@ -49,6 +50,21 @@ def is_users_class(kind: type) -> bool:
     name = module_name(kind)
     file = file_of(sys.modules.get(name))
     return name == "__main__" or bool(file) and is_users(file)
+
+
+def has_native_side(kind: type) -> bool:
+    """Whether one of its classes is an extension's, with fields of its own."""
+    for base in bases(kind):
+        parent = _OF_TYPE["__base__"].__get__(base)
+        is_pythons = any(name in namespace(base) for name in ("__slots__", "__dict__", "__weakref__"))
+        is_built_in = module_name(base) == "builtins" and not _OF_TYPE["__flags__"].__get__(base) & _IS_ON_HEAP
+        if parent and not is_pythons and not is_built_in and _size(base) > _size(parent):
+            return True
+    return short_name(kind) == "PyCapsule"
+
+
+def _size(kind: type) -> int:
+    return int(_OF_TYPE["__basicsize__"].__get__(kind))
 
 
 def package_of(kind: type) -> str | None:

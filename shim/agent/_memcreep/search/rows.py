@@ -17,11 +17,12 @@ _MOST_EXPORTED = 20_000
 _LEAST_LIBRARY_ITEMS = 16
 
 
-def export(census: Census, statements: Statements) -> list[dict[str, object]]:
+def export(census: Census, statements: Statements, named: list[int]) -> tuple[list[dict[str, object]], dict[int, int]]:
+    """The rows, and the position there of each holder's id. Those that are `named` are among them."""
     holders, claimed = census.holders, _claimed()
     sharers = [holders[other] for fields in claimed.values() for other in fields["shared_with"]]
     special = [holder for holder in holders if holder.role not in (None, "container") and holder.items]
-    weighty = _with_ancestors([holders[number] for number in claimed] + sharers + special)
+    weighty = _with_ancestors([holders[number] for number in (*claimed, *named)] + sharers + special)
     counted = [
         holder
         for holder in holders
@@ -38,7 +39,7 @@ def export(census: Census, statements: Statements) -> list[dict[str, object]]:
             row["stored_at"], row["seen_at"] = _places(stored_at), _places(seen_at)
         row = {key: value for key, value in row.items() if value or key == "retained"}
         rows.append({"parent": holder.parent and position[holder.parent.id], **row})
-    return rows
+    return rows, position
 
 
 def _own_fields(holder: Holder) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+//! The result of a scan for pointers: what leads to the blocks that no Python object was found to own.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Module, SiteId};
+
+/// The recorded blocks that are nearest to one origin, by site. Those of the first iteration are left out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reach {
+    pub from: Origin,
+    pub blocks: Vec<(SiteId, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// A word of a module's static data, by its address in the file.
+    Static { module: Module, offset: u64 },
+    /// The same for the searching thread's own data, by its place in the module's block.
+    ThreadLocal { module: Module, offset: u64 },
+    /// The native side of the objects of a holder, by its index in the census.
+    Object(u32),
+    /// Any thread's stack, or another thread's own data.
+    Thread,
+    /// Python objects that are alive, though nothing points to them.
+    LeakedObjects,
+    /// Nothing points to the blocks.
+    Nothing,
+    /// An allocator's or the driver's own tables lead to them, or the scan could not follow every pointer.
+    Unknown,
+}

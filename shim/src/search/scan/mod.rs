@@ -1,0 +1,201 @@
+//! Finds what leads to the blocks that no Python object owns, by following every word that could be a pointer.
+//!
+//! It floods the heap from all the origins at once, so each block goes to the nearest:
+//!
+//! ```text
+//! plans (static)  -> node -> node -> block, block, block     a cache
+//! latest (static) -> block                                   one block is no pile
+//! nothing            block, block, block                     lost
+//! ```
+//!
+//! A stack has stale pointers, and an allocator points to whatever it has handed out. So those come in later rounds, and
+//! get only what is left. A number can look like a pointer, which is why the report says "probably".
+
+mod memory;
+mod modules;
+mod objects;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use memcreep_format::{Origin, Reach, SiteId};
+use memory::{Memory, WORD};
+use objects::Objects;
+
+use super::graph::HolderId;
+use crate::ledger::sampler::LARGE;
+use crate::ledger::{Block, Ledger};
+use crate::sys::{KIB, Map, heap, pages};
+
+/// About ten seconds' work.
+const MOST_WORDS: usize = 1 << 29;
+/// The rest of a larger block is data.
+const LONGEST_BLOCK: usize = 64 << 20;
+/// No pointer is lower.
+const LOWEST: usize = 1 << 22;
+const LEAST_REPORTED: f64 = 16.0 * KIB as f64;
+const MOST_REPORTED: usize = 256;
+
+/// An [`Origin`], in a form that is cheap to pass on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    /// An index into the modules' data, and the word's address.
+    Data(usize, usize),
+    Object(HolderId),
+    Thread,
+    LeakedObjects,
+    Nothing,
+    Unknown,
+}
+
+struct Flood<'a> {
+    memory: &'a Memory,
+    /// The blocks to find origins for, and all that can have pointers. Each list is in order.
+    wanted: Vec<(usize, Block, Option<Source>)>,
+    blocks: Vec<(Range<usize>, bool)>,
+    /// Nothing without Python.
+    objects: Option<Objects>,
+    met_objects: Map<usize, ()>,
+    queue: VecDeque<(Range<usize>, Source)>,
+    words_left: usize,
+}
+
+/// `wanted` is in order. `objects` has those of extensions that the walk met, and is nothing without Python.
+/// An origin that is an object has the agent's id of its holder.
+///
+/// # Safety
+/// This is the copy.
+pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, objects: Option<Vec<(usize, HolderId)>>) -> Vec<Reach> {
+    heap::keep_all_pages();
+    // SAFETY: there is one thread, and only the shim's heap could unmap anything.
+    let memory = &unsafe { Memory::of_this_process() };
+    let (data, (in_heaps, is_whole)) = (modules::all(memory), memory.heap_blocks());
+    let mappings = Vec::from_iter(ledger.mappings.iter().map(|(start, block)| start..start + block.size as usize));
+    let mut flood = Flood {
+        memory,
+        wanted: wanted.into_iter().map(|(address, block)| (address, block, None)).collect(),
+        blocks: all_blocks(in_heaps, ledger, memory),
+        objects: objects.as_ref().map(|_| Objects::default()),
+        met_objects: Map::default(),
+        queue: VecDeque::new(),
+        words_left: MOST_WORDS,
+    };
+    objects.iter().flatten().for_each(|(address, holder)| flood.offer_object(*address, *holder));
+    for (index, data) in data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books()) {
+        flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
+    }
+    flood.spread([], Source::Unknown);
+    flood.spread(memory.regions.iter().filter(|it| it.is_stack()).map(|it| it.range.clone()), Source::Thread);
+    flood.offer_leaked_objects();
+    let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
+    flood.spread(books.chain(mappings), Source::Unknown);
+    let rest = if is_whole && flood.words_left > 0 { Source::Nothing } else { Source::Unknown };
+    reaches(&flood.wanted, rest, &data)
+}
+
+/// Those of glibc's heaps, and the recorded ones elsewhere that can be read. A mapping is no block: it is often another
+/// allocator's heap, through which anything would lead to everything.
+fn all_blocks(in_heaps: Vec<Range<usize>>, ledger: &Ledger, memory: &Memory) -> Vec<(Range<usize>, bool)> {
+    let recorded = ledger.host_blocks().map(|(start, block)| start..start + block.size as usize);
+    let is_readable = |block: &Range<usize>| memory.region_at(block.start).is_some_and(|it| it.is_anonymous());
+    let elsewhere = recorded.filter(is_readable);
+    let mut blocks = Vec::from_iter(in_heaps.into_iter().chain(elsewhere).map(|block| (block, false)));
+    blocks.sort_by_key(|(block, _)| block.start);
+    blocks.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);
+    blocks
+}
+
+impl Flood<'_> {
+    fn offer_object(&mut self, address: usize, holder: HolderId) {
+        self.met_objects.insert(address, ());
+        let extent = self.objects.as_mut().and_then(|objects| objects.extent(address, self.memory));
+        self.queue.extend(extent.map(|extent| (extent, Source::Object(holder))));
+    }
+
+    /// Python's allocator has no list of its blocks, so all of memory is looked through.
+    fn offer_leaked_objects(&mut self) {
+        let memory = self.memory;
+        for region in memory.regions.iter().filter(|region| region.is_anonymous() && !region.is_stack()) {
+            self.each_word(if self.objects.is_some() { region.range.clone() } else { 0..0 }, |flood, at, word| {
+                if objects::COUNTS.contains(&word) && flood.enter_object(at, Source::LeakedObjects) {
+                    flood.reach(at, Source::LeakedObjects);
+                }
+            });
+        }
+        self.spread([], Source::Unknown);
+    }
+
+    /// Follows the pointers in some ranges, and in all that is waiting, to the end.
+    fn spread(&mut self, ranges: impl IntoIterator<Item = Range<usize>>, source: Source) {
+        self.queue.extend(ranges.into_iter().map(|range| (range, source)));
+        while let Some((range, source)) = self.queue.pop_front() {
+            let range = range.start..range.end.min(range.start + LONGEST_BLOCK);
+            self.each_word(range, |flood, _, word| flood.follow(word, source));
+        }
+    }
+
+    /// Pages that were never touched, or that the copy has dropped, are left out.
+    fn each_word(&mut self, range: Range<usize>, mut visit: impl FnMut(&mut Self, usize, usize)) {
+        let (memory, is_large) = (self.memory, range.len() >= LARGE);
+        let resident = if is_large { pages::resident_parts(range.clone()) } else { Vec::new() };
+        for part in resident.into_iter().chain((!is_large).then_some(range)) {
+            self.words_left = self.words_left.saturating_sub(part.len() / WORD);
+            if self.words_left > 0 {
+                memory.words(part).for_each(|(at, word)| visit(self, at, word));
+            }
+        }
+    }
+
+    fn follow(&mut self, pointer: usize, source: Source) {
+        if (LOWEST..1 << 48).contains(&pointer) {
+            self.reach(pointer, source);
+            let index = self.blocks.partition_point(|(block, _)| block.end <= pointer);
+            match self.blocks.get_mut(index).filter(|(block, _)| block.contains(&pointer)) {
+                Some((_, true)) => {}
+                Some((block, is_met)) => {
+                    *is_met = true;
+                    self.queue.push_back((block.clone(), source));
+                }
+                None => _ = self.enter_object(pointer, source),
+            }
+        }
+    }
+
+    /// Returns whether there is a Python object at this address that is new to the flood.
+    fn enter_object(&mut self, address: usize, source: Source) -> bool {
+        let extent = self.objects.as_mut().and_then(|objects| objects.unlisted(address, self.memory));
+        let new = extent.filter(|_| self.met_objects.insert(address, ()).is_none());
+        new.map(|extent| self.queue.push_back((extent, source))).is_some()
+    }
+
+    fn reach(&mut self, pointer: usize, source: Source) {
+        let after = self.wanted.partition_point(|(start, ..)| *start <= pointer);
+        if let Some((start, block, found)) = self.wanted[..after].last_mut()
+            && ((pointer - *start) as u64) < block.size
+        {
+            found.get_or_insert(source);
+        }
+    }
+}
+
+fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modules::Data]) -> Vec<Reach> {
+    let mut sums: Map<Source, BTreeMap<SiteId, f64>> = Map::default();
+    for (_, block, source) in wanted {
+        *sums.entry(source.unwrap_or(rest)).or_default().entry(block.site).or_default() += block.bytes();
+    }
+    let mut sums = Vec::from_iter(sums.into_iter().map(|(source, sites)| (sites.values().sum::<f64>(), source, sites)));
+    sums.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let reported = sums.into_iter().take_while(|(bytes, ..)| *bytes >= LEAST_REPORTED).take(MOST_REPORTED);
+    let reach = |(_, source, sites): (_, _, BTreeMap<SiteId, f64>)| Reach {
+        from: match source {
+            Source::Data(index, address) => data[index].origin(address),
+            Source::Object(holder) => Origin::Object(holder),
+            Source::Thread => Origin::Thread,
+            Source::LeakedObjects => Origin::LeakedObjects,
+            Source::Nothing => Origin::Nothing,
+            Source::Unknown => Origin::Unknown,
+        },
+        blocks: sites.into_iter().map(|(site, bytes)| (site, bytes as u64)).collect(),
+    };
+    reported.map(reach).collect()
+}

@@ -1,0 +1,59 @@
+//! Tells Python objects from other memory, by their first two words: a small count, and a pointer to a type.
+
+use std::ops::Range;
+
+use super::memory::{Memory, WORD};
+use crate::stack::python::layout::{OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE};
+use crate::sys::Map;
+
+/// A freed object has a zero here, or a pointer.
+pub const COUNTS: Range<usize> = 1..1 << 16;
+const TYPE_ITEM_SIZE: usize = TYPE_BASIC_SIZE + WORD;
+const TYPE_FLAGS: usize = 168;
+const IS_COLLECTED: usize = 1 << 14;
+const LONGEST: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Type {
+    size: usize,
+    has_pointer_items: bool,
+    is_collected: bool,
+}
+
+#[derive(Default)]
+pub struct Objects {
+    types: Map<usize, Option<Type>>,
+}
+
+impl Objects {
+    /// The extent of the live object at an address, if the collector does not list it. The walk has met all the others.
+    pub fn unlisted(&mut self, address: usize, memory: &Memory) -> Option<Range<usize>> {
+        memory.word(address).filter(|count| COUNTS.contains(count))?;
+        let kind = self.type_of(address, memory)?;
+        let is_listed = kind.is_collected && memory.word(address.wrapping_sub(2 * WORD))? != 0;
+        self.extent(address, memory).filter(|_| !is_listed)
+    }
+
+    /// The part of an object that may have pointers.
+    pub fn extent(&mut self, address: usize, memory: &Memory) -> Option<Range<usize>> {
+        let kind = self.type_of(address, memory)?;
+        let items = if kind.has_pointer_items { memory.word(address + OBJECT_SIZE)? } else { 0 };
+        Some(address + 2 * WORD..address + kind.size.saturating_add(items.saturating_mul(WORD)).min(LONGEST))
+    }
+
+    fn type_of(&mut self, object: usize, memory: &Memory) -> Option<Type> {
+        let type_at = |address: &usize| memory.word(address.checked_add(OBJECT_TYPE)?);
+        let address = type_at(&object)?;
+        // Only `type` is its own type, and every metaclass soon leads there.
+        let last = std::iter::successors(Some(address), type_at).nth(3)?;
+        (type_at(&last)? == last).then_some(())?;
+        *self.types.entry(address).or_insert_with(|| {
+            let field = |offset| memory.word(address + offset);
+            Some(Type {
+                size: field(TYPE_BASIC_SIZE).filter(|size| (2 * WORD..LONGEST).contains(size))?,
+                has_pointer_items: field(TYPE_ITEM_SIZE)? == WORD,
+                is_collected: field(TYPE_FLAGS)? & IS_COLLECTED != 0,
+            })
+        })
+    }
+}

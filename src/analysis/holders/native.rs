@@ -1,0 +1,95 @@
+//! What a scan for pointers says of a leak that no Python object owns.
+
+use std::collections::HashSet;
+
+use memcreep_format::{Census, Link, Origin, Root, SiteId, Step};
+
+use super::Path;
+use super::tree::Tree;
+use crate::analysis::thresholds::{MOST_NAMED, SPEAKING_SHARE};
+use crate::store::stack::package_of;
+use crate::symbols::{Names, file_name};
+
+/// The scan of one search.
+#[derive(Clone, Debug, Default)]
+pub struct Scan(Vec<(Origin, Option<Anchor>, Vec<(SiteId, u64)>)>);
+
+/// What keeps most of a leak's blocks.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Anchor {
+    /// With the package that the variable or the object is from, if it is installed.
+    Held(Path, Option<String>),
+    LeakedObjects,
+    Nothing,
+}
+
+impl Scan {
+    pub fn of(census: &Census, tree: &Tree) -> Self {
+        let of_object = |origin: &Origin| {
+            let Origin::Object(index) = *origin else { return None };
+            let path = tree.path(Some(index as usize).filter(|index| *index < tree.holders.len())?);
+            let package = path.last()?.package.clone();
+            Some(Anchor::Held(
+                Path { below: vec![Step::Link(Link::Native)], role: None, ..Path::new(&path, &[]) },
+                package,
+            ))
+        };
+        Self(census.reaches.iter().map(|it| (it.from.clone(), of_object(&it.from), it.blocks.clone())).collect())
+    }
+
+    /// These sites grow, and the scan has only their later blocks. So an origin that has most of those grows too.
+    pub fn anchor(&self, sites: &HashSet<SiteId>, names: &Names) -> Option<Anchor> {
+        let bytes = |blocks: &[(SiteId, u64)]| -> f64 {
+            blocks.iter().filter(|(site, _)| sites.contains(site)).map(|(_, bytes)| *bytes as f64).sum()
+        };
+        let mut all = Vec::from_iter(self.0.iter().map(|(origin, known, blocks)| (bytes(blocks), origin, known)));
+        all.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let total: f64 = all.iter().map(|(bytes, ..)| bytes).sum();
+        // One variable has several words.
+        let mut sums: Vec<(Option<Anchor>, f64)> = Vec::new();
+        for (bytes, origin, known) in all.into_iter().take(MOST_NAMED).filter(|(bytes, ..)| *bytes > 0.0) {
+            let anchor = known.clone().or_else(|| anchor(origin, names));
+            match sums.iter_mut().find(|(other, _)| *other == anchor) {
+                Some((_, sum)) => *sum += bytes,
+                None => sums.push((anchor, bytes)),
+            }
+        }
+        sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * SPEAKING_SHARE)?.0
+    }
+}
+
+fn anchor(origin: &Origin, names: &Names) -> Option<Anchor> {
+    let only = |step| Path { root: Root::Library, steps: vec![step], below: Vec::new(), role: None, short: None };
+    match origin {
+        Origin::Static { module, offset } | Origin::ThreadLocal { module, offset } => {
+            let symbol = names.variable(module, *offset, matches!(origin, Origin::ThreadLocal { .. }));
+            let step = Step::Native { symbol: symbol.unwrap_or_default(), module: file_name(&module.path).into() };
+            Some(Anchor::Held(only(step), package_of(&module.path).map(str::to_owned)))
+        }
+        Origin::Thread => Some(Anchor::Held(only(Step::Link(Link::Thread)), None)),
+        Origin::LeakedObjects => Some(Anchor::LeakedObjects),
+        Origin::Nothing => Some(Anchor::Nothing),
+        Origin::Object(_) | Origin::Unknown => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_origin_of_most_of_the_leaks_own_blocks_is_its_anchor() {
+        let anchor = |reaches: &[(Origin, u32, u64)]| {
+            let scan = Scan(
+                reaches.iter().map(|(from, site, bytes)| (from.clone(), None, vec![(SiteId(*site), *bytes)])).collect(),
+            );
+            scan.anchor(&[SiteId(1)].into(), &Names::default())
+        };
+        assert_eq!(
+            anchor(&[(Origin::Thread, 1, 10), (Origin::Nothing, 1, 90), (Origin::Thread, 2, 900)]),
+            Some(Anchor::Nothing)
+        );
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Unknown, 1, 90)]), None);
+        assert_eq!(anchor(&[(Origin::Nothing, 2, 10)]), None);
+    }
+}
