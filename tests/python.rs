@@ -407,11 +407,7 @@ for epoch in range(8):
 #[test]
 fn a_slow_start_does_not_have_the_imports_sampled_finely() {
     let scratch = Scratch::new();
-    scratch.write(
-        "heavy.py",
-        "import time\nend = time.process_time() + 1.5\nany(map(lambda n: exec(compile(\
-        'bytes(30000)', f'<generated {n}>', 'exec')) or time.process_time() > end, range(10**7)))\n",
-    );
+    scratch.write("heavy.py", "any(map(lambda n: exec(compile('bytes(8000)', f'<{n}>', 'exec')), range(100_000)))\n");
     let start = "time.sleep(0.12); kept.append(bytearray(1 << 20))\n".repeat(4);
     let end = "for epoch in range(6):\n    kept[0] = bytearray(1 << 20)\n";
     scratch.write("train.py", format!("import time\nkept = []\n{start}import heavy\n{end}"));

@@ -7,7 +7,7 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Holder, Lines, Place, Role, Root, Sample, SiteId, Step};
+use memcreep_format::{Holder, Lines, PassedOn, Place, Role, Root, Sample, SiteId, Step};
 pub use native::{Anchor, Scan};
 pub use search::{find, largest_container};
 
@@ -50,6 +50,7 @@ pub struct Search {
     pub graphs_retained: Vec<Lines>,
     /// Of the last search that made one.
     pub scan: Scan,
+    pub passed_on: Vec<PassedOn>,
 }
 
 /// A variable of the user's is the user's, however it is reached. Only a cycle stays what it is.

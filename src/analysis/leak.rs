@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use memcreep_format::{Memory, Sample};
+use memcreep_format::{Memory, Place, Sample};
 use serde::Serialize;
 
-use super::causes::{self, Bound, Cause, Evidence, Fix, Shape};
+use super::causes::{self, Bound, Cause, Cycle, Evidence, Fix, Shape};
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::phases::Unit;
 use super::thresholds::LEAST_LINE_SHARE;
+use crate::knowledge::leaks::KnownLeak;
 use crate::symbols::Names;
 
 const MOST_LINES: usize = 10;
@@ -29,6 +30,7 @@ pub struct Leak {
     pub kept_at: Option<Line>,
     pub cause: Cause,
     pub fix: Fix,
+    pub known: Option<&'static KnownLeak>,
     pub items: Items,
     pub tensor: Option<Sample>,
     /// How many workers it is in; zero if it is only in the main process.
@@ -76,37 +78,26 @@ impl Identity {
 impl Leak {
     pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
         let mut diagnosis = causes::diagnose(evidence);
+        let allocated_at = allocating_lines(evidence, names);
+        let holder = evidence.holder.filter(|_| diagnosis.names_holder);
+        let kept_at = kept_at(&diagnosis.cause, holder, allocated_at.first(), evidence, names);
+        let native = match (&evidence.anchor, &diagnosis.cause) {
+            (Some(Anchor::Held(path, _)), Cause::NativeCache(..)) => Some(path.clone()),
+            _ => None,
+        };
+        let path = holder.map(GrowingHolder::outline).or(native);
+        let lines = Vec::from_iter(allocated_at.iter().chain(&kept_at));
+        let known = causes::known::find(evidence, &diagnosis.cause, path.as_ref(), &lines);
+        if let Some(known) = known.filter(|known| known.is_library_leak) {
+            diagnosis.cause =
+                Cause::LibraryLeak { library: evidence.library(&known.package), keeper: evidence.keeper() };
+        }
         if let Some(library) = diagnosis.cause.library_mut()
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
         {
             library.distribution = Some(installed.name);
             library.version.get_or_insert(installed.version);
         }
-        let allocated_at = allocating_lines(evidence, names);
-        let holder = evidence.holder.filter(|_| diagnosis.names_holder);
-        let kept_at = match diagnosis.cause {
-            // Nothing stores the copies. What matters is where the objects were made.
-            Cause::CopyOnWrite { .. } => allocated_at.first().map(|line| Line {
-                bytes_per_iteration: None,
-                observed: Some(false),
-                ..line.clone()
-            }),
-            Cause::ProcessesPileUp | Cause::SharedFiles => allocated_at.first().map(|line| Line {
-                bytes_per_iteration: None,
-                observed: Some(true),
-                ..line.clone()
-            }),
-            Cause::ThreadsPileUp => {
-                evidence.threads.flatten().and_then(|site| names.origin(&site.stack)).and_then(|it| {
-                    Some(Line { observed: Some(true), ..Line::at(it.file?, it.line, names, evidence.process.started) })
-                })
-            }
-            _ => holder.and_then(|holder| keeping_line(holder, evidence, names)),
-        };
-        let native = match (&evidence.anchor, &diagnosis.cause) {
-            (Some(Anchor::Held(path, _)), Cause::NativeCache(..)) => Some(path.clone()),
-            _ => None,
-        };
         // A shell has many names for each result, and its cure drops them all.
         let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
         Self {
@@ -115,7 +106,7 @@ impl Leak {
             unit,
             since_iteration,
             allocated_at,
-            holder: holder.map(GrowingHolder::outline).or(native),
+            holder: path,
             also_held_by: sharing.map(|holder| holder.also.clone()).unwrap_or_default(),
             retained: sharing
                 .and_then(|holder| holder.retained)
@@ -125,6 +116,7 @@ impl Leak {
             kept_at,
             cause: diagnosis.cause,
             fix: diagnosis.fix,
+            known,
             items: holder.and_then(|holder| holder.items),
             tensor: holder.and_then(GrowingHolder::sample).cloned(),
             workers: 0,
@@ -207,9 +199,35 @@ fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
     lines.into_iter().take(MOST_LINES).map(finish).collect()
 }
 
+fn kept_at(
+    cause: &Cause,
+    holder: Option<&GrowingHolder>,
+    first: Option<&Line>,
+    evidence: &Evidence,
+    names: &Names,
+) -> Option<Line> {
+    let at = |file, line, seen| Line { observed: Some(seen), ..Line::at(file, line, names, evidence.process.started) };
+    let where_made = |seen| first.map(|line| Line { bytes_per_iteration: None, observed: Some(seen), ..line.clone() });
+    match cause {
+        // Nothing stores the copies. What matters is where the objects were made.
+        Cause::CopyOnWrite { .. } => where_made(false),
+        Cause::ProcessesPileUp | Cause::SharedFiles => where_made(true),
+        Cause::ThreadsPileUp => {
+            names.origin(&evidence.threads??.stack).and_then(|it| Some(at(it.file?, it.line, true)))
+        }
+        Cause::LeakedReference(_) => {
+            causes::suspect_call(evidence).map(|(call, _)| at(call.file, Some(call.line), false))
+        }
+        Cause::ReferenceCycle(Cycle::ThroughGradient) => {
+            evidence.retaining_call().map(|call| at(call.file.clone(), Some(call.line), false))
+        }
+        _ => keeping_line(holder?, evidence, names),
+    }
+}
+
 /// Of several statements that store into the holder, the one that the leaked bytes passed through or came just before.
 fn keeping_line(holder: &GrowingHolder, evidence: &Evidence, names: &Names) -> Option<Line> {
-    let closeness = |place: &&memcreep_format::Place| -> f64 {
+    let closeness = |place: &&Place| -> f64 {
         let near = |history: &crate::store::timeline::History| {
             let frames = history.stack.python().filter(|frame| frame.file == place.file);
             let distance = frames.map(|frame| {

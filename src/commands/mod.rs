@@ -50,6 +50,7 @@ enum Command {
 }
 
 fn execute() -> Result<ExitCode> {
+    crate::knowledge::leaks::load_chosen()?;
     let matches = defaults::parse(Cli::command())?;
     match Cli::from_arg_matches(&matches)?.command {
         Command::Run(arguments) => {

@@ -6,6 +6,7 @@ pub mod cuda;
 mod cupy;
 pub mod ipython;
 mod jax;
+pub mod leaks;
 pub mod matplotlib;
 mod numpy;
 pub mod pools;
@@ -42,8 +43,6 @@ pub struct Framework {
     pub copy: &'static str,
     pub tracing: Option<Tracing>,
     pub models: Option<Models>,
-    pub known_leaks: &'static [KnownLeak],
-    pub known_caches: &'static [KnownCache],
     pub allocator: Option<Allocator>,
 }
 
@@ -58,8 +57,6 @@ impl Framework {
         copy: ".copy()",
         tracing: None,
         models: None,
-        known_leaks: &[],
-        known_caches: &[],
         allocator: None,
     };
 }
@@ -98,22 +95,6 @@ pub struct Models {
     /// Whether the remains are in one graph, and not spread over many tables.
     pub share_a_graph: fn(&Process) -> bool,
     pub cure: fn(&Process) -> &'static str,
-}
-
-/// A leak in particular versions, recognised by a frame that most of its bytes pass through.
-#[derive(Debug, PartialEq)]
-pub struct KnownLeak {
-    /// The starts of the versions' numbers.
-    pub versions: &'static [&'static str],
-    pub through: &'static [Function],
-    pub advice: Advice,
-}
-
-/// A cache in native code, recognised by a part of its variable's name.
-#[derive(Debug, PartialEq)]
-pub struct KnownCache {
-    pub symbols: &'static [&'static str],
-    pub advice: Advice,
 }
 
 /// A framework's caching allocator for GPU memory.

@@ -2,7 +2,7 @@
 
 use memcreep_format::Process;
 
-use super::{Advice, Allocator, Framework, Function, KnownCache, setting};
+use super::{Allocator, Framework, Function, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "PyTorch",
@@ -10,16 +10,6 @@ pub const FRAMEWORK: Framework = Framework {
     libraries: &["/libc10", "/libtorch"],
     large_blocks_are_claimed: true,
     copy: ".clone()",
-    // https://github.com/pytorch/pytorch/issues/27971
-    known_caches: &[KnownCache {
-        symbols: &["dnnl::impl::global_primitive_cache", "dnnl::impl::global_kernel_cache", "ideep::"],
-        advice: Advice {
-            explanation: "PyTorch compiles a oneDNN kernel for each new input shape, and keeps up to 1,024 of them in \
-                each of two caches.",
-            cure: "Pad or bucket the inputs to a few shapes. Or lower both limits, as in \
-                ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 LRU_CACHE_CAPACITY=8: one alone frees little.",
-        },
-    }],
     allocator: Some(Allocator {
         is_bypassed,
         may_be_one_of_many: false,
@@ -57,6 +47,8 @@ pub const DETACH_THE_STATE: &str =
 pub const DETACH_EACH: &str = "Keep .detach() of the tensor, and drop the ones that you no longer need.";
 pub const SAVE_FOR_BACKWARD: &str =
     "Pass the tensors to ctx.save_for_backward() and read ctx.saved_tensors, in place of an attribute of ctx.";
+pub const UNTIE_THE_GRADIENT: &str =
+    "Use torch.autograd.grad() in place of backward(), or set each leaf's .grad to None once you have used it.";
 pub const REMOVE_THE_HOOK: &str =
     "Register the hook once, before the loop, or keep its handle and call handle.remove() when you are done with it.";
 pub const RESET_THE_METRIC: &str = "Call the metric's reset() after compute().";

@@ -2,7 +2,7 @@
 
 use memcreep_format::Process;
 
-use super::{Advice, Allocator, Framework, KnownLeak, Models, Tracing, setting};
+use super::{Advice, Allocator, Framework, Models, Tracing, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "TensorFlow",
@@ -37,15 +37,6 @@ pub const FRAMEWORK: Framework = Framework {
             false => "Call tf.keras.backend.clear_session() after you finish with each model.",
         },
     }),
-    known_leaks: &[KnownLeak {
-        versions: &["2.1."],
-        through: &[("/keras/utils/data_utils.py", "get_index"), ("/keras/utils/data_utils.py", "next_sample")],
-        advice: Advice {
-            explanation: "Keras's fit() in TensorFlow 2.1 starts new loader threads every epoch, and the old ones keep \
-                their queues of batches.",
-            cure: "Upgrade TensorFlow to 2.2 or later. On 2.1, pass workers=1 to fit().",
-        },
-    }],
     allocator: Some(Allocator {
         is_bypassed: |process| setting(process, "TF_GPU_ALLOCATOR").starts_with("cuda_malloc"),
         may_be_one_of_many: false,

@@ -123,6 +123,9 @@ def shared_bytes() -> int:
 def scan(is_extensions: bytes, /) -> str:
     """Follows pointers to the unclaimed blocks. Takes a digit for each holder, and gives the ids of those that lead to any."""
 
+def leaked_sites() -> str:
+    """After a scan: the sites of the objects that are alive though nothing points to them, and of their buffers."""
+
 def has_copied_pages() -> int:
     """Whether the blocks include a sparse sample of those whose pages this forked process has copied."""
 

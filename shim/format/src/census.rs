@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Place, Reach, SeriesId, SiteId, Step};
+use crate::{PassedOn, Place, Reach, SeriesId, SiteId, Step};
 
 /// Format 1 had text in place of each [`Step`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub struct Census<S = Step> {
     /// Empty unless blocks were left without a holder.
     #[serde(default)]
     pub reaches: Vec<Reach>,
+    /// For the lines that make leaked objects.
+    #[serde(default)]
+    pub passed_on: Vec<PassedOn>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ pub use dump::{
 pub use loops::{Loop, Repeats, Tallies, Tally};
 pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
-pub use scan::{Origin, Reach};
+pub use scan::{Origin, PassedOn, Reach};
 pub use step::{Link, Step};
 
 /// The version written into every file.

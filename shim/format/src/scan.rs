@@ -2,13 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Module, SiteId};
+use crate::{Module, Place, SiteId};
 
 /// The recorded blocks that are nearest to one origin, by site. Those of the first iteration are left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reach {
     pub from: Origin,
     pub blocks: Vec<(SiteId, u64)>,
+}
+
+/// A call that ran, and was passed what an earlier statement of its function had made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PassedOn {
+    pub made_at: Place,
+    pub at: Place,
+    /// The installed package of what is called, where the name leads to it.
+    pub package: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

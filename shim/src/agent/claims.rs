@@ -135,6 +135,11 @@ function!(pub fn scan(api, c"y", flags: *const c_char) {
     text(api, ids.collect())
 });
 
+function!(pub fn leaked_sites(api, c"") {
+    let leaked = reaches().into_iter().filter(|reach| reach.from == Origin::LeakedObjects);
+    text(api, leaked.flat_map(|reach| reach.blocks).map(|(site, _)| format!("{} ", site.0)).collect())
+});
+
 function!(pub fn has_copied_pages(api, c"") {
     (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(with_suspects(|suspects| suspects.has_copied_pages())))
 });

@@ -70,6 +70,7 @@ pub fn table() -> *const Method {
         (c"lingering", claims::lingering as _, VARIABLE),
         (c"shared_bytes", claims::shared_bytes as _, VARIABLE),
         (c"scan", claims::scan as _, VARIABLE),
+        (c"leaked_sites", claims::leaked_sites as _, VARIABLE),
         (c"has_copied_pages", claims::has_copied_pages as _, VARIABLE),
         (c"has_room", claims::has_room as _, VARIABLE),
         (c"storage_site", claims::storage_site as _, VARIABLE),

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use memcreep_format::{Census, Holder, Lines, Origin, Stop, files};
+use memcreep_format::{Census, Holder, Lines, Origin, PassedOn, Stop, files};
 use serde::Deserialize;
 
 use super::api::Api;
@@ -27,6 +27,7 @@ struct Found {
     graphs_retained: Vec<Lines>,
     /// The agent's id and the index of each holder that the scan has named.
     scanned: Vec<(u32, u32)>,
+    passed_on: Vec<PassedOn>,
 }
 
 /// # Safety
@@ -90,7 +91,7 @@ unsafe fn run(census: Census) -> Option<Census> {
         (is_whole && (api.PyArg_ParseTuple)(found, c"y".as_ptr(), &raw mut json) != 0).then_some(())?;
         (serde_json::from_slice(CStr::from_ptr(json).to_bytes()).ok()?, (api.PyLong_AsLong)(enabled) != 0)
     };
-    let Found { thorough, holders, graphs_retained, scanned } = found;
+    let Found { thorough, holders, graphs_retained, scanned, passed_on } = found;
     let (stopped, mut reaches) = (claims::stopped(), claims::reaches());
     for reach in &mut reaches {
         if let Origin::Object(id) = reach.from {
@@ -103,6 +104,7 @@ unsafe fn run(census: Census) -> Option<Census> {
         holders,
         graphs_retained,
         reaches,
+        passed_on,
         stopped,
         ..census
     })

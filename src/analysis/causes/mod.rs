@@ -1,16 +1,17 @@
 //! Names a leak's cause and its fix, as data. `report` words them, and `docs/causes.md` has a section for each.
 
+pub mod known;
 mod rules;
 
-use memcreep_format::{Memory, Process, Role, Step};
-pub use rules::diagnose;
+use memcreep_format::{Lines, Memory, Process, Role, Step};
+pub use rules::{diagnose, suspect_call};
 use serde::Serialize;
 
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Search};
-use super::thresholds::BOUND_FACTOR;
+use super::thresholds::{BOUND_FACTOR, SPEAKING_SHARE};
 use crate::knowledge::{Advice, Framework};
-use crate::store::stack::package_of;
+use crate::store::stack::{PythonFrame, package_of};
 use crate::store::timeline::History;
 
 /// What kind of memory grows.
@@ -87,7 +88,6 @@ pub enum Cause {
     /// The steps of the container's name, and what it is.
     GrowingContainer(Vec<Step>, Container),
     HookNotRemoved,
-    KnownLeak(Library, &'static Advice),
     /// Python objects have references that nothing accounts for.
     LeakedReference(Option<Library>),
     LibraryLeak {
@@ -100,7 +100,7 @@ pub enum Cause {
     },
     ModelsInLoop(&'static Framework),
     /// Native code still points to the blocks.
-    NativeCache(Option<Library>, Option<&'static Advice>),
+    NativeCache(Option<Library>),
     /// Blocks that no Python object owns.
     NativeLeak {
         in_python: bool,
@@ -149,6 +149,8 @@ pub enum Container {
 pub enum Cycle {
     /// Through the context of a custom autograd function, where the collector cannot see it.
     Hidden,
+    /// From a leaf tensor to its gradient, whose graph leads back to it. The collector cannot see that either.
+    ThroughGradient,
     CollectedTooSeldom,
     CollectorIsOff,
 }
@@ -206,7 +208,7 @@ impl Cause {
             Self::GraphGrowth => "graph-growth",
             Self::GrowingContainer(..) => "growing-container",
             Self::HookNotRemoved => "hook-not-removed",
-            Self::KnownLeak(..) | Self::LibraryLeak { .. } => "library-leak",
+            Self::LibraryLeak { .. } => "library-leak",
             Self::LeakedReference(_) => "leaked-reference",
             Self::MissingNoGrad { .. } => "missing-no-grad",
             Self::ModelsInLoop(_) => "models-in-loop",
@@ -228,16 +230,16 @@ impl Cause {
     /// The package that the leak is in, if it is not in the user's code.
     pub fn library(&self) -> Option<&Library> {
         match self {
-            Self::KnownLeak(library, _) | Self::LibraryLeak { library, .. } => Some(library),
-            Self::LeakedReference(library) | Self::NativeCache(library, _) => library.as_ref(),
+            Self::LibraryLeak { library, .. } => Some(library),
+            Self::LeakedReference(library) | Self::NativeCache(library) => library.as_ref(),
             _ => None,
         }
     }
 
     pub fn library_mut(&mut self) -> Option<&mut Library> {
         match self {
-            Self::KnownLeak(library, _) | Self::LibraryLeak { library, .. } => Some(library),
-            Self::LeakedReference(library) | Self::NativeCache(library, _) => library.as_mut(),
+            Self::LibraryLeak { library, .. } => Some(library),
+            Self::LeakedReference(library) | Self::NativeCache(library) => library.as_mut(),
             _ => None,
         }
     }
@@ -267,7 +269,7 @@ impl Evidence<'_> {
         self.holder.filter(|holder| holder.last().role == Some(role))
     }
 
-    fn keeper(&self) -> Keeper {
+    pub fn keeper(&self) -> Keeper {
         match self.anchor {
             _ if self.holder.is_some() => Keeper::Holder,
             Some(Anchor::Nothing) => Keeper::Nothing,
@@ -275,12 +277,23 @@ impl Evidence<'_> {
         }
     }
 
+    /// The backward call that keeps its graph, and in whose function or loop the most of the growth is allocated.
+    pub fn retaining_call(&self) -> Option<&Lines> {
+        let share = |call: &Lines| {
+            let leads_to =
+                |frame: PythonFrame| call.file == frame.file && (call.first..=call.line).contains(&frame.line);
+            self.share(|site| site.stack.python().any(leads_to))
+        };
+        let calls = self.search?.graphs_retained.iter().filter(|call| share(call) >= SPEAKING_SHARE);
+        calls.max_by(|a, b| share(a).total_cmp(&share(b)))
+    }
+
     /// Whether a line of the user's stores into the holder.
     fn is_stored_by_user(&self) -> bool {
         self.holder.is_some_and(|holder| !holder.stored_at().is_empty())
     }
 
-    fn library(&self, package: &str) -> Library {
+    pub fn library(&self, package: &str) -> Library {
         let version = self.process.packages.get(package).cloned();
         Library { package: package.replace('/', "."), distribution: None, version }
     }

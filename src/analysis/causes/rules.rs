@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memcreep_format::{Kind, Link, Memory, Role, Root, Step};
+use memcreep_format::{Kind, Link, Memory, Place, Role, Root, Step};
 
 use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape};
 use crate::analysis::holders::Anchor;
@@ -15,7 +15,6 @@ const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     beside_live_blocks,
     shared_files,
     threads_pile_up,
-    known_leak,
     notebook_history,
     models_in_loop,
     retracing,
@@ -72,17 +71,6 @@ fn threads_pile_up(evidence: &Evidence) -> Option<Diagnosis> {
     (is_theirs && evidence.threads.is_some()).then(|| found(Cause::ThreadsPileUp, Fix::EndTheThreads))
 }
 
-fn known_leak(evidence: &Evidence) -> Option<Diagnosis> {
-    FRAMEWORKS.iter().filter(|_| !evidence.is_stored_by_user()).find_map(|framework| {
-        let version = evidence.process.packages.get(framework.package)?;
-        let known = framework.known_leaks.iter().find(|known| {
-            known.versions.iter().any(|start| version.starts_with(start))
-                && evidence.share(|site| site.stack.calls(known.through)) > 0.5
-        })?;
-        Some(found(Cause::KnownLeak(evidence.library(framework.package), &known.advice), Fix::Cure(known.advice.cure)))
-    })
-}
-
 /// A variable that a user gave one of the shell's names has the line that stores into it.
 fn notebook_history(evidence: &Evidence) -> Option<Diagnosis> {
     let in_shell = evidence.process.packages.contains_key(ipython::PACKAGE) && !evidence.is_stored_by_user();
@@ -125,6 +113,9 @@ fn reference_cycle(evidence: &Evidence) -> Option<Diagnosis> {
     let holder = evidence.holder.filter(|holder| matches!(holder.root, Root::Garbage | Root::Native))?;
     let (cycle, fix) = match holder.root {
         _ if holder.passes(Role::Context) => (Cycle::Hidden, Fix::Cure(pytorch::SAVE_FOR_BACKWARD)),
+        Root::Native if holder.last().role == Some(Role::Tensor) && evidence.retaining_call().is_some() => {
+            (Cycle::ThroughGradient, Fix::Cure(pytorch::UNTIE_THE_GRADIENT))
+        }
         Root::Native => return None,
         _ if evidence.search?.collector_enabled => (Cycle::CollectedTooSeldom, Fix::BreakTheCycle),
         _ => (Cycle::CollectorIsOff, Fix::Collect),
@@ -181,19 +172,29 @@ fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
 }
 
 fn native_cache(evidence: &Evidence) -> Option<Diagnosis> {
-    let Some(Anchor::Held(path, package)) = &evidence.anchor else { return None };
-    let symbol = if let [Step::Native { symbol, .. }] = &path.steps[..] { symbol.as_str() } else { "" };
-    let mut known = package.iter().filter_map(|package| knowledge::of_package(package)).flat_map(|it| it.known_caches);
-    let advice = known.find(|known| known.symbols.iter().any(|part| symbol.contains(part))).map(|known| &known.advice);
+    let Some(Anchor::Held(_, package)) = &evidence.anchor else { return None };
     let library = package.as_deref().or_else(|| allocating_package(evidence)).map(|package| evidence.library(package));
-    let usual = if library.is_some() { Fix::AskTheLibrary } else { Fix::BoundTheNativeTable };
-    Some(found(Cause::NativeCache(library, advice), advice.map_or(usual, |advice| Fix::Cure(advice.cure))))
+    let fix = if library.is_some() { Fix::AskTheLibrary } else { Fix::BoundTheNativeTable };
+    Some(found(Cause::NativeCache(library), fix))
 }
 
 fn leaked_reference(evidence: &Evidence) -> Option<Diagnosis> {
     evidence.anchor.as_ref().filter(|anchor| **anchor == Anchor::LeakedObjects)?;
-    let library = allocating_package(evidence).map(|package| evidence.library(package));
+    let library = suspect_call(evidence).and_then(|(_, package)| package).map(|package| evidence.library(package));
     Some(found(Cause::LeakedReference(library), Fix::DropTheReference))
+}
+
+/// The call that has probably leaked references, with its package: the one that made the objects, if they are passed to
+/// no other, or else the only one that they are passed to.
+pub fn suspect_call<'a>(evidence: &Evidence<'a>) -> Option<(Place, Option<&'a str>)> {
+    let (heaviest, _) = evidence.sites.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let made_at = heaviest.stack.user_frame()?.place();
+    let calls = Vec::from_iter(evidence.search?.passed_on.iter().filter(|call| call.made_at == made_at));
+    match (allocating_package(evidence), &calls[..]) {
+        (Some(package), []) => Some((made_at, Some(package))),
+        (None, [call]) => Some((call.at.clone(), call.package.as_deref())),
+        _ => None,
+    }
 }
 
 /// The memory is held inside a library, where no line of the user's put it.

@@ -46,6 +46,7 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
         scan: scanned.map(|seen| Scan::of(seen.census, &seen.tree)).unwrap_or_default(),
+        passed_on: scanned.map(|seen| seen.census.passed_on.clone()).unwrap_or_default(),
     })
 }
 

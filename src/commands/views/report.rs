@@ -46,6 +46,9 @@ struct Files {
     /// A report for a bug tracker, with package versions
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
+    /// The same for a library's maintainers, with the native stacks that grew the most
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    bug_report: Option<PathBuf>,
     /// Growth and live bytes by stack, for pprof
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
@@ -85,8 +88,8 @@ pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, f
 
 impl Files {
     fn paths(&self) -> Vec<&PathBuf> {
-        let Self { html, markdown, pprof, folded, csv, csv_timeline } = self;
-        [html, markdown, pprof, folded, csv, csv_timeline].into_iter().flatten().collect()
+        let Self { html, markdown, bug_report, pprof, folded, csv, csv_timeline } = self;
+        [html, markdown, bug_report, pprof, folded, csv, csv_timeline].into_iter().flatten().collect()
     }
 
     fn write(&self, report: &Report, run: &Run, quoting: Quoting) -> Result<()> {
@@ -97,6 +100,7 @@ impl Files {
         };
         write(&self.html, &|| Ok(html::report(report, &tracks, quoting)?.into()))?;
         write(&self.markdown, &|| Ok(markdown::render(report).into()))?;
+        write(&self.bug_report, &|| Ok(markdown::bug_report(report, &stacks).into()))?;
         write(&self.pprof, &|| Ok(pprof::render(&stacks)?))?;
         write(&self.folded, &|| Ok(folded::render(&stacks).into()))?;
         write(&self.csv, &|| table::lines(&tracks, report, quoting))?;

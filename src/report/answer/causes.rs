@@ -7,6 +7,14 @@ use crate::analysis::leak::Leak;
 use crate::units::{Bytes, counted};
 
 pub fn explanation(leak: &Leak) -> String {
+    let known = leak.known.map(|known| {
+        let certainty = if known.reproduced { "a known leak" } else { "a leak that was reported" };
+        format!(" This looks like {certainty} in {} ({}). {}", known.package, known.report, known.explanation)
+    });
+    of_cause(leak) + &known.unwrap_or_default()
+}
+
+fn of_cause(leak: &Leak) -> String {
     let when = match leak.growth.pattern {
         Pattern::Periodic => "again and again".into(),
         Pattern::Doubling => "whenever it is full".into(),
@@ -21,13 +29,13 @@ pub fn explanation(leak: &Leak) -> String {
             let finding = "allocates these blocks, and no pointer to them was found";
             return format!("{} {finding}, so its native code has probably lost them.", versioned(library));
         }
-        Cause::NativeCache(library, None) => {
+        Cause::NativeCache(library) => {
             let whose =
                 library.as_ref().map_or("Native code".into(), |it| format!("The native code of {}", versioned(it)));
             return format!("{whose} probably keeps these blocks, in a cache or a table: its pointers lead to them.");
         }
         Cause::LeakedReference(library) => {
-            let whose = library.as_ref().map_or(String::new(), |it| format!(" They are made in {}.", versioned(it)));
+            let whose = library.as_ref().map_or(String::new(), |it| format!(" The call goes to {}.", versioned(it)));
             let guess = "so an extension has probably taken references to them and never dropped those";
             return format!("These Python objects are alive though nothing points to them, {guess}.{whose}");
         }
@@ -47,8 +55,7 @@ pub fn explanation(leak: &Leak) -> String {
             let (builder, name) = (framework.models.as_ref().map_or("", |models| models.builder), framework.name);
             return format!("A new {builder} model is built {when}, and {name} keeps parts of the old ones.");
         }
-        Cause::NativeCache(_, Some(advice)) => advice.explanation,
-        Cause::KnownLeak(_, advice) | Cause::NotebookHistory(advice) | Cause::Retracing(advice) => advice.explanation,
+        Cause::NotebookHistory(advice) | Cause::Retracing(advice) => advice.explanation,
         Cause::AllocatorRetention => {
             "The program has freed this memory, but malloc cannot use it again: small blocks that stay alive split it \
              into holes."
@@ -107,6 +114,10 @@ pub fn explanation(leak: &Leak) -> String {
             "A custom autograd Function keeps its outputs on ctx, and they refer back to it. The garbage collector \
              cannot see that cycle."
         }
+        Cause::ReferenceCycle(Cycle::ThroughGradient) => {
+            "Only native code refers to these tensors. Backward keeps its graph, so each is probably in a cycle with its \
+             .grad, which the garbage collector cannot see."
+        }
         Cause::ReferenceCycle(Cycle::CollectedTooSeldom) => {
             "These objects refer to each other, and the garbage collector runs too seldom: it counts objects, not bytes."
         }
@@ -159,7 +170,7 @@ fn versioned(library: &Library) -> String {
 pub fn fix(leak: &Leak) -> String {
     let others = Vec::from_iter(leak.also_held_by.iter().map(|other| format!("`{}`", path::name(&other.name()))));
     let too = format!(" The same objects are in {}, which must let go too.", others.join(" and "));
-    remedy(leak) + if others.is_empty() { "" } else { &too }
+    leak.known.map_or_else(|| remedy(leak), |known| known.cure.clone()) + if others.is_empty() { "" } else { &too }
 }
 
 fn remedy(leak: &Leak) -> String {

@@ -73,6 +73,14 @@ pub struct Phase {
     pub verdict: Verdict,
 }
 
+/// The entry among the known leaks that a finding looks like.
+#[derive(Clone, Debug, Serialize)]
+pub struct Known {
+    pub name: &'static str,
+    pub report: &'static str,
+    pub reproduced: bool,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub memory: Memory,
@@ -99,6 +107,7 @@ pub struct Finding {
     pub items_per_iteration: Option<f64>,
     pub tensor: Option<Sample>,
     pub library: Option<Library>,
+    pub known_leak: Option<Known>,
     pub since_iteration: u64,
     pub bytes_added: u64,
     pub workers: u32,
@@ -257,6 +266,7 @@ impl Finding {
             items_per_iteration: leak.items.and_then(|(_, gain)| gain),
             tensor: leak.tensor.clone(),
             library: leak.cause.library().cloned(),
+            known_leak: leak.known.map(|it| Known { name: &it.name, report: &it.report, reproduced: it.reproduced }),
             since_iteration: leak.since_iteration,
             bytes_added: leak.growth.added.round() as u64,
             workers: leak.workers,

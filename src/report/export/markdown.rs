@@ -3,6 +3,7 @@
 use crate::analysis::leak::Line;
 use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::quoting::split_evidence;
+use crate::report::tracks::{StackGrowth, frame_place};
 use crate::report::{Page, place, printable, secrets, text, wording};
 use crate::units::Bytes;
 
@@ -36,6 +37,21 @@ pub fn render(report: &Report) -> String {
     memories(&mut page, report);
     environment(&mut page, report);
     page.into_text()
+}
+
+/// For a library's maintainers: the same, with the native frames of the stacks that grew the most.
+pub fn bug_report(report: &Report, stacks: &[StackGrowth]) -> String {
+    const MOST_STACKS: usize = 3;
+    const MOST_FRAMES: usize = 60;
+    let mut page = Page::default();
+    for stack in stacks.iter().filter(|stack| stack.growth > 0).take(MOST_STACKS) {
+        heading(&mut page, &format!("{} added to {} by this stack", Bytes(stack.growth as f64), stack.memory));
+        // An indented block has no fence for a frame's name to close.
+        for frame in stack.frames.iter().take(MOST_FRAMES) {
+            page.line(format!("    {}", printable(&format!("{} ({})", frame.function, frame_place(frame)))));
+        }
+    }
+    render(report) + &page.into_text()
 }
 
 fn finding(page: &mut Page, finding: &Finding) {

@@ -47,7 +47,17 @@ def search() -> bytes:
     scanned = _scan(walk) if thorough and not walk.is_stopped and _lacks_holders(walk) else []
     holders, position = rows.export(walk.census, statements, scanned)
     found = {"thorough": thorough, "holders": holders, "graphs_retained": statements.retaining_graphs()}
-    return encode({**found, "scanned": [[number, position[number]] for number in scanned]})
+    positions = [[number, position[number]] for number in scanned]
+    return encode({**found, "scanned": positions, "passed_on": _passed_on(statements)})
+
+
+def _passed_on(statements: Statements) -> list[dict[str, object]]:
+    if not native.leaked_sites():
+        return []
+    # Each search compiles what it imports.
+    from _memcreep.search import passing
+
+    return passing.of_leaked_objects(statements)
 
 
 def _scan(walk: Walk) -> list[int]:

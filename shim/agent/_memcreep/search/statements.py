@@ -91,11 +91,20 @@ class Statements:
             if store.how == ADDS and store.scope.function == function and isinstance(store.named, ast.Name)
         ]
 
-    def _ran(self, stores: list[Store]) -> list[Store]:
-        for file, line in {(store.scope.file, store.line) for store in stores} - self._has_run.keys():
+    def tree_of(self, file: str) -> ast.AST | None:
+        if file in self._unread:
+            self._read_file(file)
+        return self._files[file][0] if file in self._files else None
+
+    def has_run(self, file: str, line: int) -> bool:
+        """For a file that has been read."""
+        if (file, line) not in self._has_run:
             tree, known = self._files[file]
             self._has_run[file, line] = line in known or not known.isdisjoint(_implying(tree, line))
-        return [store for store in stores if self._has_run[store.scope.file, store.line]]
+        return self._has_run[file, line]
+
+    def _ran(self, stores: list[Store]) -> list[Store]:
+        return [store for store in stores if self.has_run(store.scope.file, store.line)]
 
     def _read(self, name: str) -> None:
         """Indexes the files that mention a name."""
@@ -103,10 +112,13 @@ class Statements:
             self._asked.add(name)
             word = name.encode(errors="replace")
             for file in [file for file, source in self._unread.items() if word in source]:
-                tree = parse(self._unread.pop(file), file)
-                if tree:
-                    self._files[file] = tree, set(map(int, native.lines_run(file).split()))
-                    self._index(tree, Scope(file, "", "<module>", False, 1))
+                self._read_file(file)
+
+    def _read_file(self, file: str) -> None:
+        tree = parse(self._unread.pop(file), file)
+        if tree:
+            self._files[file] = tree, set(map(int, native.lines_run(file).split()))
+            self._index(tree, Scope(file, "", "<module>", False, 1))
 
     def _index(self, parent: ast.AST, scope: Scope) -> None:
         for node in children(parent):

@@ -1,0 +1,71 @@
+"""Finds the calls that leaked objects were passed to. Taking a reference leaves no trace, so this is read from the source."""
+
+from __future__ import annotations
+
+import sys
+
+from _memcreep import native
+from _memcreep.origins import installed_package, is_users
+from _memcreep.search import kinds
+from _memcreep.syntax import FUNCTIONS, walk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+
+    from _memcreep.search.statements import Statements
+else:
+    import _ast as ast
+
+
+def of_leaked_objects(statements: Statements) -> list[dict[str, object]]:
+    """As `PassedOn` in `shim/format/src/scan.rs` has them."""
+    places = {_users_place(int(site)) for site in native.leaked_sites().split()}
+    return [
+        {"made_at": {"file": file, "line": line}, "at": {"file": file, "line": at}, "package": package}
+        for file, line in sorted(filter(None, places))
+        for at, package in _calls(statements, file, line).items()
+    ]
+
+
+def _users_place(site: int) -> tuple[str, int] | None:
+    frames = (frame.partition(" ") for frame in native.stack_of(site).splitlines())
+    return next(((file, int(line)) for line, _, file in frames if is_users(file)), None)
+
+
+def _calls(statements: Statements, file: str, line: int) -> dict[int, str | None]:
+    """The later lines of the same function that pass on a variable which `line` assigns, each with a package."""
+    tree = statements.tree_of(file)
+    scopes = [walk(node) for node in (walk(tree) if tree else ()) if isinstance(node, (ast.Module, *FUNCTIONS))]
+    nodes = next((nodes for nodes in reversed(scopes) if any(_assigns(node, line) for node in nodes)), [])
+    made = {name for node in nodes if _assigns(node, line) for name in _names(node, ast.Store)}
+    found: dict[int, str | None] = {}
+    for call in nodes:
+        if isinstance(call, ast.Call) and call.lineno > line and statements.has_run(file, call.lineno):
+            is_given = any(made & _names(value, ast.Load) for value in (*call.args, *call.keywords))
+            is_built_in = isinstance(call.func, ast.Name) and call.func.id in _variables("builtins")
+            if is_given and not is_built_in:
+                found[call.lineno] = found.get(call.lineno) or _package(call.func, file)
+    return found
+
+
+def _assigns(node: ast.AST, line: int) -> bool:
+    is_assignment = isinstance(node, (ast.Assign, ast.AnnAssign))
+    return is_assignment and any(getattr(inner, "lineno", 0) == line for inner in walk(node))
+
+
+def _names(node: ast.AST, use: type) -> set[str]:
+    return {inner.id for inner in walk(node) if isinstance(inner, ast.Name) and isinstance(inner.ctx, use)}
+
+
+def _package(function: ast.expr, file: str) -> str | None:
+    """Of the module or object that a call starts from, if that is a global variable."""
+    while isinstance(function, ast.Attribute):
+        function = function.value
+    module = next((name for name, module in list(sys.modules.items()) if kinds.file_of(module) == file), "__main__")
+    start = _variables(module).get(getattr(function, "id", ""))
+    return kinds.package_of(type(start)) or installed_package(kinds.file_of(start)) or None
+
+
+def _variables(module: str) -> dict[object, object]:
+    return native.attributes(sys.modules.get(module)) or {}

@@ -1,0 +1,25 @@
+//! Matches a leak with the known leaks of libraries. An entry only adds to the answer that the rules have given.
+
+use super::{Cause, Evidence};
+use crate::analysis::holders::Path;
+use crate::analysis::leak::Line;
+use crate::knowledge::leaks::{self, KnownLeak};
+
+/// `lines` are the user's allocating and keeping lines.
+pub fn find(evidence: &Evidence, cause: &Cause, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {
+    let is_users = evidence.holder.is_some_and(|holder| holder.is_mine() && evidence.is_stored_by_user());
+    let names = || holder.into_iter().flat_map(|path| &path.steps).filter_map(|step| step.name());
+    let sources = || lines.iter().filter_map(|line| line.source.as_deref());
+    let any = |parts: &[String], fits: &dyn Fn(&str) -> bool| parts.is_empty() || parts.iter().any(|part| fits(part));
+    leaks::all().iter().filter(|_| !is_users).find(|known| {
+        let through = Vec::from_iter(known.through.iter().map(|(file, name)| (file.as_str(), name.as_str())));
+        let is_native = |path: &str| known.native.iter().any(|part| path.contains(part));
+        evidence.process.packages.get(&known.package).is_some_and(|version| known.affects(version))
+            && any(&known.causes, &|name| cause.name() == Some(name))
+            && any(&known.holder, &|part| names().any(|name| name.contains(part)))
+            && any(&known.source, &|part| sources().any(|source| source.contains(part)))
+            && (through.is_empty() || evidence.share(|site| site.stack.calls(&through)) > 0.5)
+            && (known.native.is_empty()
+                || evidence.share(|site| site.stack.native().any(|(it, _)| is_native(&it.path))) > 0.5)
+    })
+}

@@ -1,0 +1,116 @@
+//! Known leaks in libraries. Each file in `leaks/` is one library's, and `docs/known-leaks.md` gives their format.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+/// Names a folder whose files take the place of the built-in ones.
+const FOLDER_VARIABLE: &str = "MEMCREEP_KNOWN_LEAKS";
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("leaks/", $name, ".toml")))),*] };
+}
+const BUILT_IN: &[(&str, &str)] =
+    files!("core-h5py", "core-lightning", "core-onnxruntime", "core-spacy", "core-tensorflow", "core-torch");
+
+static ALL: OnceLock<Vec<KnownLeak>> = OnceLock::new();
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    leak: Vec<KnownLeak>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownLeak {
+    pub name: String,
+    pub package: String,
+    /// The first version that has it, and the first that does not.
+    from: Option<String>,
+    until: Option<String>,
+    pub report: String,
+    pub reproduced: bool,
+    pub explanation: String,
+    pub cure: String,
+    /// The signature. A list that is empty fits anything, and another needs one of its items to fit.
+    #[serde(default)]
+    pub through: Vec<(String, String)>,
+    #[serde(default)]
+    pub native: Vec<String>,
+    #[serde(default)]
+    pub holder: Vec<String>,
+    #[serde(default)]
+    pub source: Vec<String>,
+    #[serde(default)]
+    pub causes: Vec<String>,
+    /// Whether its cause is `library-leak`, whatever the rules would say.
+    #[serde(default)]
+    pub is_library_leak: bool,
+}
+
+impl KnownLeak {
+    pub fn affects(&self, version: &str) -> bool {
+        let version = numbers(version);
+        self.from.as_ref().is_none_or(|from| numbers(from) <= version)
+            && self.until.as_ref().is_none_or(|until| version < numbers(until))
+    }
+}
+
+/// `2.1.0+cu130` and `2.1` are both `[2, 1, 0]`.
+fn numbers(version: &str) -> [u32; 3] {
+    let mut parts = version.split('.').map(|part| part.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    std::array::from_fn(|_| parts.next().flatten().unwrap_or(0))
+}
+
+pub fn all() -> &'static [KnownLeak] {
+    ALL.get_or_init(|| BUILT_IN.iter().flat_map(|(_, text)| parse(text).expect("a test reads these files")).collect())
+}
+
+/// Reads the user's folder of entries, if there is one. An empty one switches them all off.
+pub fn load_chosen() -> Result<()> {
+    let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) else { return Ok(()) };
+    let (folder, mut entries) = (Path::new(&folder), Vec::new());
+    let files = crate::store::list(folder).with_context(|| format!("{FOLDER_VARIABLE} names {}", folder.display()))?;
+    for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "toml")) {
+        let read = || parse(&std::fs::read_to_string(file)?);
+        entries.extend(read().with_context(|| format!("cannot read the known leaks in {}", file.display()))?);
+    }
+    _ = ALL.set(entries);
+    Ok(())
+}
+
+fn parse(text: &str) -> Result<Vec<KnownLeak>> {
+    let entries = toml::from_str::<File>(text)?.leak;
+    for entry in &entries {
+        let has_signature =
+            !entry.through.is_empty() || [&entry.native, &entry.holder, &entry.source].iter().any(|it| !it.is_empty());
+        ensure!(has_signature, "{} needs one of through, native, holder and source", entry.name);
+    }
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_is_built_in_and_each_entry_has_a_name_of_its_own() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/knowledge/leaks");
+        assert_eq!(folder.read_dir().unwrap().count(), BUILT_IN.len());
+        let names = std::collections::HashSet::<_>::from_iter(all().iter().map(|entry| &entry.name));
+        assert_eq!(names.len(), all().len());
+        assert!(all().iter().all(|entry| entry.report.starts_with("https://") && entry.cure.len() <= 300));
+    }
+
+    #[test]
+    fn versions_are_compared_by_their_numbers() {
+        let entry = KnownLeak { from: Some("2.9".into()), until: Some("2.11".into()), ..KnownLeak::default() };
+        assert_eq!(
+            ["2.8.5", "2.9.0", "2.10.1+cu130", "2.11.0rc1"].map(|it| entry.affects(it)),
+            [false, true, true, false]
+        );
+    }
+}
