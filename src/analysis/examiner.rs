@@ -58,6 +58,8 @@ pub fn examine(recording: &Recording, timeline: &Timeline, rule: Rule, names: &N
     });
     if found.leaks.iter().all(|leak| leak.memory != Memory::Host) {
         examiner.resident(&mut found);
+    } else {
+        examiner.pinned_by_leaks(&mut found);
     }
     found.leaks.extend(examiner.copied_pages().into_iter().chain(examiner.children()));
     found.notes.extend(examiner.mapped_files());

@@ -7,11 +7,13 @@ use anyhow::{Result, anyhow};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use memcreep_format::variables;
 
+use crate::knowledge::leaks;
 use crate::settings::{self, Settings};
 
 const PREFIX: &str = "MEMCREEP_";
 /// The variables that stand for no flag.
-const OTHER_VARIABLES: &[&str] = &[variables::OUT, variables::BOARD, "MEMCREEP_LIB_DIR", "MEMCREEP_ENVS"];
+const OTHER_VARIABLES: &[&str] =
+    &[variables::OUT, variables::BOARD, leaks::FOLDER_VARIABLE, "MEMCREEP_LIB_DIR", "MEMCREEP_ENVS"];
 
 pub fn parse(cli: Command) -> Result<ArgMatches> {
     let known: Vec<_> = flags(&cli).filter_map(|flag| Some(flag.get_env()?.to_str()?.to_owned())).collect();

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 /// Names a folder whose files take the place of the built-in ones.
-const FOLDER_VARIABLE: &str = "MEMCREEP_KNOWN_LEAKS";
+pub const FOLDER_VARIABLE: &str = "MEMCREEP_KNOWN_LEAKS";
 
 macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("leaks/", $name, ".toml")))),*] };

@@ -65,7 +65,10 @@ fn blocks_are_native_or_a_librarys_only_after_a_search_found_no_holder() {
     let own = site(11, 0..9);
     let frames = [(FILE, "<module>", 11), ("/venv/lib/site-packages/codec/io.py", "read", 3)];
     let of_library = History { stack: Tables::of_frames(&frames), ..own.clone() };
-    assert_eq!(diagnosis(&own, Some(&|_| Vec::new())).cause, Cause::NativeLeak { in_python: true });
+    assert_eq!(
+        diagnosis(&own, Some(&|_| Vec::new())).cause,
+        Cause::NativeLeak { in_python: true, keeper: Keeper::Unknown }
+    );
     assert_eq!(diagnosis(&of_library, Some(&|_| Vec::new())).cause.library().unwrap().package, "codec");
     for unsearched in [own, of_library] {
         assert_eq!(diagnosis(&unsearched, None).cause, Cause::Unknown { was_searched: false });

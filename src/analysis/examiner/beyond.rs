@@ -43,7 +43,8 @@ impl Examiner<'_> {
         let piles = || self.search.iter().flat_map(|search| &search.holders).filter(pins);
         let has_tensors = |holder: &&GrowingHolder| holder.sample().is_some_and(|tensor| tensor.device == "cpu");
         let Some(holder) = piles().filter(has_tensors).max_by_key(|holder| holder.bytes()) else {
-            return match growth.added >= LARGE_GROWTH as f64 {
+            let is_filling = self.search.iter().flat_map(|search| &search.holders).any(|it| it.capacity.is_some());
+            return match growth.added >= LARGE_GROWTH as f64 && !is_filling {
                 true => found.leaks.push(self.retention(growth, piles())),
                 false => found.notes.push(Note::FreeSpaceGrows { rate: growth.rate, unit }),
             };
@@ -51,6 +52,25 @@ impl Examiner<'_> {
         let data = self.new_data(holder);
         let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
         found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
+    }
+
+    /// A small leak of live blocks may pin far more free space, which is then its true size. A leak of tensors keeps its own
+    /// cause and cure.
+    pub fn pinned_by_leaks(&self, found: &mut Found) {
+        let mut beside = Found::default();
+        self.resident(&mut beside);
+        for larger in beside.leaks {
+            let pins = |leak: &&mut Leak| {
+                leak.holder.is_some()
+                    && leak.tensor.is_none()
+                    && leak.is_beside(&larger)
+                    && leak.growth.rate < larger.growth.rate * PINNING_SHARE
+            };
+            match found.leaks.iter_mut().find(pins) {
+                Some(leak) => *leak = larger,
+                None => found.notes.push(Note::FreeSpaceGrows { rate: larger.growth.rate, unit: larger.unit }),
+            }
+        }
     }
 
     /// Only blocks of malloc's pin its free space, and not Python's small objects.

@@ -67,7 +67,7 @@ fn free_space_is_a_leak_only_beside_an_unbounded_pile_of_small_blocks() {
         examined(&job).leaks.len()
     };
     assert_eq!([leaks(None, 24, [4, 9]), leaks(Some(100), 24, [4, 9]), leaks(None, 20, [4, 9])], [1, 0, 0]);
-    assert_eq!(leaks(None, 24, [2, 3]), 0, "nothing shows that it went on piling up");
+    assert_eq!([leaks(None, 22, [4, 9]), leaks(None, 22, [2, 3])], [1, 0], "nothing shows that it went on piling up");
 }
 
 #[test]

@@ -54,6 +54,10 @@ impl Scan {
                 None => sums.push((anchor, bytes)),
             }
         }
+        // The variable that has the latest of a few lost blocks is no holder.
+        let is_held = |anchor: &Option<Anchor>| matches!(anchor, Some(Anchor::Held(..)));
+        let held: f64 = sums.iter().filter(|(anchor, _)| is_held(anchor)).map(|(_, bytes)| bytes).sum();
+        sums.retain(|(anchor, _)| 2.0 * held > total || !is_held(anchor));
         sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * SPEAKING_SHARE)?.0
     }
 }
@@ -90,6 +94,7 @@ mod tests {
             Some(Anchor::Nothing)
         );
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Unknown, 1, 90)]), None);
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Thread, 1, 10)]), Some(Anchor::Nothing));
         assert_eq!(anchor(&[(Origin::Nothing, 2, 10)]), None);
     }
 }

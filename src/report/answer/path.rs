@@ -92,7 +92,7 @@ fn without_templates(symbol: &str) -> String {
         depth = depth.saturating_add_signed(i32::from(*character == '<') - i32::from(*character == '>'));
         before.min(depth) == 0
     };
-    symbol.chars().filter(is_shown).take(LONGEST).collect()
+    symbol.replace("[abi:cxx11]", "").chars().filter(is_shown).take(LONGEST).collect()
 }
 
 #[cfg(test)]

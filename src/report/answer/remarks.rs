@@ -110,8 +110,8 @@ pub fn note(note: &Note) -> String {
             format!("Resident memory grew by {} per {} without any live block to explain it.", Bytes(*rate), name(unit))
         }
         Note::FreeSpaceGrows { rate, unit } => format!(
-            "Resident memory grew by {} per {} in free space that malloc keeps. That is little so far, and it \
-             usually levels off.",
+            "Resident memory grew by {} per {} in free space that malloc keeps. Unless something piles up, that \
+             levels off.",
             Bytes(*rate),
             name(unit)
         ),

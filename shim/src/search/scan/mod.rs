@@ -33,6 +33,8 @@ const MOST_WORDS: usize = 1 << 29;
 const LONGEST_BLOCK: usize = 64 << 20;
 /// No pointer is lower.
 const LOWEST: usize = 1 << 22;
+/// A stale word on a stack leads to one block, and a variable that holds a pile to at least this many.
+const LEAST_ON_STACK: usize = 3;
 const LEAST_REPORTED: f64 = 16.0 * KIB as f64;
 const MOST_REPORTED: usize = 256;
 
@@ -42,7 +44,8 @@ enum Source {
     /// An index into the modules' data, and the word's address.
     Data(usize, usize),
     Object(HolderId),
-    Thread,
+    /// The address of a word on a stack.
+    Thread(usize),
     LeakedObjects,
     Nothing,
     Unknown,
@@ -85,7 +88,10 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, objects: Option<
         flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
     }
     flood.spread([], Source::Unknown);
-    flood.spread(memory.regions.iter().filter(|it| it.is_stack()).map(|it| it.range.clone()), Source::Thread);
+    for stack in memory.regions.iter().filter(|region| region.is_stack()) {
+        flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at)));
+    }
+    flood.spread([], Source::Unknown);
     flood.offer_leaked_objects();
     let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
     flood.spread(books.chain(mappings), Source::Unknown);
@@ -180,8 +186,15 @@ impl Flood<'_> {
 
 fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modules::Data]) -> Vec<Reach> {
     let mut sums: Map<Source, BTreeMap<SiteId, f64>> = Map::default();
+    let mut counts: Map<Source, usize> = Map::default();
+    wanted.iter().filter_map(|(.., source)| *source).for_each(|source| *counts.entry(source).or_default() += 1);
     for (_, block, source) in wanted {
-        *sums.entry(source.unwrap_or(rest)).or_default().entry(block.site).or_default() += block.bytes();
+        let source = match source.unwrap_or(rest) {
+            word @ Source::Thread(_) if counts[&word] < LEAST_ON_STACK => Source::Unknown,
+            Source::Thread(_) => Source::Thread(0),
+            other => other,
+        };
+        *sums.entry(source).or_default().entry(block.site).or_default() += block.bytes();
     }
     let mut sums = Vec::from_iter(sums.into_iter().map(|(source, sites)| (sites.values().sum::<f64>(), source, sites)));
     sums.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -190,7 +203,7 @@ fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modu
         from: match source {
             Source::Data(index, address) => data[index].origin(address),
             Source::Object(holder) => Origin::Object(holder),
-            Source::Thread => Origin::Thread,
+            Source::Thread(_) => Origin::Thread,
             Source::LeakedObjects => Origin::LeakedObjects,
             Source::Nothing => Origin::Nothing,
             Source::Unknown => Origin::Unknown,

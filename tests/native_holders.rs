@@ -1,0 +1,94 @@
+//! Growth that no Python variable holds: what the scan for pointers makes of it, and the known leaks that add to that.
+
+mod common;
+
+use std::path::PathBuf;
+
+use common::{MEMCREEP, Scratch, pythons, stderr, stdout, succeeded};
+use serde_json::{Value, json};
+
+fn oldest_and_newest() -> Vec<PathBuf> {
+    let mut ends = Vec::from_iter([pythons().first(), pythons().last()].into_iter().flatten().cloned());
+    ends.dedup();
+    ends
+}
+
+/// Calls the library in each epoch, on line 6.
+fn watch(scratch: &Scratch, python: &str, call: &str) -> Value {
+    scratch.compile("tests/programs/native/keeping.cpp", &["-shared", "-fPIC"]);
+    let set_up = "import ctypes\nlibrary = ctypes.PyDLL('./keeping')\nlibrary.open_session.restype = ctypes.c_void_p\n\
+        session = ctypes.c_void_p(library.open_session())";
+    scratch.write("train.py", format!("{set_up}\nfor epoch in range(10):\n    {call}\n"));
+    scratch.watch("run", &[python, "train.py"])["findings"][0].clone()
+}
+
+#[track_caller]
+fn assert_held(call: &str, cause: &str, held_by: Option<&str>) {
+    for python in oldest_and_newest() {
+        let finding = watch(&Scratch::new(), python.to_str().unwrap(), call);
+        let told = json!([finding["cause"], finding["held_by"], finding["allocated_at"][0]["line"]]);
+        assert_eq!(told, json!([cause, held_by, 6]), "{python:?}: {finding:#}");
+    }
+}
+
+#[test]
+fn a_static_table_is_named_and_a_larger_one_that_stands_still_is_not() {
+    assert_held("library.fill_table()", "native-cache", Some("codec::tables in keeping"));
+}
+
+#[test]
+fn a_thread_local_one_is_named() {
+    assert_held("library.fill_scratch()", "native-cache", Some("codec::scratch in keeping"));
+}
+
+#[test]
+fn an_objects_native_side_has_the_python_path() {
+    assert_held("library.fill_session(session)", "native-cache", Some("session -> native"));
+}
+
+#[test]
+fn lost_blocks_have_no_holder_though_a_variable_has_the_latest() {
+    assert_held("library.lose_frames()", "native-leak", None);
+}
+
+#[test]
+fn a_leaked_reference_has_the_call_that_the_object_was_passed_to() {
+    let calls = "page = bytes(2 << 20)\n    len(page)\n    library.inspect(ctypes.py_object(page))";
+    for python in oldest_and_newest() {
+        let finding = watch(&Scratch::new(), python.to_str().unwrap(), calls);
+        let told = json!([finding["cause"], finding["kept_at"]["line"], finding["kept_at"]["observed"]]);
+        assert_eq!(told, json!(["leaked-reference", 8, false]), "{python:?}: {finding:#}");
+    }
+}
+
+#[test]
+fn a_program_without_python_gets_its_holder() {
+    let scratch = Scratch::new();
+    let report = scratch.watch("run", &[&scratch.compile("tests/programs/native/keeping.cpp", &[])]);
+    assert_eq!(report["findings"][0]["held_by"], "codec::tables in keeping", "{report:#}");
+}
+
+#[test]
+fn a_known_leak_adds_its_cure_and_a_bug_report_has_the_native_frames() {
+    let scratch = Scratch::new();
+    scratch.write("codec.py", "__version__ = '1.4.2'\n");
+    watch(&scratch, "python3", "import codec; library.fill_table()");
+    let report = |until: &str| {
+        let entry = "name = 'tables'\npackage = 'codec'\nreport = 'https://example.org/1'\nreproduced = false\n\
+            explanation = 'It keeps tables.'\ncure = 'Call reset().'\nholder = ['codec::tables']";
+        scratch.write("known/codec.toml", format!("[[leak]]\n{entry}\nuntil = {until}\n"));
+        scratch
+            .command(MEMCREEP)
+            .args(["report", "run", "--json"])
+            .env("MEMCREEP_KNOWN_LEAKS", "known")
+            .output()
+            .unwrap()
+    };
+    let finding = |until| serde_json::from_slice::<Value>(&report(until).stdout).unwrap()["findings"][0].clone();
+    let (affected, mended) = (finding("'1.5'"), finding("'1.4.2'"));
+    assert_eq!([&affected["known_leak"]["name"], &affected["fix"]], ["tables", "Call reset()."], "{affected:#}");
+    assert!(mended["known_leak"].is_null() && mended["held_by"] == affected["held_by"], "{mended:#}");
+    assert!(stderr(&report("")).contains("cannot read the known leaks in known/codec.toml"));
+    let text = stdout(&succeeded(scratch.memcreep(&["report", "run", "--bug-report"])));
+    assert!(text.contains("    fill_table (") && text.contains("| codec | 1.4.2 |"), "{text}");
+}

@@ -1,0 +1,43 @@
+// Keeps memory in the ways that native code does. As a program, it fills a table at each of ten markers.
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <string>
+#include <unordered_map>
+
+extern "C" void memcreep_mark(const char *label) __attribute__((weak));
+extern "C" void Py_IncRef(void *object) __attribute__((weak));
+
+enum { SIZE = 8000, COUNT = 200 };
+
+namespace codec {
+std::unordered_map<size_t, std::string> tables;
+thread_local std::deque<std::string> scratch;
+std::string dictionary(32 << 20, 'x');
+char *volatile last_frame;
+}  // namespace codec
+
+extern "C" {
+void fill_table() {
+    for (int i = 0; i < COUNT; i++) codec::tables.emplace(codec::tables.size(), std::string(SIZE, 'x'));
+}
+
+void fill_scratch() { codec::scratch.resize(codec::scratch.size() + COUNT, std::string(SIZE, 'x')); }
+
+void lose_frames() {
+    for (int i = 0; i < COUNT; i++) codec::last_frame = static_cast<char *>(memset(malloc(SIZE), 1, SIZE));
+}
+
+void *open_session() { return new std::deque<std::string>; }
+
+void fill_session(std::deque<std::string> *session) { session->resize(session->size() + COUNT, std::string(SIZE, 'x')); }
+
+void inspect(void *object) { Py_IncRef(object); }
+}
+
+int main() {
+    for (int step = 0; step < 10; step++) {
+        memcreep_mark("step");
+        fill_table();
+    }
+}
