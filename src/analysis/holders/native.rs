@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use memcreep_format::{Census, Link, Origin, Root, SiteId, Step};
+use memcreep_format::{Census, Link, Origin, Reach, Root, SiteId, Step};
 
 use super::Path;
 use super::tree::Tree;
@@ -10,9 +10,9 @@ use crate::analysis::thresholds::{MOST_NAMED, SPEAKING_SHARE};
 use crate::store::stack::package_of;
 use crate::symbols::{Names, file_name};
 
-/// The scan of one search.
+/// The scan of one search. An origin that is an object has its anchor already.
 #[derive(Clone, Debug, Default)]
-pub struct Scan(Vec<(Origin, Option<Anchor>, Vec<(SiteId, u64)>)>);
+pub struct Scan(Vec<(Reach, Option<Anchor>)>);
 
 /// What keeps most of a leak's blocks.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +34,7 @@ impl Scan {
                 package,
             ))
         };
-        Self(census.reaches.iter().map(|it| (it.from.clone(), of_object(&it.from), it.blocks.clone())).collect())
+        Self(census.reaches.iter().map(|it| (it.clone(), of_object(&it.from))).collect())
     }
 
     /// These sites grow, and the scan has only their later blocks. So an origin that has most of those grows too.
@@ -42,7 +42,7 @@ impl Scan {
         let bytes = |blocks: &[(SiteId, u64)]| -> f64 {
             blocks.iter().filter(|(site, _)| sites.contains(site)).map(|(_, bytes)| *bytes as f64).sum()
         };
-        let mut all = Vec::from_iter(self.0.iter().map(|(origin, known, blocks)| (bytes(blocks), origin, known)));
+        let mut all = Vec::from_iter(self.0.iter().map(|(reach, known)| (bytes(&reach.blocks), &reach.from, known)));
         all.sort_by(|a, b| b.0.total_cmp(&a.0));
         let total: f64 = all.iter().map(|(bytes, ..)| bytes).sum();
         // One variable has several words.
@@ -85,7 +85,12 @@ mod tests {
     fn the_origin_of_most_of_the_leaks_own_blocks_is_its_anchor() {
         let anchor = |reaches: &[(Origin, u32, u64)]| {
             let scan = Scan(
-                reaches.iter().map(|(from, site, bytes)| (from.clone(), None, vec![(SiteId(*site), *bytes)])).collect(),
+                reaches
+                    .iter()
+                    .map(|(from, site, bytes)| {
+                        (Reach { from: from.clone(), blocks: vec![(SiteId(*site), *bytes)] }, None)
+                    })
+                    .collect(),
             );
             scan.anchor(&[SiteId(1)].into(), &Names::default())
         };
