@@ -121,7 +121,7 @@ def shared_bytes() -> int:
     """The bytes under items that have more references than the walk has met."""
 
 def scan(is_extensions: bytes, /) -> str:
-    """Follows pointers to the unclaimed blocks. Takes a digit for each holder, and gives the ids of those that lead to any."""
+    """Follows pointers to the unclaimed blocks. Takes a digit for each holder, and gives the ids that lead to any."""
 
 def leaked_sites() -> str:
     """After a scan: the sites of the objects that are alive though nothing points to them, and of their buffers."""

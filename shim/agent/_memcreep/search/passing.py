@@ -1,4 +1,4 @@
-"""Finds the calls that leaked objects were passed to. Taking a reference leaves no trace, so this is read from the source."""
+"""Finds the calls that leaked objects were passed to. Taking a reference leaves no trace, so it reads the source."""
 
 from __future__ import annotations
 
