@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use memcreep_format::{Memory, Place, Sample};
 use serde::Serialize;
 
-use super::causes::{self, Bound, Cause, Cycle, Evidence, Fix, Shape};
+use super::causes::{self, Bound, Cause, Container, Cycle, Evidence, Fix, Library, Shape};
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::phases::Unit;
@@ -31,6 +31,8 @@ pub struct Leak {
     pub cause: Cause,
     pub fix: Fix,
     pub known: Option<&'static KnownLeak>,
+    /// The package that the leak is in, if it is not in the user's code.
+    pub library: Option<Library>,
     pub items: Items,
     pub tensor: Option<Sample>,
     /// How many workers it is in; zero if it is only in the main process.
@@ -92,7 +94,10 @@ impl Leak {
             diagnosis.cause =
                 Cause::LibraryLeak { library: evidence.library(&known.package), keeper: evidence.keeper() };
         }
-        if let Some(library) = diagnosis.cause.library_mut()
+        let is_plain = matches!(diagnosis.cause, Cause::GrowingContainer(_, Container::Plain));
+        let owner = || evidence.owning_library().filter(|_| is_plain).or(known.map(|it| evidence.library(&it.package)));
+        let mut library = diagnosis.cause.library().cloned().or_else(owner);
+        if let Some(library) = &mut library
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
         {
             library.distribution = Some(installed.name);
@@ -117,6 +122,7 @@ impl Leak {
             cause: diagnosis.cause,
             fix: diagnosis.fix,
             known,
+            library,
             items: holder.and_then(|holder| holder.items),
             tensor: holder.and_then(GrowingHolder::sample).cloned(),
             workers: 0,

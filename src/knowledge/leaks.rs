@@ -12,8 +12,19 @@ pub const FOLDER_VARIABLE: &str = "MEMCREEP_KNOWN_LEAKS";
 macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("leaks/", $name, ".toml")))),*] };
 }
-const BUILT_IN: &[(&str, &str)] =
-    files!("core-h5py", "core-lightning", "core-onnxruntime", "core-spacy", "core-tensorflow", "core-torch");
+const BUILT_IN: &[(&str, &str)] = files!(
+    "h5py",
+    "jax",
+    "lightning",
+    "onnxruntime",
+    "opencv",
+    "pandas",
+    "scipy",
+    "spacy",
+    "tensorflow",
+    "torch",
+    "transformers"
+);
 
 static ALL: OnceLock<Vec<KnownLeak>> = OnceLock::new();
 

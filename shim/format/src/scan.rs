@@ -11,7 +11,7 @@ pub struct Reach {
     pub blocks: Vec<(SiteId, u64)>,
 }
 
-/// A call that ran, and was passed what an earlier statement of its function had made.
+/// A call that ran, and was passed what an earlier statement of its function had made. Or else that statement's own call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PassedOn {
     pub made_at: Place,

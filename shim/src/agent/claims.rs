@@ -41,10 +41,11 @@ pub fn stopped() -> Option<Stop> {
 /// # Safety
 /// This is the copy.
 pub unsafe fn scan_pointers(is_extensions: Option<&dyn Fn(HolderId) -> bool>) {
-    with_search(|Search { suspects, reaches, .. }| {
-        let objects = is_extensions.map(|is_wanted| suspects.graph.objects(is_wanted));
+    with_search(|Search { suspects, reaches, allowance, .. }| {
+        let met = is_extensions.map(|is_extensions| scan::Met { objects: suspects.graph.objects(), is_extensions });
         // SAFETY: the caller's promise.
-        let found = unsafe { recorder::in_copy().map(|it| scan::run(&it.ledger, suspects.unclaimed(), objects)) };
+        let found =
+            unsafe { recorder::in_copy().map(|it| scan::run(&it.ledger, suspects.unclaimed(), met, allowance)) };
         *reaches = found.unwrap_or_default();
     })
 }

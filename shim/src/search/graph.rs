@@ -91,12 +91,11 @@ impl Graph {
     }
 
     /// The address and the holder of each object, in the order in which they were met.
-    pub fn objects(&self, is_wanted: impl Fn(HolderId) -> bool) -> Vec<(usize, HolderId)> {
+    pub fn objects(&self) -> Vec<(usize, HolderId)> {
         let all = self.known.iter().filter(|(address, _)| address.is_multiple_of(2));
-        let all = all.map(|(address, node)| (*node, *address, self.nodes[*node as usize].holder));
-        let mut objects = Vec::from_iter(all.filter(|(.., holder)| is_wanted(*holder)));
+        let mut objects = Vec::from_iter(all.map(|(address, node)| (*node, *address)));
         objects.sort_unstable();
-        objects.into_iter().map(|(_, address, holder)| (address, holder)).collect()
+        objects.into_iter().map(|(node, address)| (address, self.nodes[node as usize].holder)).collect()
     }
 
     /// For each holder with blocks under it: their bytes, and over how many spans those under one object were born.

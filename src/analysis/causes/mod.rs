@@ -235,14 +235,6 @@ impl Cause {
             _ => None,
         }
     }
-
-    pub fn library_mut(&mut self) -> Option<&mut Library> {
-        match self {
-            Self::LibraryLeak { library, .. } => Some(library),
-            Self::LeakedReference(library) | Self::NativeCache(library) => library.as_mut(),
-            _ => None,
-        }
-    }
 }
 
 impl Evidence<'_> {
@@ -267,6 +259,14 @@ impl Evidence<'_> {
     /// The holder, if it has this role itself.
     fn holder_as(&self, role: Role) -> Option<&GrowingHolder> {
         self.holder.filter(|holder| holder.last().role == Some(role))
+    }
+
+    /// The package whose object has the holder as an attribute.
+    pub fn owning_library(&self) -> Option<Library> {
+        let path = &self.holder.filter(|holder| !holder.is_mine())?.path;
+        let last = path.iter().rposition(|step| step.step.name().is_some())?;
+        let owner = &path[last.checked_sub(1).filter(|_| matches!(path[last].step, Step::Attribute(_)))?];
+        owner.package.as_deref().map(|package| self.library(package))
     }
 
     pub fn keeper(&self) -> Keeper {

@@ -189,10 +189,14 @@ fn leaked_reference(evidence: &Evidence) -> Option<Diagnosis> {
 pub fn suspect_call<'a>(evidence: &Evidence<'a>) -> Option<(Place, Option<&'a str>)> {
     let (heaviest, _) = evidence.sites.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     let made_at = heaviest.stack.user_frame()?.place();
-    let calls = Vec::from_iter(evidence.search?.passed_on.iter().filter(|call| call.made_at == made_at));
-    match (allocating_package(evidence), &calls[..]) {
-        (Some(package), []) => Some((made_at, Some(package))),
-        (None, [call]) => Some((call.at.clone(), call.package.as_deref())),
+    let calls = evidence.search?.passed_on.iter().filter(|call| call.made_at == made_at);
+    let (own, later): (Vec<_>, Vec<_>) = calls.partition(|call| call.at == made_at);
+    let maker = heaviest.stack.packages().last().or_else(|| own.first()?.package.as_deref());
+    // Everyone's arrays come from the frameworks.
+    let may_have_leaked = maker.is_some_and(|package| knowledge::of_package(package).is_none());
+    match &later[..] {
+        [] => maker.map(|package| (made_at, Some(package))),
+        [call] if !may_have_leaked => Some((call.at.clone(), call.package.as_deref())),
         _ => None,
     }
 }
@@ -242,11 +246,13 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
             Fix::LowerTheBound(name),
         ));
     }
+    let is_private = evidence.owning_library().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
     let (container, fix) = match evidence.memory {
         _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
         _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
         _ if is_in(Role::Queue) => (Container::Queue, Fix::BoundTheQueue),
         Memory::Shared => (Container::SharedBatches, Fix::KeepNumbersOfBatches(name.clone())),
+        _ if is_private => (Container::Plain, Fix::AskTheLibrary),
         _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
         _ => (Container::Plain, Fix::Clear(name.clone())),
     };

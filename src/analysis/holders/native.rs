@@ -1,6 +1,6 @@
 //! What a scan for pointers says of a leak that no Python object owns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use memcreep_format::{Census, Link, Origin, Reach, Root, SiteId, Step};
 
@@ -35,6 +35,17 @@ impl Scan {
             ))
         };
         Self(census.reaches.iter().map(|it| (it.clone(), of_object(&it.from))).collect())
+    }
+
+    /// The sites whose scanned bytes are mostly leaked objects, with those bytes.
+    pub fn leaked(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        let blocks = |is_leaked| {
+            let reaches = self.0.iter().filter(move |(reach, _)| (reach.from == Origin::LeakedObjects) == is_leaked);
+            reaches.flat_map(|(reach, _)| reach.blocks.iter().copied())
+        };
+        let mut others: HashMap<SiteId, f64> = HashMap::new();
+        blocks(false).for_each(|(site, bytes)| *others.entry(site).or_default() += bytes as f64);
+        blocks(true).filter(move |(site, bytes)| others.get(site).is_none_or(|other| *bytes as f64 > *other))
     }
 
     /// These sites grow, and the scan has only their later blocks. So an origin that has most of those grows too.

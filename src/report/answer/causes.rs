@@ -20,28 +20,33 @@ fn of_cause(leak: &Leak) -> String {
         Pattern::Doubling => "whenever it is full".into(),
         _ => format!("in every {}", unit(&leak.unit)),
     };
+    let library = &leak.library;
+    let named = library.as_ref().map(versioned).unwrap_or_default();
     let fixed = match &leak.cause {
-        Cause::GrowingContainer(name, container) => return growing(&path::name(name), *container, &when),
-        Cause::LibraryLeak { library, keeper: Keeper::Holder } => {
-            return format!("The holder is inside {}, not in your code.", versioned(library));
+        Cause::GrowingContainer(name, container) => {
+            let whose = if library.is_some() { format!(" It belongs to {named}.") } else { String::new() };
+            return growing(&path::name(name), *container, &when) + &whose;
         }
-        Cause::LibraryLeak { library, keeper: Keeper::Nothing } => {
+        Cause::LibraryLeak { keeper: Keeper::Holder, .. } => {
+            return format!("The holder is inside {named}, not in your code.");
+        }
+        Cause::LibraryLeak { keeper: Keeper::Nothing, .. } => {
             let finding = "allocates these blocks, and no pointer to them was found";
-            return format!("{} {finding}, so its native code has probably lost them.", versioned(library));
+            return format!("{named} {finding}, so its native code has probably lost them.");
         }
-        Cause::NativeCache(library) => {
+        Cause::NativeCache(_) => {
             let whose =
                 library.as_ref().map_or("Native code".into(), |it| format!("The native code of {}", versioned(it)));
             return format!("{whose} probably keeps these blocks, in a cache or a table: its pointers lead to them.");
         }
-        Cause::LeakedReference(library) => {
+        Cause::LeakedReference(_) => {
             let whose = library.as_ref().map_or(String::new(), |it| format!(" The call goes to {}.", versioned(it)));
             let guess = "so an extension has probably taken references to them and never dropped those";
             return format!("These Python objects are alive though nothing points to them, {guess}.{whose}");
         }
-        Cause::LibraryLeak { library, keeper: Keeper::Unknown } => {
+        Cause::LibraryLeak { keeper: Keeper::Unknown, .. } => {
             let finding = "allocates these blocks and no Python object was found to own them";
-            return format!("{} {finding}, so its native code probably keeps them.", versioned(library));
+            return format!("{named} {finding}, so its native code probably keeps them.");
         }
         Cause::ProcessesPileUp => {
             return format!("More processes are started {when}, and the earlier ones still run. No one of them grows.");
@@ -179,7 +184,7 @@ fn remedy(leak: &Leak) -> String {
         Fix::AskTheLibrary => format!(
             "Look for a method of {} that resets or releases this state, and try its newest version. If neither helps, \
              send this report to its maintainers.",
-            leak.cause.library().map_or("the library", installed_name)
+            leak.library.as_ref().map_or("the library", installed_name)
         ),
         Fix::BoundTheCache => {
             "Remove the cache, give it a small maxsize, or key it on plain values that repeat.".into()

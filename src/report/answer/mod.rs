@@ -265,7 +265,7 @@ impl Finding {
             items: leak.items.map(|(items, _)| items),
             items_per_iteration: leak.items.and_then(|(_, gain)| gain),
             tensor: leak.tensor.clone(),
-            library: leak.cause.library().cloned(),
+            library: leak.library.clone(),
             known_leak: leak.known.map(|it| Known { name: &it.name, report: &it.report, reproduced: it.reproduced }),
             since_iteration: leak.since_iteration,
             bytes_added: leak.growth.added.round() as u64,

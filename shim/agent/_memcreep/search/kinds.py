@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _OF_TYPE = vars(type)
 _IS_ON_HEAP = 1 << 9
+_MEMBER = type(_OF_TYPE["__basicsize__"])
+_BOOKS = {"__dict__", "__weakref__"}
 
 
 def namespace(kind: type) -> Mapping[str, Any]:
@@ -56,9 +58,11 @@ def has_native_side(kind: type) -> bool:
     """Whether one of its classes is an extension's, with fields of its own."""
     for base in bases(kind):
         parent = _OF_TYPE["__base__"].__get__(base)
-        is_pythons = any(name in namespace(base) for name in ("__slots__", "__dict__", "__weakref__"))
+        # A class statement adds a word for each slot, and for the dictionary and the weak references.
+        fields = [name for name, it in namespace(base).items() if name in _BOOKS or type(it) is _MEMBER]
+        explained = 8 * (len(fields) if "__slots__" in namespace(base) else len(_BOOKS.intersection(fields)))
         is_built_in = module_name(base) == "builtins" and not _OF_TYPE["__flags__"].__get__(base) & _IS_ON_HEAP
-        if parent and not is_pythons and not is_built_in and _size(base) > _size(parent):
+        if parent and not is_built_in and _size(base) > _size(parent) + explained:
             return True
     return short_name(kind) == "PyCapsule"
 

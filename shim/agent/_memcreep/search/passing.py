@@ -12,6 +12,7 @@ from _memcreep.syntax import FUNCTIONS, walk
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
+    from typing import Any
 
     from _memcreep.search.statements import Statements
 else:
@@ -34,19 +35,28 @@ def _users_place(site: int) -> tuple[str, int] | None:
 
 
 def _calls(statements: Statements, file: str, line: int) -> dict[int, str | None]:
-    """The later lines of the same function that pass on a variable which `line` assigns, each with a package."""
+    """The later lines of the same function that pass on a variable which `line` assigns, each with a package.
+
+    The line itself is among them, if it calls into a package.
+    """
     tree = statements.tree_of(file)
     scopes = [walk(node) for node in (walk(tree) if tree else ()) if isinstance(node, (ast.Module, *FUNCTIONS))]
-    nodes = next((nodes for nodes in reversed(scopes) if any(_assigns(node, line) for node in nodes)), [])
+    nodes = next((nodes for nodes in reversed(scopes) if any(_is_on(node, line) for node in nodes)), [])
     made = {name for node in nodes if _assigns(node, line) for name in _names(node, ast.Store)}
     found: dict[int, str | None] = {}
     for call in nodes:
+        if isinstance(call, ast.Call) and call.lineno == line and line not in found and _package(call.func, file):
+            found[line] = _package(call.func, file)
         if isinstance(call, ast.Call) and call.lineno > line and statements.has_run(file, call.lineno):
             is_given = any(made & _names(value, ast.Load) for value in (*call.args, *call.keywords))
             is_built_in = isinstance(call.func, ast.Name) and call.func.id in _variables("builtins")
             if is_given and not is_built_in:
                 found[call.lineno] = found.get(call.lineno) or _package(call.func, file)
     return found
+
+
+def _is_on(node: ast.AST, line: int) -> bool:
+    return isinstance(node, ast.expr) and node.lineno == line
 
 
 def _assigns(node: ast.AST, line: int) -> bool:
@@ -59,12 +69,13 @@ def _names(node: ast.AST, use: type) -> set[str]:
 
 
 def _package(function: ast.expr, file: str) -> str | None:
-    """Of the module or object that a call starts from, if that is a global variable."""
+    """Of the module, function or object that a call starts from, if that is a global variable."""
     while isinstance(function, ast.Attribute):
         function = function.value
     module = next((name for name, module in list(sys.modules.items()) if kinds.file_of(module) == file), "__main__")
-    start = _variables(module).get(getattr(function, "id", ""))
-    return kinds.package_of(type(start)) or installed_package(kinds.file_of(start)) or None
+    start: Any = _variables(module).get(getattr(function, "id", ""))
+    source = start.__code__.co_filename if type(start) is type(_package) else kinds.file_of(start)
+    return installed_package(source) or kinds.package_of(type(start))
 
 
 def _variables(module: str) -> dict[object, object]:

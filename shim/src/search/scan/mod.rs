@@ -8,8 +8,8 @@
 //! nothing            block, block, block                     lost
 //! ```
 //!
-//! A stack has stale pointers, and an allocator points to whatever it has handed out. So those come in later rounds, and
-//! get only what is left. A number can look like a pointer, which is why the report says "probably".
+//! A stack has stale pointers, and an allocator points to whatever it has handed out. So those come in later rounds, with
+//! Python's own objects, and get only what is left. A number can look like a pointer, which is why the report says "probably".
 
 mod memory;
 mod modules;
@@ -22,6 +22,7 @@ use memcreep_format::{Origin, Reach, SiteId};
 use memory::{Memory, WORD};
 use objects::Objects;
 
+use super::allowance::Allowance;
 use super::graph::HolderId;
 use crate::ledger::sampler::LARGE;
 use crate::ledger::{Block, Ledger};
@@ -29,6 +30,8 @@ use crate::sys::{KIB, Map, heap, pages};
 
 /// About ten seconds' work.
 const MOST_WORDS: usize = 1 << 29;
+/// The search's memory is checked at the first word, and after each so many.
+const STRETCH: usize = 1 << 23;
 /// The rest of a larger block is data.
 const LONGEST_BLOCK: usize = 64 << 20;
 /// No pointer is lower.
@@ -51,7 +54,14 @@ enum Source {
     Unknown,
 }
 
+/// The Python objects that the walk has met, with their holders, and which holders have extensions' objects.
+pub struct Met<'a> {
+    pub objects: Vec<(usize, HolderId)>,
+    pub is_extensions: &'a dyn Fn(HolderId) -> bool,
+}
+
 struct Flood<'a> {
+    allowance: &'a Allowance,
     memory: &'a Memory,
     /// The blocks to find origins for, and all that can have pointers. Each list is in order.
     wanted: Vec<(usize, Block, Option<Source>)>,
@@ -63,27 +73,32 @@ struct Flood<'a> {
     words_left: usize,
 }
 
-/// `wanted` is in order. `objects` has those of extensions that the walk met, and is nothing without Python.
+/// `wanted` is in order, and `met` is nothing without Python.
 /// An origin that is an object has the agent's id of its holder.
 ///
 /// # Safety
 /// This is the copy.
-pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, objects: Option<Vec<(usize, HolderId)>>) -> Vec<Reach> {
+pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>, allowance: &Allowance) -> Vec<Reach> {
     heap::keep_all_pages();
     // SAFETY: there is one thread, and only the shim's heap could unmap anything.
     let memory = &unsafe { Memory::of_this_process() };
     let (data, (in_heaps, is_whole)) = (modules::all(memory), memory.heap_blocks());
     let mappings = Vec::from_iter(ledger.mappings.iter().map(|(start, block)| start..start + block.size as usize));
     let mut flood = Flood {
+        allowance,
         memory,
         wanted: wanted.into_iter().map(|(address, block)| (address, block, None)).collect(),
         blocks: all_blocks(in_heaps, ledger, memory),
-        objects: objects.as_ref().map(|_| Objects::default()),
-        met_objects: Map::default(),
+        objects: met.as_ref().map(|_| Objects::default()),
+        met_objects: met.iter().flat_map(|met| &met.objects).map(|(address, _)| (*address, ())).collect(),
         queue: VecDeque::new(),
         words_left: MOST_WORDS,
     };
-    objects.iter().flatten().for_each(|(address, holder)| flood.offer_object(*address, *holder));
+    let objects = |native| {
+        met.iter()
+            .flat_map(move |met| met.objects.iter().filter(move |(_, holder)| (met.is_extensions)(*holder) == native))
+    };
+    objects(true).for_each(|(address, holder)| flood.offer_object(*address, Source::Object(*holder)));
     for (index, data) in data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books()) {
         flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
     }
@@ -92,6 +107,10 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, objects: Option<
         flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at)));
     }
     flood.spread([], Source::Unknown);
+    for (address, _) in objects(false) {
+        flood.offer_object(*address, Source::Unknown);
+        flood.spread([], Source::Unknown);
+    }
     flood.offer_leaked_objects();
     let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
     flood.spread(books.chain(mappings), Source::Unknown);
@@ -112,10 +131,9 @@ fn all_blocks(in_heaps: Vec<Range<usize>>, ledger: &Ledger, memory: &Memory) -> 
 }
 
 impl Flood<'_> {
-    fn offer_object(&mut self, address: usize, holder: HolderId) {
-        self.met_objects.insert(address, ());
+    fn offer_object(&mut self, address: usize, source: Source) {
         let extent = self.objects.as_mut().and_then(|objects| objects.extent(address, self.memory));
-        self.queue.extend(extent.map(|extent| (extent, Source::Object(holder))));
+        self.queue.extend(extent.map(|extent| (extent, source)));
     }
 
     /// Python's allocator has no list of its blocks, so all of memory is looked through.
@@ -145,7 +163,9 @@ impl Flood<'_> {
         let (memory, is_large) = (self.memory, range.len() >= LARGE);
         let resident = if is_large { pages::resident_parts(range.clone()) } else { Vec::new() };
         for part in resident.into_iter().chain((!is_large).then_some(range)) {
-            self.words_left = self.words_left.saturating_sub(part.len() / WORD);
+            let left = self.words_left.saturating_sub(part.len() / WORD);
+            let is_spent = left / STRETCH != self.words_left / STRETCH && self.allowance.check().is_some();
+            self.words_left = if is_spent { 0 } else { left };
             if self.words_left > 0 {
                 memory.words(part).for_each(|(at, word)| visit(self, at, word));
             }
