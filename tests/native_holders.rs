@@ -37,6 +37,11 @@ fn a_static_table_is_named_and_a_larger_one_that_stands_still_is_not() {
 }
 
 #[test]
+fn a_table_that_is_nearly_all_zeros_is_followed() {
+    assert_held("library.fill_sparse_table()", "native-cache", Some("fill_sparse_table::slots in keeping"));
+}
+
+#[test]
 fn a_thread_local_one_is_named() {
     assert_held("library.fill_scratch()", "native-cache", Some("codec::scratch in keeping"));
 }

@@ -21,6 +21,7 @@ use crate::sys::{arch, pages};
 const HEADER: usize = 256;
 const WINDOWS: usize = 12;
 const WINDOW_WORDS: usize = 16;
+const WIDE_WINDOW_WORDS: usize = 1024;
 /// A smaller block that is mostly zeros may be an index whose few entries the sample has missed. Python's allocator has
 /// such maps of its arenas.
 const LARGEST_SPARSE: usize = 512 << 10;
@@ -60,15 +61,25 @@ fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
     let may_be_data = |size: usize| size >= LARGE && !storage::is_dictionary_size(size);
     let large = ledger.host_blocks().filter(move |(_, block)| may_be_data(block.size as usize));
     large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
-        let (words, mut sample) = (range.len() / 8 - WINDOW_WORDS, [0; WINDOWS * WINDOW_WORDS * 8]);
-        let starts: [_; WINDOWS] =
-            std::array::from_fn(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
-        // The job may have put a guard page in the block, or kept a part of it from its children.
-        pages::peek_parts(starts, &mut sample).is_some_and(|()| {
-            let words = sample.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word));
-            !may_be_table(words, range.len(), pages::is_readable)
+        let looks_like_data = |words: &[usize]| !may_be_table(words.iter().copied(), range.len(), pages::is_readable);
+        let is_empty = |words: &[usize]| words.iter().filter(|word| **word == 0).count() * 2 > words.len();
+        // A hash table with room to spare shows its few entries only to a closer look.
+        sample(range, WINDOW_WORDS).filter(|words| looks_like_data(words)).is_some_and(|words| {
+            !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS).is_some_and(|words| !has_high_pointer(&words))
         })
     })
+}
+
+/// Evenly spaced windows. The job may have put a guard page in the block, or kept a part of it from its children.
+fn sample(range: &Range<usize>, window_words: usize) -> Option<Vec<usize>> {
+    let (words, mut bytes) = (range.len() / 8 - window_words, vec![0; WINDOWS * window_words * 8]);
+    let starts: [_; WINDOWS] = std::array::from_fn(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
+    pages::peek_parts(starts, &mut bytes)?;
+    Some(bytes.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).collect())
+}
+
+fn has_high_pointer(words: &[usize]) -> bool {
+    words.iter().any(|word| word.is_multiple_of(8) && (1 << 32..1 << 48).contains(word) && pages::is_readable(*word))
 }
 
 /// Numbers hardly ever look like a high address. They do look like the low ones of a program that is not relocated.

@@ -28,6 +28,13 @@ void lose_frames() {
     for (int i = 0; i < COUNT; i++) codec::last_frame = static_cast<char *>(memset(malloc(SIZE), 1, SIZE));
 }
 
+void fill_sparse_table() {
+    enum { SLOTS = 1 << 17 };
+    static char **slots = static_cast<char **>(calloc(SLOTS, sizeof *slots));
+    static size_t used;
+    for (int i = 0; i < 20; i++) slots[++used * 7919 % SLOTS] = static_cast<char *>(memset(malloc(10 * SIZE), 1, 10 * SIZE));
+}
+
 void *open_session() { return new std::deque<std::string>; }
 
 void fill_session(std::deque<std::string> *session) { session->resize(session->size() + COUNT, std::string(SIZE, 'x')); }
