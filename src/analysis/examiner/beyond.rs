@@ -4,7 +4,7 @@ use memcreep_format::{Kind, Memory, SiteId};
 
 use super::{Examiner, Found};
 use crate::analysis::accounting::{self, anonymous};
-use crate::analysis::causes::Shape;
+use crate::analysis::causes::{Cause, Shape};
 use crate::analysis::growth::{self, Growth};
 use crate::analysis::holders::{self, GrowingHolder};
 use crate::analysis::leak::{Leak, Line};
@@ -54,14 +54,14 @@ impl Examiner<'_> {
         found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
     }
 
-    /// A small leak of live blocks may pin far more free space, which is then its true size. A leak of tensors keeps its own
-    /// cause and cure.
+    /// A small leak of live blocks may pin far more free space, which is then its true size. A leak of tensors, or one with
+    /// a cause of its own, keeps that and gets a note.
     pub fn pinned_by_leaks(&self, found: &mut Found) {
         let mut beside = Found::default();
         self.resident(&mut beside);
         for larger in beside.leaks {
             let pins = |leak: &&mut Leak| {
-                leak.holder.is_some()
+                matches!(leak.cause, Cause::GrowingContainer(..))
                     && leak.tensor.is_none()
                     && leak.is_beside(&larger)
                     && leak.growth.rate < larger.growth.rate * PINNING_SHARE

@@ -16,6 +16,7 @@ use super::tree::Tree;
 use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES};
 use crate::store::timeline::Timeline;
 
+/// The heaviest first, so that a small cache which shares its items with a large pile does not take its place.
 /// `stands_still` says that a holder had as many items at an earlier search.
 pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
     let (mut found, mut queue) = (Vec::new(), Vec::from_iter(tree.roots()));
@@ -28,6 +29,7 @@ pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
             }
         }
     }
+    found.sort_by_key(|index| std::cmp::Reverse(tree.bytes[*index]));
     found
 }
 

@@ -100,3 +100,14 @@ fn of_two_holders_of_the_same_items_the_unbounded_one_is_named_first() {
     let names = [found[0].last().step.name(), found[0].also[0].steps[0].name()];
     assert_eq!((found.len(), names, found[0].capacity), (1, [Some("all"), Some("recent")], None));
 }
+
+#[test]
+fn a_small_cache_does_not_take_the_place_of_the_pile_that_shares_its_items() {
+    let holders = vec![
+        variable("figures", 8),
+        under(0, Step::Item, 8, 0xff, 1.0),
+        Holder { shared_with: vec![0], ..variable("metrics", 3) },
+        under(2, Step::Item, 3, 0x7, 1.0),
+    ];
+    assert_eq!(grown(&[aged(holders)]), [("figures".into(), None)]);
+}
