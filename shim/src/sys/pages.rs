@@ -11,8 +11,9 @@ pub fn round_up(bytes: usize) -> usize {
     bytes.saturating_add(PAGE - 1) & !(PAGE - 1)
 }
 
+/// The second flag keeps the kernel from joining it to a stack, where a scan would take our records for the job's pointers.
 pub fn map(bytes: usize) -> Option<*mut u8> {
-    map_as(libc::MAP_PRIVATE, bytes)
+    map_as(libc::MAP_PRIVATE | libc::MAP_NORESERVE, bytes)
 }
 
 /// Memory that a copy of this process will share.
@@ -43,7 +44,7 @@ pub unsafe fn advise(pages: Range<usize>, advice: i32) {
 
 /// A stack above a guard page. Returns its top.
 pub fn map_stack(bytes: usize) -> Option<usize> {
-    let base = map(PAGE + bytes)?;
+    let base = map_as(libc::MAP_PRIVATE, PAGE + bytes)?;
     // SAFETY: the page is ours and unused.
     unsafe { libc::mprotect(base.cast(), PAGE, libc::PROT_NONE) };
     Some(base as usize + PAGE + bytes)

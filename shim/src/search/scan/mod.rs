@@ -34,6 +34,8 @@ const MOST_WORDS: usize = 1 << 29;
 const STRETCH: usize = 1 << 23;
 /// The rest of a larger block is data.
 const LONGEST_BLOCK: usize = 64 << 20;
+/// An object, and the data that it points to, begin within this much of their blocks' starts.
+const LONGEST_HEADER: usize = 64;
 /// No pointer is lower.
 const LOWEST: usize = 1 << 22;
 /// A stale word on a stack leads to one block, and a variable that holds a pile to at least this many.
@@ -49,6 +51,8 @@ enum Source {
     Object(HolderId),
     /// The address of a word on a stack.
     Thread(usize),
+    /// Such a word that leads to too few blocks to be believed.
+    Stale,
     LeakedObjects,
     Nothing,
     Unknown,
@@ -107,6 +111,7 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at)));
     }
     flood.spread([], Source::Unknown);
+    flood.doubt_stray_words();
     for (address, _) in objects(false) {
         flood.offer_object(*address, Source::Unknown);
         flood.spread([], Source::Unknown);
@@ -134,6 +139,20 @@ impl Flood<'_> {
     fn offer_object(&mut self, address: usize, source: Source) {
         let extent = self.objects.as_mut().and_then(|objects| objects.extent(address, self.memory));
         self.queue.extend(extent.map(|extent| (extent, source)));
+    }
+
+    fn doubt_stray_words(&mut self) {
+        let mut counts: Map<Source, usize> = Map::default();
+        self.wanted
+            .iter()
+            .filter_map(|(.., source)| *source)
+            .for_each(|source| *counts.entry(source).or_default() += 1);
+        let on_stacks = self
+            .wanted
+            .iter_mut()
+            .filter_map(|(.., source)| source.as_mut())
+            .filter(|it| matches!(it, Source::Thread(_)));
+        on_stacks.filter(|word| counts[*word] < LEAST_ON_STACK).for_each(|word| *word = Source::Stale);
     }
 
     /// Python's allocator has no list of its blocks, so all of memory is looked through.
@@ -198,7 +217,10 @@ impl Flood<'_> {
         let after = self.wanted.partition_point(|(start, ..)| *start <= pointer);
         if let Some((start, block, found)) = self.wanted[..after].last_mut()
             && ((pointer - *start) as u64) < block.size
+            && (source != Source::LeakedObjects || pointer - *start <= LONGEST_HEADER)
         {
+            // A reference count is better evidence than a stray word.
+            found.take_if(|found| *found == Source::Stale && source == Source::LeakedObjects);
             found.get_or_insert(source);
         }
     }
@@ -206,11 +228,9 @@ impl Flood<'_> {
 
 fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modules::Data]) -> Vec<Reach> {
     let mut sums: Map<Source, BTreeMap<SiteId, f64>> = Map::default();
-    let mut counts: Map<Source, usize> = Map::default();
-    wanted.iter().filter_map(|(.., source)| *source).for_each(|source| *counts.entry(source).or_default() += 1);
     for (_, block, source) in wanted {
         let source = match source.unwrap_or(rest) {
-            word @ Source::Thread(_) if counts[&word] < LEAST_ON_STACK => Source::Unknown,
+            Source::Stale => Source::Unknown,
             Source::Thread(_) => Source::Thread(0),
             other => other,
         };
@@ -226,7 +246,7 @@ fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modu
             Source::Thread(_) => Origin::Thread,
             Source::LeakedObjects => Origin::LeakedObjects,
             Source::Nothing => Origin::Nothing,
-            Source::Unknown => Origin::Unknown,
+            Source::Stale | Source::Unknown => Origin::Unknown,
         },
         blocks: sites.into_iter().map(|(site, bytes)| (site, bytes as u64)).collect(),
     };

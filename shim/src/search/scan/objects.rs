@@ -10,6 +10,8 @@ use crate::sys::Map;
 pub const COUNTS: Range<usize> = 1..1 << 16;
 const TYPE_ITEM_SIZE: usize = TYPE_BASIC_SIZE + WORD;
 const TYPE_FLAGS: usize = 168;
+const IS_READY: usize = 1 << 12;
+const MAKES_TYPES: usize = 1 << 31;
 const IS_COLLECTED: usize = 1 << 14;
 const LONGEST: usize = 4096;
 
@@ -49,6 +51,9 @@ impl Objects {
         (type_at(&last)? == last).then_some(())?;
         *self.types.entry(address).or_insert_with(|| {
             let field = |offset| memory.word(address + offset);
+            let of_metaclass = memory.word(type_at(&address)?.checked_add(TYPE_FLAGS)?)?;
+            (of_metaclass & MAKES_TYPES != 0 && of_metaclass >> 32 == 0 && field(TYPE_FLAGS)? & IS_READY != 0)
+                .then_some(())?;
             Some(Type {
                 size: field(TYPE_BASIC_SIZE).filter(|size| (2 * WORD..LONGEST).contains(size))?,
                 has_pointer_items: field(TYPE_ITEM_SIZE)? == WORD,
