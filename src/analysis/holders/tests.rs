@@ -109,5 +109,5 @@ fn a_small_cache_does_not_take_the_place_of_the_pile_that_shares_its_items() {
         Holder { shared_with: vec![0], ..variable("metrics", 3) },
         under(2, Step::Item, 3, 0x7, 1.0),
     ];
-    assert_eq!(grown(&[aged(holders)]), [("figures".into(), None)]);
+    assert_eq!(grown(&[aged(holders)]), [("figures".into(), None), ("metrics".into(), None)]);
 }
