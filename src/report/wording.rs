@@ -5,6 +5,7 @@ use crate::analysis::accounting::Accounting;
 use crate::analysis::growth::Pattern;
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
+use crate::analysis::thresholds::LASTING_SECONDS;
 use crate::report::answer::{Finding, Markers, Phase, Report, Verdict};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted, duration, grouped, roughly};
@@ -109,7 +110,10 @@ pub fn phases(report: &Report) -> Vec<[String; 3]> {
     const MOST: usize = 6;
     let total: f64 = report.phases.iter().map(|phase| phase.seconds).sum();
     let matters = |phase: &&Phase| phase.verdict == Verdict::Leak || phase.role == Role::Main;
-    let mut shown: Vec<_> = report.phases.iter().filter(|it| matters(it) || it.seconds >= total / 100.0).collect();
+    // On a busy machine, a job's start and end are long enough to get a few of the timer's markers.
+    let is_gap = |it: &Phase| it.at.is_none() && it.verdict != Verdict::Leak && it.seconds < LASTING_SECONDS;
+    let is_shown = |it: &&Phase| matters(it) || it.seconds >= total / 100.0 && !is_gap(it);
+    let mut shown: Vec<_> = report.phases.iter().filter(is_shown).collect();
     while shown.len() > MOST {
         let least = (0..shown.len()).min_by_key(|at| (matters(&shown[*at]), (shown[*at].seconds * 1e6) as u64));
         shown.remove(least.unwrap_or(0));
