@@ -44,8 +44,10 @@ const FASTEST_INNER: f64 = 2_000.0;
 const FASTEST_CALLS: f64 = 50_000.0;
 /// A rate is believed after this many iterations.
 const LEAST_TIMED: u64 = 2048;
-/// Imports that go on for longer are where the script does its work.
+/// Imports that take more CPU time than this are where the script does its work.
 const LONGEST_START: Duration = Duration::from_secs(60);
+/// So are those that go on for this long by the clock, which load and a slow disk stretch.
+const SLOWEST_START: Duration = Duration::from_secs(600);
 /// A process that the job started leaves no files unless it repeated something for this long.
 const LEAST_HELPER_SPAN: Duration = Duration::from_secs(1);
 /// The tallies on disk may be this much older than the dumps, unless a loop has begun or ended.
@@ -324,7 +326,8 @@ impl Schedule {
             let is_needed = !has_markers && !self.loops.is_inside_any(stacks, driver, tree);
             let mut frames = stacks.python.lines(&stacks.tree, driver);
             let is_importing = frames.any(|(function, _)| function.file.starts_with("<frozen importlib"));
-            is_starting = is_needed && is_importing && now - self.started < LONGEST_START;
+            let is_early = || now - self.started < SLOWEST_START && sys::process_time() < LONGEST_START;
+            is_starting = is_needed && is_importing && is_early();
             is_needed && !is_starting
         });
         if is_starting {

@@ -35,6 +35,11 @@ pub fn thread_time() -> Duration {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// The same for all its threads together.
+pub fn process_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 pub fn calendar_time() -> Duration {
     read_clock(libc::CLOCK_REALTIME)
 }
