@@ -1,10 +1,11 @@
 //! The CLI: launches a job under the preload library, then symbolises, judges and presents what it recorded.
 //!
-//! Imports run one way: `commands -> gate -> report -> analysis -> knowledge, symbols -> store`, and
+//! Imports run one way: `commands -> doctor, gate -> report -> analysis -> knowledge, symbols -> store`, and
 //! `commands -> launch -> store`.
 
 pub mod analysis;
 pub mod commands;
+pub mod doctor;
 pub mod gate;
 pub mod knowledge;
 pub mod launch;

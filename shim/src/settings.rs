@@ -25,7 +25,8 @@ const ALLOCATOR_SETTINGS: &[&str] = &[
     "XLA_PYTHON_CLIENT_",
 ];
 /// In order of preference: torchrun under Slurm inherits Slurm's rank, which is the node's.
-const RANKS: &[&str] = &["RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const LAUNCHERS_RANKS: &[&str] = &["RANK", "HOROVOD_RANK"];
+const SCHEDULERS_RANKS: &[&str] = &["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 pub struct Settings {
     pub out: PathBuf,
@@ -63,8 +64,11 @@ pub fn environment() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
-pub fn rank() -> Option<u32> {
-    RANKS.iter().find_map(|name| text(name)?.parse().ok())
+/// Lightning's launcher and `torch.multiprocessing.spawn` set no variable, and their children inherit the scheduler's. So
+/// the rank `in_group`, which the framework itself has, comes before that.
+pub fn rank(in_group: Option<u32>) -> Option<u32> {
+    let first_of = |names: &[&str]| names.iter().find_map(|name| text(name)?.parse().ok());
+    first_of(LAUNCHERS_RANKS).or(in_group).or_else(|| first_of(SCHEDULERS_RANKS))
 }
 
 fn text(name: &str) -> Option<String> {

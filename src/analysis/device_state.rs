@@ -1,6 +1,6 @@
 //! What one process held on one device at one moment: its last dump, or an allocation that failed.
 
-use memcreep_format::{Device, Dump, Failure, Kind, Process, SiteId};
+use memcreep_format::{Device, Dump, Failure, Kind, Process, SiteId, Usage};
 
 use crate::knowledge::{self, Framework, cuda};
 use crate::store::Recording;
@@ -12,6 +12,7 @@ pub struct DeviceState {
     /// Seconds since 1970.
     pub time: f64,
     pub device: Device,
+    pub usage: Usage,
     /// Tensors and direct allocations.
     pub live: Vec<Held>,
     pub failure: Option<Failure>,
@@ -41,6 +42,7 @@ impl DeviceState {
                 process: recording.process.clone(),
                 time: recording.process.started + timeline.last().seconds,
                 device: device.clone(),
+                usage: timeline.last().usage,
                 live: live.filter(|held| held.bytes > 0).collect(),
                 failure: None,
             });
@@ -58,6 +60,7 @@ impl DeviceState {
         Some(Self {
             time: dump.process.started + dump.marker.seconds,
             process: dump.process,
+            usage: dump.usage,
             device: dump.devices.into_iter().find(|device| device.memory == failure.memory)?,
             live: live.collect(),
             failure: Some(failure),

@@ -9,6 +9,7 @@ use memcreep_format::{Dump, Kind, Marker, Memory, Process, SizeClass, Usage};
 use serde::Serialize;
 
 use super::leak::Line;
+use super::thresholds::{CHANGE_ERRORS, LEAST_LINE_CHANGE};
 use crate::store::stack::Tables;
 use crate::symbols::frames::Frame;
 use crate::symbols::{Names, file_name};
@@ -73,9 +74,14 @@ pub struct Change {
     pub blocks_delta: i64,
     /// The standard error of `bytes_delta`.
     pub error: u64,
+    /// Whether its line, with all its sites, changed by more than noise.
+    pub significant: bool,
     pub at: Option<Line>,
     pub stack: Vec<Frame>,
 }
+
+/// How far each line's live bytes have been seen to fall within one run. A line is known by its text.
+pub type Swings = HashMap<(Memory, Option<String>), f64>;
 
 impl Contents {
     /// The segments of caching allocators and a worker's copied pages are left out: they would be counted twice.
@@ -135,7 +141,7 @@ impl Contents {
     }
 }
 
-pub fn difference(before: Contents, after: Contents) -> Difference {
+pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Difference {
     let same_process = (before.process.pid, before.process.started) == (after.process.pid, after.process.started);
     let has_text =
         |contents: &Contents| contents.sites.iter().any(|site| site.at.as_ref().is_some_and(|at| at.source.is_some()));
@@ -157,6 +163,7 @@ pub fn difference(before: Contents, after: Contents) -> Difference {
                     bytes_delta: 0,
                     blocks_delta: 0,
                     error: 0,
+                    significant: false,
                     at: site.at,
                     stack: site.stack,
                 },
@@ -174,7 +181,40 @@ pub fn difference(before: Contents, after: Contents) -> Difference {
         changes.into_iter().map(|(change, variance)| Change { error: variance.abs().sqrt() as u64, ..change });
     let mut sites: Vec<_> = changes.filter(|change| change.bytes_delta != 0).collect();
     sites.sort_by_key(|change| std::cmp::Reverse(change.bytes_delta));
+    tell_from_noise(&mut sites, |change| match same_process {
+        true => 0.0,
+        false => {
+            LEAST_LINE_CHANGE
+                + swings.get(&(change.memory, change.at.as_ref().and_then(|at| at.source.clone()))).unwrap_or(&0.0)
+        }
+    });
     Difference { format: FORMAT, before: before.marker, after: after.marker, totals, sites, packages }
+}
+
+/// `least` gives the change that a site's line can show by chance, even if all its blocks are recorded.
+fn tell_from_noise(sites: &mut [Change], least: impl Fn(&Change) -> f64) {
+    let line = |change: &Change| (change.memory, change.at.as_ref().map(|at| (at.file.clone(), at.line)));
+    let mut sums: HashMap<_, (f64, f64)> = HashMap::new();
+    for change in sites.iter() {
+        let (bytes, error) = sums.entry(line(change)).or_default();
+        (*bytes, *error) = (*bytes + change.bytes_delta as f64, error.hypot(change.error as f64));
+    }
+    for change in sites {
+        let (bytes, error) = sums[&line(change)];
+        change.significant = bytes.abs() > CHANGE_ERRORS * error + least(change);
+    }
+}
+
+impl Difference {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.sites.iter().filter(|change| change.significant)
+    }
+
+    /// For each memory, what the lines that changed add up to.
+    pub fn net_changes(&self) -> impl Iterator<Item = (Memory, i64)> {
+        let net = |memory| self.changes().filter(|it| it.memory == memory).map(|it| it.bytes_delta).sum();
+        self.totals.keys().map(move |memory| (*memory, net(*memory)))
+    }
 }
 
 /// Across processes a Python site is known by the user's frames alone: a library's insides differ between versions,

@@ -111,5 +111,5 @@ pub fn census(line: u32, iteration: u64, holders: Vec<Holder>) -> Census {
 pub fn judged(recordings: &[Recording]) -> JudgedJob {
     let (rule, names) = (Rule::default(), Names::default());
     let processes = recordings.iter().map(|recording| process::judge(recording, rule, &names)).collect();
-    job::judge(processes, &[], &[], rule, &names)
+    job::judge(processes, (&[], &[]), &[], rule, &names)
 }

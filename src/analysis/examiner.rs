@@ -95,7 +95,7 @@ impl Examiner<'_> {
         let growth = self.growth(&group.sites, |growth| self.is_leak(memory, growth))?;
         let leak = self.leak(memory, Shape::Live, growth, &group.sites, Some(holder));
         let to_come = leak.bound?.bytes - growth.added;
-        self.timeline.room(memory).is_none_or(|room| to_come <= room as f64).then_some(leak)
+        self.timeline.space(memory).is_none_or(|space| to_come <= space.room as f64).then_some(leak)
     }
 
     fn unbounded(&self, memory: Memory, all: Vec<(SiteId, f64)>, groups: &[Group], found: &mut Found) {

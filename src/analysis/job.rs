@@ -1,12 +1,14 @@
 //! Puts the processes of a job together, and comes to one verdict.
 
-use memcreep_format::{Memory, Source};
+use memcreep_format::{Limit, Memory, Source};
 use serde::Serialize;
 
 use super::books::Books;
 use super::device_state::DeviceState;
 use super::growth::Rule;
+use super::oom::host::{HostPostMortem, HostState, Hosts};
 use super::oom::{self, PostMortem};
+use super::peaks::{self, Peak};
 use super::process::{JudgedPhase, JudgedProcess};
 use super::ranks::{self, Rank, SharedLeak};
 use super::remarks::{Doubt, Note};
@@ -27,7 +29,10 @@ pub struct JudgedJob {
     pub leaks: Vec<SharedLeak>,
     /// Why it is not clean, apart from its leaks.
     pub doubt: Option<Doubt>,
+    /// At most one of the two.
     pub post_mortem: Option<PostMortem>,
+    pub host_post_mortem: Option<HostPostMortem>,
+    pub peaks: Vec<Peak>,
     pub devices: Vec<Books>,
     /// The worst of the launches' endings. Nothing if one has not ended, or under plain `LD_PRELOAD`.
     pub ending: Option<Ending>,
@@ -40,11 +45,13 @@ pub struct Forecast {
     pub memory: Memory,
     pub iterations: f64,
     pub seconds: f64,
+    pub limit: u64,
+    pub limited_by: Limit,
 }
 
 pub fn judge(
     processes: Vec<JudgedProcess>,
-    states: &[DeviceState],
+    (states, host_states): (&[DeviceState], &[HostState]),
     launches: &[Launch],
     rule: Rule,
     names: &Names,
@@ -55,6 +62,9 @@ pub fn judge(
     let ending = endings.and_then(|endings| endings.into_iter().min_by_key(|ending| ending.is_success()));
     let devices = oom::Devices { states, launches, ranks: &ranks, ending, names };
     let post_mortem = devices.post_mortem();
+    let hosts = Hosts { states: host_states, launches, ranks: &ranks, ending };
+    let host_post_mortem = post_mortem.is_none().then(|| hosts.post_mortem()).flatten();
+    let killed = hosts.unexplained_kill().filter(|_| post_mortem.is_none() && host_post_mortem.is_none());
     let lead = ranks.get(leaks.first().map_or(0, |first| first.rank));
     JudgedJob {
         doubt: leaks
@@ -63,8 +73,15 @@ pub fn judge(
             .flatten()
             .or_else(|| unjudged_growth(&ranks)),
         devices: devices.standing().map(|state| Books::of(state, states, launches)).collect(),
-        notes: [notes(launches, &ranks, lead), devices.notes(post_mortem.as_ref())].concat(),
+        peaks: peaks::highest(host_states.iter().flat_map(|state| &state.peaks)),
+        notes: [
+            Vec::from_iter(killed.map(Note::Killed)),
+            notes(launches, &ranks, lead),
+            devices.notes(post_mortem.as_ref()),
+        ]
+        .concat(),
         post_mortem,
+        host_post_mortem,
         ending,
         leaks,
         ranks,
@@ -80,6 +97,19 @@ impl JudgedJob {
         }
     }
 
+    /// Of the main rank.
+    pub fn small_growth(&self) -> impl Iterator<Item = SharedLeak> {
+        let phases = self.ranks.iter().take(1).flat_map(|rank| rank.main.phases.iter().enumerate());
+        phases.filter(|(_, judged)| judged.role.can_leak()).flat_map(|(phase, judged)| {
+            judged.found.small.iter().map(move |leak| SharedLeak {
+                leak: leak.clone(),
+                rank: 0,
+                phase,
+                ranks: Vec::new(),
+            })
+        })
+    }
+
     /// The rank and the phase of the first leak, or else the main ones.
     pub fn lead(&self) -> Option<(&Rank, &JudgedPhase)> {
         let leaking = self.leaks.first().map(|first| (&self.ranks[first.rank], first.phase));
@@ -87,26 +117,28 @@ impl JudgedJob {
         leaking.or_else(|| self.ranks.first().map(|rank| (rank, rank.main_phase())))
     }
 
-    /// Host memory is used up by every rank on the machine, and a device only by its own.
+    /// Host memory is used up by every rank on the machine. A device, and a limit of one process's own, only by that one.
     pub fn forecast(&self) -> Option<Forecast> {
         let (memory, (lead, phase)) = (self.leaks.first()?.leak.memory, self.lead()?);
-        let on_device = |memory| matches!(memory, Memory::Cuda(_));
+        let dumps = phase.dumps.as_ref()?;
+        let course = |memory| dumps.memories.iter().find(|course| course.memory == memory);
+        let course = course(memory).or(course(Memory::Host).filter(|_| !memory.is_device()))?;
+        let (limit, room, limited_by) = (course.limit?, course.room?, course.limited_by?);
         let sharing = self.ranks.iter().filter(|rank| {
             let (ours, theirs) = (&lead.main.process, &rank.main.process);
-            theirs.host == ours.host && (!on_device(memory) || theirs.pid == ours.pid)
+            theirs.host == ours.host && (!memory.is_device() && !limited_by.is_per_process() || theirs.pid == ours.pid)
         });
         let leaks = sharing.flat_map(|rank| rank.leaks.iter().map(|(index, leak)| (&rank.main.phases[*index], leak)));
+        let is_common = !memory.is_device() && limited_by != Limit::SharedFolder;
         let competing = leaks.filter(|(other, leak)| {
             other.at == phase.at
                 && other.unit == phase.unit
-                && (leak.memory == memory || !on_device(memory) && !on_device(leak.memory))
+                && (leak.memory == memory || is_common && !leak.memory.is_device())
         });
-        let rate: f64 = competing.map(|(_, leak)| leak.growth.rate).sum();
-        let dumps = phase.dumps.as_ref()?;
-        let course = |memory| dumps.memories.iter().find(|course| course.memory == memory);
-        let room = course(memory).or(course(Memory::Host).filter(|_| !on_device(memory)))?.room?;
+        let processes = |workers: u32| if limited_by.is_per_process() { workers.max(1) } else { 1 };
+        let rate: f64 = competing.map(|(_, leak)| leak.growth.rate / f64::from(processes(leak.workers))).sum();
         let iterations = room as f64 / rate.max(1.0);
-        Some(Forecast { memory, iterations, seconds: iterations * dumps.seconds_per_iteration })
+        Some(Forecast { memory, iterations, seconds: iterations * dumps.seconds_per_iteration, limit, limited_by })
     }
 }
 

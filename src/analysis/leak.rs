@@ -19,6 +19,8 @@ const MOST_LINES: usize = 10;
 pub struct Leak {
     pub memory: Memory,
     pub growth: Growth,
+    /// The standard error that sampling gives its size, as a share of that.
+    pub error: f64,
     pub unit: Unit,
     pub since_iteration: u64,
     pub allocated_at: Vec<Line>,
@@ -105,9 +107,11 @@ impl Leak {
         }
         // A shell has many names for each result, and its cure drops them all.
         let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
+        let variances = evidence.sites.iter().filter_map(|(site, _)| site.variance.last().copied().map(f64::from));
         Self {
             memory: evidence.memory,
             growth: evidence.growth,
+            error: variances.sum::<f64>().sqrt() / evidence.growth.added.max(1.0),
             unit,
             since_iteration,
             allocated_at,

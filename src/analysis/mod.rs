@@ -8,7 +8,8 @@
 //! | Cause | [`causes`] | Why, and the fix |
 //! | Verdict | [`ranks`], [`job`] | One answer for all processes |
 //!
-//! [`process`] runs the first four for one process. [`oom`] explains a device that ran out, and [`diff`] compares dumps.
+//! [`process`] runs the first four for one process. [`peaks`] finds when each memory was fullest, [`oom`] explains
+//! one that ran out, and [`diff`] compares dumps.
 
 pub mod accounting;
 pub mod attribution;
@@ -25,6 +26,7 @@ pub mod job;
 pub mod leak;
 mod offspring;
 pub mod oom;
+pub mod peaks;
 pub mod phases;
 pub mod process;
 pub mod ranks;

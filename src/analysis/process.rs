@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use memcreep_format::{Memory, Process, SeriesId, Source};
+use memcreep_format::{Limit, Memory, Process, SeriesId, Source, Tally};
 use serde::Serialize;
 
 use super::accounting::Accounting;
@@ -12,9 +12,9 @@ use super::leak::Line;
 use super::phases::{self, Phase, Role, Unit};
 use super::remarks::{Doubt, Note};
 use super::thresholds::{LEAST_MARKERS, MOST_WORKERS, NOTABLE};
-use crate::knowledge::pools;
+use crate::knowledge::{self, pools};
 use crate::store::Recording;
-use crate::store::timeline::Timeline;
+use crate::store::timeline::{Space, Timeline};
 use crate::symbols::{self, Names};
 use crate::units::Bytes;
 
@@ -42,6 +42,8 @@ pub struct JudgedPhase {
     pub has_ended: bool,
     /// How often the `for` or `while` that it stands in for has come round.
     pub outer_iterations: Option<u64>,
+    /// The unit of each loop inside it, the busiest first, and how often it comes round in one iteration.
+    pub inner_loops: Vec<(String, f64)>,
     pub can_be_judged: bool,
     /// That of the memory where it is most alarming.
     pub pattern: Pattern,
@@ -74,6 +76,7 @@ pub struct Course {
     pub limit: Option<u64>,
     /// How much more fits.
     pub room: Option<u64>,
+    pub limited_by: Option<Limit>,
 }
 
 pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess {
@@ -112,7 +115,8 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
     let (mut found, pattern) = match phase.timeline {
         Some(timeline) => {
             remember_users_code(timeline, process, names);
-            let patterns = memories(timeline).map(|memory| growth::pattern(&timeline.axis(), &timeline.live(memory)));
+            let patterns =
+                timeline.memories().into_iter().map(|memory| growth::pattern(&timeline.axis(), &timeline.live(memory)));
             (examiner::examine(recording, timeline, rule, names), patterns.max().unwrap_or_default())
         }
         None => judge_totals(&series.live, rule, &at),
@@ -134,11 +138,20 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         seconds: phase.seconds(),
         has_ended: series.ended.is_some() && !series.muted,
         outer_iterations: outer.filter(|outer| outer.running || outer.iterations > 1).map(|outer| outer.iterations),
+        inner_loops: inner_loops(recording, series),
         can_be_judged: phase.can_be_judged(),
         pattern: found.leaks.iter().map(|leak| leak.growth.pattern).max().unwrap_or(pattern),
         found,
-        dumps: phase.timeline.map(Dumps::of),
+        dumps: phase.timeline.map(|timeline| Dumps::of(timeline, process)),
     }
+}
+
+fn inner_loops(recording: &Recording, outer: &Tally) -> Vec<(String, f64)> {
+    let mut inner = Vec::from_iter(recording.series.iter().filter(|it| it.within == Some(outer.id) && !it.muted));
+    inner.sort_by(|a, b| b.busy.total_cmp(&a.busy));
+    let count =
+        |tally: &Tally| Some((tally.source.as_loop()?.unit.clone(), tally.iterations as f64 / outer.iterations as f64));
+    inner.into_iter().filter_map(count).collect()
 }
 
 /// A loop without dumps has only the totals in its tally, which can show growth but not what grows.
@@ -154,7 +167,7 @@ fn judge_totals(live: &[(u64, u64)], rule: Rule, at: &Option<Line>) -> (Found, P
 ///
 /// Its first marker comes before the warm-up. An inner loop's second marker comes after it, and takes its place.
 fn rise_in_each(few: &Timeline, phase: &Phase, process: &Process, names: &Names) -> Option<Doubt> {
-    memories(few).find_map(|memory| {
+    few.memories().into_iter().find_map(|memory| {
         let inner = phase.timeline.filter(|inner| inner.id != few.id && few.points.len() == 2);
         let warm = inner.and_then(|inner| inner.live(memory).get(1).copied());
         let sizes: Vec<_> = warm.into_iter().chain(few.live(memory).into_iter().skip(1)).collect();
@@ -203,12 +216,8 @@ fn is_pooled(recording: &Recording) -> bool {
     }
 }
 
-fn memories(timeline: &Timeline) -> impl Iterator<Item = Memory> + use<> {
-    BTreeSet::from_iter(timeline.sites.values().map(|history| history.memory).chain([Memory::Host])).into_iter()
-}
-
 impl Dumps {
-    fn of(timeline: &Timeline) -> Self {
+    fn of(timeline: &Timeline, process: &Process) -> Self {
         let axis = timeline.axis();
         let half = axis.len().saturating_sub(1) / 2;
         let times: Vec<_> = timeline.points.iter().map(|point| point.seconds).collect();
@@ -217,17 +226,23 @@ impl Dumps {
             iterations: (axis[axis.len() - 1] as u64).saturating_add(1),
             seconds: times[times.len() - 1] - times[0],
             seconds_per_iteration: growth::slope(&axis[half..], &times[half..]),
-            memories: memories(timeline).map(|memory| course(timeline, memory)).collect(),
+            memories: timeline.memories().into_iter().map(|memory| course(timeline, memory, process)).collect(),
             accounting: if axis.len() >= LEAST_MARKERS { Accounting::of(timeline) } else { Accounting::default() },
         }
     }
 }
 
-fn course(timeline: &Timeline, memory: Memory) -> Course {
-    let (axis, live, limit, room) =
-        (timeline.axis(), timeline.live(memory), timeline.limit(memory), timeline.room(memory));
+fn course(timeline: &Timeline, memory: Memory, process: &Process) -> Course {
+    let (axis, live) = (timeline.axis(), timeline.live(memory));
+    let device = timeline.last().devices.iter().find(|device| device.memory == memory);
+    let capped = device.and_then(|device| {
+        let limit = knowledge::cap(process, device)?;
+        Some(Space { limit, room: limit.saturating_sub(device.allocated), limited_by: Limit::Framework })
+    });
+    let space = timeline.space(memory).into_iter().chain(capped).min_by_key(|space| space.room);
+    let (limit, room, limited_by) = (space.map(|it| it.limit), space.map(|it| it.room), space.map(|it| it.limited_by));
     let rate = growth::fit(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
     let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
     let bytes = shown.into_iter().map(|size| size as u64).collect();
-    Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, limit, room }
+    Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, limit, room, limited_by }
 }

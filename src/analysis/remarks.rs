@@ -3,6 +3,7 @@
 use memcreep_format::{Memory, Stop};
 
 use super::leak::{Leak, Line};
+use super::oom::host::Unexplained;
 use super::oom::{IdlePool, PostMortem};
 use super::phases::{Role, Unit};
 use crate::knowledge::Framework;
@@ -95,6 +96,7 @@ pub enum Note {
         survived: bool,
     },
     IdlePool(IdlePool),
+    Killed(Unexplained),
     /// Only the segments of this framework were seen.
     SegmentsOnly(&'static Framework),
 }

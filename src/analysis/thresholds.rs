@@ -104,6 +104,20 @@ pub const STARTING_SHARE: f64 = 0.5;
 /// Less growth in the pages of mapped files is the job's libraries, as more of their code runs.
 pub const LEAST_MAPPED_GROWTH: f64 = 32.0 * MIB;
 
+// Comparing two runs.
+
+/// A diff looks at hundreds of lines, so a change must be more standard errors than one growth must.
+pub const CHANGE_ERRORS: f64 = 4.0;
+/// Two runs of one program differ by this much on a line, in buffers and in the order of their imports.
+pub const LEAST_LINE_CHANGE: f64 = 512.0 * KIB;
+/// Rates and peaks are the same while the larger is within this factor of the smaller.
+pub const SAME_FACTOR: f64 = 1.25;
+
+// Peaks, and running out.
+
+/// Lines that hold less of a peak than this share are left out.
+pub const LEAST_PEAK_SHARE: f64 = 0.01;
+
 // Devices.
 
 /// A framework takes this much for itself outside its allocator.

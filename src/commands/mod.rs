@@ -4,6 +4,7 @@ mod check;
 mod completions;
 mod defaults;
 mod demo;
+mod doctor;
 mod gating;
 mod header;
 mod judging;
@@ -42,6 +43,7 @@ enum Command {
     Check(Box<check::Arguments>),
     #[command(flatten)]
     View(views::Command),
+    Doctor(doctor::Arguments),
     LibPath(lib_path::Arguments),
     Demo(demo::Arguments),
     InstallKernel(kernel::Arguments),
@@ -59,6 +61,7 @@ fn execute() -> Result<ExitCode> {
         }
         Command::Check(arguments) => check::execute(*arguments),
         Command::View(command) => views::execute(command),
+        Command::Doctor(arguments) => doctor::execute(arguments),
         Command::LibPath(arguments) => lib_path::execute(arguments),
         Command::Demo(arguments) => demo::execute(arguments),
         Command::InstallKernel(arguments) => kernel::execute(arguments),

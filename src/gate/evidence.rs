@@ -4,21 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use memcreep_format::files;
-use serde::Deserialize;
 
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::report::answer::{RankSummary, Report};
 use crate::report::text;
 use crate::store::launch::Ending;
-use crate::store::{Run, read};
+use crate::store::{Exit, Run, read};
 use crate::units::counted;
 
 /// What the preload library writes as a process exits.
-#[derive(Deserialize)]
-struct Exit {
-    status: i32,
-}
-
 /// Why the run cannot pass, whatever its memory did.
 pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
     let unreadable = report.problems.first().map(|problem| {
@@ -51,7 +45,7 @@ fn real_name(folder: &Path) -> Option<String> {
 /// `names` are those of the run's folders.
 fn own_ending(run: &Run, names: &[Option<String>], rank: &RankSummary) -> Option<String> {
     let RankSummary { host, pid, is_pooled, was_in_loop, .. } = rank;
-    let name = format!("{}-{pid}", host.replace('/', "_"));
+    let name = files::process_folder(host, *pid);
     let is_own = |found: &str| found.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'));
     let folders = run.folders.iter().zip(names);
     let folders = folders.filter(|(_, found)| names.len() == 1 || found.as_deref().is_some_and(is_own));

@@ -24,6 +24,11 @@ pub const FRAMEWORK: Framework = Framework {
         is_bypassed: |process| ["platform", "cuda_async"].contains(&setting(process, "XLA_PYTHON_CLIENT_ALLOCATOR")),
         may_be_one_of_many: false,
         always_has_limit: false,
+        cap: |process, device, capacity| {
+            let names = ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"];
+            let fraction = names.iter().find_map(|name| setting(process, name).parse().ok()).unwrap_or(0.75);
+            device.pool.as_ref().filter(|pool| pool.package == "jax").map(|_| fraction * capacity)
+        },
         limit_cure: "Raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default, or use a smaller batch.",
         on_demand: Some("XLA_PYTHON_CLIENT_PREALLOCATE=false"),
         fragmentation_cure: |_| LEAVE_THE_POOL,

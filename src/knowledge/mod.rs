@@ -14,7 +14,7 @@ pub mod pytorch;
 pub mod servers;
 pub mod tensorflow;
 
-use memcreep_format::Process;
+use memcreep_format::{Device, Process};
 
 pub const FRAMEWORKS: &[&Framework] = &[
     &pytorch::FRAMEWORK,
@@ -44,6 +44,8 @@ pub struct Framework {
     pub tracing: Option<Tracing>,
     pub models: Option<Models>,
     pub allocator: Option<Allocator>,
+    /// If it keeps the pinned blocks that are freed.
+    pub pinned_cache: Option<Advice>,
 }
 
 impl Framework {
@@ -58,6 +60,7 @@ impl Framework {
         tracing: None,
         models: None,
         allocator: None,
+        pinned_cache: None,
     };
 }
 
@@ -106,6 +109,8 @@ pub struct Allocator {
     pub may_be_one_of_many: bool,
     /// Whether it has a limit even when none was set, a little short of the card.
     pub always_has_limit: bool,
+    /// The most that it may take of a card of this size, where the job's settings tell.
+    pub cap: fn(&Process, &Device, f64) -> Option<f64>,
     pub limit_cure: &'static str,
     /// The setting that stops it from reserving most of the card at the start.
     pub on_demand: Option<&'static str>,
@@ -123,6 +128,13 @@ pub fn of_library(path: &str) -> Option<&'static Framework> {
     FRAMEWORKS.iter().copied().find(|known| known.libraries.iter().any(|part| path.contains(part)))
 }
 
+/// The tightest cap that an imported framework puts on a device.
+pub fn cap(process: &Process, device: &Device) -> Option<u64> {
+    let imported = FRAMEWORKS.iter().filter(|framework| process.packages.contains_key(framework.package));
+    let caps = imported.filter_map(|it| (it.allocator.as_ref()?.cap)(process, device, device.capacity? as f64));
+    caps.map(|cap| cap as u64).filter(|cap| *cap > 0 && Some(*cap) < device.capacity).min()
+}
+
 /// One name for the packages that leak together.
 pub fn family(package: &str) -> &str {
     of_package(package).map_or(package, |framework| framework.package)
@@ -131,4 +143,29 @@ pub fn family(package: &str) -> &str {
 /// The value of one of the variables that configure allocators, or nothing.
 fn setting<'a>(process: &'a Process, name: &str) -> &'a str {
     process.settings.get(name).map_or("", String::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::{Memory, Pool};
+
+    use super::*;
+
+    #[test]
+    fn a_cap_is_read_from_the_settings_of_a_framework_that_is_in_use() {
+        let cap_of = |package: &str, name: &str, value: &str| {
+            let [packages, settings] = [(package, "1"), (name, value)].map(|(a, b)| [(a.into(), b.into())].into());
+            let pool = Some(Pool { package: package.into(), reserved: 1, peak: 1 });
+            let device = Device { capacity: Some(1000), pool, ..Device::empty(Memory::Cuda(0)) };
+            cap(&Process { packages, settings, ..Process::default() }, &device)
+        };
+        let torch = "max_split_size_mb:128, per_process_memory_fraction:0.25";
+        assert_eq!(cap_of("torch", "PYTORCH_CUDA_ALLOC_CONF", torch), Some(250));
+        assert_eq!(
+            ["50%", "300", "0"].map(|it| cap_of("cupy", "CUPY_GPU_MEMORY_LIMIT", it)),
+            [Some(500), Some(300), None]
+        );
+        assert_eq!(["", ".5"].map(|it| cap_of("jax", "XLA_PYTHON_CLIENT_MEM_FRACTION", it)), [Some(750), Some(500)]);
+        assert_eq!(cap_of("torch", "CUPY_GPU_MEMORY_LIMIT", "300"), None);
+    }
 }

@@ -1,8 +1,8 @@
 //! PyTorch and TorchMetrics.
 
-use memcreep_format::Process;
+use memcreep_format::{Device, Process};
 
-use super::{Allocator, Framework, Function, setting};
+use super::{Advice, Allocator, Framework, Function, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "PyTorch",
@@ -14,10 +14,17 @@ pub const FRAMEWORK: Framework = Framework {
         is_bypassed,
         may_be_one_of_many: false,
         always_has_limit: false,
+        cap,
         limit_cure: "Raise the limit given to torch.cuda.set_per_process_memory_fraction, or use a smaller batch.",
         on_demand: None,
         fragmentation_cure,
         starvation_cure: "Call torch.cuda.empty_cache() before this line, or run it before the cache fills.",
+    }),
+    pinned_cache: Some(Advice {
+        explanation: "No tensor was found to use these blocks, so they are in PyTorch's cache of pinned memory. It keeps \
+            each freed block, rounded up to a power of two, and so grows whenever more or larger ones are needed at once.",
+        cure: "Bound the size and the number of pinned batches, or set pin_memory=False. torch._C._host_emptyCache() \
+            empties the cache, in the versions that have it.",
     }),
     ..Framework::PLAIN
 };
@@ -55,8 +62,17 @@ pub const RESET_THE_METRIC: &str = "Call the metric's reset() after compute().";
 pub const ONE_CARD_EACH: &str = "Give each process a card of its own: call torch.cuda.set_device(local_rank) before \
     any other use of CUDA, or set CUDA_VISIBLE_DEVICES for each.";
 
+const CONFIGURATIONS: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+
 fn is_configured(process: &Process, option: &str) -> bool {
-    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].iter().any(|name| setting(process, name).contains(option))
+    CONFIGURATIONS.iter().any(|name| setting(process, name).contains(option))
+}
+
+fn cap(process: &Process, device: &Device, capacity: f64) -> Option<f64> {
+    let mut options = CONFIGURATIONS.iter().flat_map(|name| setting(process, name).split(','));
+    let configured =
+        || options.find_map(|it| it.trim().strip_prefix("per_process_memory_fraction:")?.trim().parse().ok());
+    process.fractions.get(&device.memory).copied().or_else(configured).map(|fraction| fraction * capacity)
 }
 
 fn is_bypassed(process: &Process) -> bool {

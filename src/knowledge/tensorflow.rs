@@ -41,6 +41,7 @@ pub const FRAMEWORK: Framework = Framework {
         is_bypassed: |process| setting(process, "TF_GPU_ALLOCATOR").starts_with("cuda_malloc"),
         may_be_one_of_many: false,
         always_has_limit: true,
+        cap: |_, _, _| None,
         limit_cure: "Raise the device's memory_limit if one is set, or use a smaller batch.",
         on_demand: Some("TF_FORCE_GPU_ALLOW_GROWTH=true"),
         fragmentation_cure: |_| LEAVE_THE_POOL,

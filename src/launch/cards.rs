@@ -10,10 +10,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cudarc::driver::{result, sys};
 use memcreep_format::files;
-use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::{Device, Nvml};
 
-use crate::store::launch::{Card, Tenant};
+use crate::store::launch::{Card, Tenant, now};
 use crate::store::{self, read};
 
 /// A wedged driver must not hold up signals or the report for long.
@@ -66,7 +66,7 @@ fn name(path: &Path) -> &str {
 
 /// Without NVML the driver still names the cards, but it is slow to start, and so is left until the job has ended.
 pub fn survey(running: bool) -> Vec<Card> {
-    let during = running.then(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
+    let during = running.then(now);
     let (sender, receiver) = mpsc::channel();
     let ask = move || from_nvml().filter(|cards| !cards.is_empty()).or_else(|| (!running).then(from_driver)?);
     _ = std::thread::Builder::new().spawn(move || sender.send(ask()));
@@ -76,8 +76,7 @@ pub fn survey(running: bool) -> Vec<Card> {
 
 fn from_nvml() -> Option<Vec<Card>> {
     let nvml = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()?;
-    let describe = |index| {
-        let device = nvml.device_by_index(index).ok()?;
+    let describe = |device: &Device, index| {
         let tenants = device.running_compute_processes().ok().and_then(|mut processes| {
             processes.extend(device.running_graphics_processes().unwrap_or_default());
             processes.sort_by_key(|process| process.pid);
@@ -89,20 +88,38 @@ fn from_nvml() -> Option<Vec<Card>> {
             });
             tenants.collect()
         });
-        Some(Card { uuid: device.uuid().ok()?, name: device.name().ok(), index: Some(index), tenants, during: None })
+        // The driver gives a part's id in the same form as a whole card's.
+        let uuid = device.uuid().ok()?.replace("MIG-", "GPU-");
+        Some(Card { uuid, name: device.name().ok(), index: Some(index), tenants, during: None })
     };
-    Some((0..nvml.device_count().ok()?).filter_map(describe).collect())
+    let with_parts = |index| {
+        let device = nvml.device_by_index(index).ok()?;
+        let parts =
+            (0..device.mig_device_count().unwrap_or(0)).filter_map(|part| device.mig_device_by_index(part).ok());
+        Some(Vec::from_iter(
+            describe(&device, index).into_iter().chain(parts.filter_map(|part| describe(&part, index))),
+        ))
+    };
+    Some((0..nvml.device_count().ok()?).filter_map(with_parts).flatten().collect())
+}
+
+/// Whether this machine has the driver, with all these functions. cudarc panics at one that is missing.
+pub fn has_driver(functions: &[&str]) -> bool {
+    // SAFETY: only loads the driver, and calls nothing that it finds.
+    unsafe {
+        sys::is_culib_present() && functions.iter().all(|name| sys::culib().get::<*const ()>(name.as_bytes()).is_ok())
+    }
 }
 
 fn from_driver() -> Option<Vec<Card>> {
-    // SAFETY: only tries to load the driver. Without it, cudarc's other functions would panic.
-    unsafe { sys::is_culib_present() }.then_some(())?;
+    has_driver(&["cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName", "cuDeviceGetUuid_v2"]).then_some(())?;
     result::init().ok()?;
     let describe = |ordinal| {
         let device = result::device::get(ordinal).ok()?;
-        let bytes = result::device::get_uuid(device).ok()?.bytes;
-        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        let uuid = format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
+        let mut id = sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: the call fills in `id`. Unlike the older form, it tells a part of a card from the whole.
+        unsafe { sys::cuDeviceGetUuid_v2(&mut id, device) }.result().ok()?;
+        let uuid = memcreep_format::card_uuid(id.bytes.map(|byte| byte as u8));
         Some(Card { uuid, name: result::device::get_name(device).ok(), ..Card::default() })
     };
     Some((0..result::device::get_count().ok()?).filter_map(describe).collect())

@@ -39,7 +39,6 @@ pub struct Child {
     witness: Witness,
     handled: sigset_t,
     mask_before: sigset_t,
-    kills_before: Option<u64>,
 }
 
 impl Child {
@@ -70,9 +69,8 @@ impl Child {
                 Ok(())
             });
         }
-        let kills_before = out_of_memory_kills();
         let process = command.spawn()?;
-        Ok(Self { process, witness: Witness::start(), handled, mask_before, kills_before })
+        Ok(Self { process, witness: Witness::start(), handled, mask_before })
     }
 
     /// Waits for the command alone, not for a daemon that outlives it. Calls `meanwhile` about once a second.
@@ -92,12 +90,7 @@ impl Child {
         while take_signal(&self.handled, Duration::ZERO).is_some() {}
         // SAFETY: restores the mask that `spawn` saved.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask_before, std::ptr::null_mut()) };
-        let ending = match status.signal() {
-            Some(libc::SIGKILL) if out_of_memory_kills() > self.kills_before => Ending::OutOfMemory,
-            Some(signal) => Ending::Signal(signal),
-            None => Ending::Exit(status.code().unwrap_or(1)),
-        };
-        Ok((ending, peak))
+        Ok((status.signal().map_or(Ending::Exit(status.code().unwrap_or(1)), Ending::Signal), peak))
     }
 
     /// This process's own account of its children would include those of a shell that it replaced.
@@ -219,8 +212,4 @@ fn take_signal(set: &sigset_t, patience: Duration) -> Option<c_int> {
     let timeout = libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
     // SAFETY: both pointers are valid, and no details are asked for.
     Some(unsafe { libc::sigtimedwait(set, std::ptr::null_mut(), &timeout) }).filter(|signal| *signal > 0)
-}
-
-fn out_of_memory_kills() -> Option<u64> {
-    std::fs::read_to_string("/proc/vmstat").ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }

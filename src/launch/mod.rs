@@ -1,17 +1,18 @@
 //! Starts a command under the preload library.
 
-mod cards;
+pub mod cards;
 mod child;
 mod folder;
 mod job;
+pub mod kills;
 pub mod library;
-mod watchable;
+pub mod permission;
+pub mod watchable;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use child::Child;
@@ -19,7 +20,7 @@ pub use child::{end_like, until_interrupted};
 use folder::Folder;
 use memcreep_format::{FORMAT, variables};
 
-use crate::store::launch::{Ending, Launch};
+use crate::store::launch::{Ending, Launch, now};
 
 #[derive(Default)]
 pub struct Plan {
@@ -52,40 +53,35 @@ impl NotStarted {
 /// Runs the command to its end, calling `meanwhile` with the run's folder about once a second.
 pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, Ending)> {
     let (program, arguments) = plan.command.split_first().context("there is no command to run")?;
+    let requested_loop =
+        plan.variables.iter().find(|(name, _)| *name == variables::LOOP).map(|(_, place)| place.clone());
     let mut launch = Launch {
-        format: FORMAT,
+        task: plan.job.is_none().then(job::task).flatten(),
         job: plan.job.or_else(job::from_launcher),
-        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
-        pid: std::process::id(),
-        command: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
-        requested_loop: plan
-            .variables
-            .iter()
-            .find(|(name, _)| *name == variables::LOOP)
-            .map(|(_, place)| place.clone()),
+        options: job::options_in_environment(),
+        requested_loop,
         unwatched: watchable::obstacle(program),
-        ending: None,
-        peak: None,
-        cards: Vec::new(),
+        ..record(plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect())
     };
     let folder = Folder::claim(plan.out.as_deref(), &launch)?;
     let start = || {
         let mut command = Command::new(program);
         command.args(arguments).envs(plan.variables).env_remove(variables::BOARD);
-        command.env(variables::OUT, std::path::absolute(&folder.path)?);
+        let out = std::path::absolute(&folder.path)?;
         // musl's loader would refuse to start the program at all.
         if !launch.unwatched.as_ref().is_some_and(|reason| reason.contains("musl")) {
-            command.env("LD_PRELOAD", preloads(&library::path(Some(&folder.path))?));
+            preload(&mut command, &library::path(Some(&folder.path))?, &out);
         }
         anyhow::Ok(Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error })?)
     };
+    let mut counter = kills::Counter::new();
     let child = match start() {
         Ok(child) => child,
         Err(error) => return Err((folder.give_up(), error).1),
     };
     let mut failures = cards::Failures::default();
     let look = || {
+        counter.look();
         if failures.has_new(&folder.path, &launch.host) {
             launch.cards = cards::survey(true);
             _ = folder.write(&launch);
@@ -93,7 +89,10 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
         meanwhile(&folder.path);
     };
     let (ending, peak) = child.wait(look).context("lost track of the command")?;
-    (launch.ending, launch.peak) = (Some(ending), Some(peak));
+    counter.look();
+    let is_kernels = ending == Ending::Signal(libc::SIGKILL) && counter.kills.include(now());
+    let ending = if is_kernels { Ending::OutOfMemory } else { ending };
+    (launch.ending, launch.peak, launch.kills) = (Some(ending), Some(peak), counter.kills);
     // The command's status matters more than the record of it.
     _ = folder.write(&launch);
     if cards::were_used(&folder.path, &launch.host) {
@@ -101,6 +100,17 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
         _ = folder.write(&launch);
     }
     Ok((folder.path, ending))
+}
+
+/// The record of a command that starts here and now.
+fn record(command: Vec<String>) -> Launch {
+    let host = kills::text(Path::new("/proc/sys/kernel/hostname")).trim().to_owned();
+    Launch { format: FORMAT, host, pid: std::process::id(), command, started: now(), ..Launch::default() }
+}
+
+/// Has a command record in the folder `out`, which is an absolute path.
+pub fn preload(command: &mut Command, library: &Path, out: &Path) {
+    command.env("LD_PRELOAD", preloads(library)).env(variables::OUT, out);
 }
 
 /// Ours comes first, so that it stands in front of another allocator. An outer memcreep's copy gives way.

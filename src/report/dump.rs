@@ -70,18 +70,19 @@ pub fn show(contents: &Contents, top: usize, stacks: bool) -> String {
     page.into_text()
 }
 
-pub fn diff(difference: &Difference, top: usize, stacks: bool) -> String {
+pub fn diff(difference: &Difference, of_runs: bool, top: usize, stacks: bool) -> String {
     let mut page = Page::default();
-    page.line(format!("From {} to {}", moment(&difference.before), moment(&difference.after)));
+    let scope = if of_runs { ", in the main process" } else { "" };
+    page.line(format!("From {} to {}{scope}", moment(&difference.before), moment(&difference.after)));
     page.line("");
-    for (memory, change) in &difference.totals {
-        page.line(format!("  {memory:<8}{:+}", Bytes(*change as f64)));
+    for (memory, change) in difference.net_changes() {
+        page.line(format!("  {memory:<8}{}", net(change)));
     }
     for (package, versions) in &difference.packages {
         let [before, after] = versions.each_ref().map(|version| version.as_deref().unwrap_or("not imported"));
         page.line(format!("  {package}: {before} -> {after}"));
     }
-    let rows = difference.sites.iter().map(|change| Row {
+    let rows = difference.changes().map(|change| Row {
         memory: change.memory,
         bytes: change.bytes_delta,
         blocks: change.blocks_delta,
@@ -89,20 +90,21 @@ pub fn diff(difference: &Difference, top: usize, stacks: bool) -> String {
         at: change.at.as_ref(),
         stack: &change.stack,
     });
-    let beyond_noise = by_line(rows).into_iter().filter(|row| row.bytes.abs() as f64 > 2.0 * row.error);
-    let (grew, shrank): (Vec<_>, Vec<_>) = beyond_noise.partition(|row| row.bytes > 0);
-    if grew.is_empty() && shrank.is_empty() {
-        page.line("  No line changed by more than the sampling error.");
-    }
+    let (grew, shrank): (Vec<_>, Vec<_>) = by_line(rows).into_iter().partition(|row| row.bytes > 0);
     table(&mut page, "Grew", grew, top, stacks, true);
     table(&mut page, "Shrank", shrank, top, stacks, true);
     page.into_text()
+}
+
+pub fn net(change: i64) -> String {
+    if change == 0 { "no change beyond the noise".into() } else { format!("{:+}", Bytes(change as f64)) }
 }
 
 pub fn moment(marker: &Marker) -> String {
     let when = match &marker.source {
         Source::Timer | Source::Signal => format!("{:.1} s", marker.seconds),
         Source::Exit => "the exit".into(),
+        Source::Peak => "the peak".into(),
         Source::Failure => "a failed allocation".into(),
         source => format!("{} {}", answer::unit(&Unit::of(source, None)), marker.iteration),
     };

@@ -1,11 +1,13 @@
 //! Presents what the analysis found. Text from the job is data: it never reaches a terminal as control characters.
 
 pub mod answer;
+pub mod comparison;
 pub mod dump;
 pub mod export;
 pub mod html;
 pub mod notice;
 mod oom;
+mod overview;
 pub mod quoting;
 pub mod secrets;
 pub mod text;

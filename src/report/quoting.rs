@@ -6,12 +6,12 @@ use super::secrets;
 use crate::analysis::leak::Line;
 use crate::report::answer::Report;
 use crate::store::Run;
-use crate::symbols::Names;
 use crate::symbols::frames::Frame;
+use crate::symbols::{self, Names};
 
 const GAP: &str = "   ";
 const LINES_AROUND: u32 = 2;
-const LONGEST_LINE: usize = 200;
+const LONGEST_LINE: usize = 4000;
 const LARGEST_FILE: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
@@ -31,13 +31,20 @@ impl<'a> Quoting<'a> {
     pub fn frame(&self, frame: &Frame) -> Option<String> {
         let wanted = self.with_source && frame.user;
         let text = self.names.source(frame.file.as_ref().filter(|_| wanted)?, frame.line?, self.started)?;
-        Some(secrets::in_source(&text))
+        let whole = || {
+            let lines = self.neighbours(frame.file.as_ref()?, frame.line?)?;
+            lines.into_iter().find(|(at, _)| Some(*at) == frame.line).map(|(_, text)| text.trim().to_owned())
+        };
+        let is_cut = text.chars().count() >= symbols::LONGEST_LINE;
+        is_cut.then(whole).flatten().or(Some(secrets::in_source(&text)))
     }
 
     /// A line among its neighbours, with their numbers; alone, if the file has changed or is on another machine.
     pub fn excerpt(&self, line: &Line) -> Vec<(u32, String)> {
         let Some((number, source)) = line.line.zip(line.source.as_ref()) else { return Vec::new() };
-        let same = |lines: &Vec<(u32, String)>| lines.iter().any(|(at, text)| *at == number && text.trim() == source);
+        let same = |lines: &Vec<(u32, String)>| {
+            lines.iter().any(|(at, text)| *at == number && text.trim().starts_with(source.as_str()))
+        };
         self.neighbours(&line.file, number).filter(same).unwrap_or_else(|| vec![(number, source.clone())])
     }
 
@@ -64,9 +71,14 @@ impl<'a> Quoting<'a> {
             finding.kept_at.iter_mut().chain(&mut finding.allocated_at).chain(&mut finding.phase_at)
         });
         let phases = report.phases.iter_mut().flat_map(|phase| &mut phase.at);
-        lines.chain(phases).chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(|line| {
-            redact_line(line, self.with_source);
-        });
+        let peaks = report.peaks.iter_mut();
+        let peaks =
+            peaks.flat_map(|peak| peak.allocated_at.iter_mut().map(|it| &mut it.line).chain(&mut peak.phase_at));
+        lines.chain(phases).chain(peaks).chain(report.markers.iter_mut().flat_map(|markers| &mut markers.at)).for_each(
+            |line| {
+                redact_line(line, self.with_source);
+            },
+        );
         for (_, evidence) in report.oom.iter_mut().flat_map(|oom| &mut oom.evidence) {
             if let (words, Some(source)) = split_evidence(evidence) {
                 let source = self.with_source.then(|| format!("{GAP}{}", secrets::in_source(source)));

@@ -8,7 +8,7 @@ use super::{Page, oom, place, secrets, wording};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::leak::Line;
 use crate::analysis::process::Course;
-use crate::report::answer::{Finding, Report, Verdict};
+use crate::report::answer::{Finding, Peak, Report, Verdict};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted};
 
@@ -22,6 +22,7 @@ pub fn render(report: &Report, run: &Path) -> String {
     oom::render(&mut page, report);
     match report.verdict {
         Verdict::Leak => leaks(&mut page, report),
+        Verdict::Clean if report.oom.is_some() => page.line(format!("  No leak.  {}", charts(report))),
         Verdict::Clean => page.line(format!("memcreep: no leak.  {}", charts(report))),
         Verdict::Inconclusive if report.oom.is_some() => {}
         Verdict::Inconclusive => {
@@ -29,6 +30,7 @@ pub fn render(report: &Report, run: &Path) -> String {
         }
     }
     phases(&mut page, report);
+    peaks(&mut page, report);
     let facts = [report.markers.as_ref().and_then(wording::markers), report.ending.and_then(ending)];
     let facts: String = facts.into_iter().flatten().map(|sentence| sentence + " ").collect();
     if report.verdict == Verdict::Leak || report.oom.is_some() {
@@ -52,6 +54,15 @@ fn phases(page: &mut Page, report: &Report) {
             "{}{at:at_width$}   {extent:extent_width$}   {outcome}",
             label(if index == 0 { "phases" } else { "" })
         ));
+    }
+}
+
+/// On one line, as a clean job's report is short. A post-mortem has told its own memory's.
+fn peaks(page: &mut Page, report: &Report) {
+    let is_untold = |peak: &&Peak| report.oom.as_ref().is_none_or(|oom| oom.memory != peak.memory);
+    let peaks = Vec::from_iter(wording::peaks(report).filter(is_untold).take(MOST_CHARTS).map(wording::peak));
+    if !peaks.is_empty() {
+        page.wrapped("  ", &format!("Peak: {}.", peaks.join("; ")));
     }
 }
 

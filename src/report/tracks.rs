@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use memcreep_format::{Dump, Kind, Memory, Process, Source};
 use rayon::prelude::*;
 
+use super::overview::Overview;
 use super::short_path;
 use crate::analysis::phases::{self, Unit};
 use crate::report::answer::{self, Report};
@@ -21,6 +22,7 @@ pub struct Track {
     unit: String,
     pub failure: Option<Dump>,
     pub has_exited: bool,
+    pub overview: Overview,
 }
 
 /// The sites of one process that have the same memory and frames.
@@ -122,7 +124,9 @@ impl Track {
         };
         let shown = all.iter().find(is_shown).or_else(|| phases::main_timeline(&recording));
         let shown = shown.and_then(|shown| all.iter().position(|timeline| timeline.id == shown.id));
-        let Recording { process, mut timelines, failure, .. } = recording;
+        let overview = Overview::of(&recording, report);
+        let Recording { process, mut timelines, failure, refusal, .. } = recording;
+        let failure = failure.or(refusal.filter(|_| report.oom.is_some()));
         let has_exited = timelines.iter().any(|timeline| timeline.source == Source::Exit);
         let timeline = match (shown.map(|index| timelines.swap_remove(index)), &failure) {
             (Some(timeline), _) if timeline.points.len() > 1 => timeline,
@@ -131,7 +135,7 @@ impl Track {
             (timeline, None) => timeline?,
         };
         let unit = answer::unit(&Unit::of(&timeline.source, Some(&timeline)));
-        Some(Self { process, timeline, unit, failure, has_exited })
+        Some(Self { process, timeline, unit, failure, has_exited, overview })
     }
 
     /// Its host's name and its process id.
@@ -141,6 +145,11 @@ impl Track {
 
     pub fn is_worker(&self) -> bool {
         matches!(self.timeline.source, Source::Leader { .. })
+    }
+
+    pub fn serves(&self, other: &Self) -> bool {
+        let is_its = matches!(self.timeline.source, Source::Leader { pid, .. } if pid == other.process.pid);
+        is_its && self.process.host == other.process.host
     }
 
     /// `rank 1, worker 4242`

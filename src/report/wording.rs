@@ -1,22 +1,21 @@
 //! The sentences that the terminal, the page and the Markdown report share.
 
+use memcreep_format::Limit;
+
 use super::{place, text};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::growth::Pattern;
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
-use crate::analysis::thresholds::LASTING_SECONDS;
-use crate::report::answer::{Finding, Markers, Phase, Report, Verdict};
+use crate::analysis::thresholds::{LASTING_SECONDS, NOTABLE};
+use crate::report::answer::{Finding, Markers, Peak, Phase, Report, Verdict, limits};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted, duration, grouped, roughly};
 
 /// The answer in one sentence.
 pub fn title(report: &Report) -> String {
     match (&report.oom, report.findings.first()) {
-        (Some(oom), _) => {
-            let rank = oom.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-            format!("{} ran out of memory{rank}, asking for {}.", oom.memory, Bytes::of(oom.requested))
-        }
+        (Some(oom), _) => oom.headline.clone(),
         (None, Some(finding)) => text::headline(finding, report.ranks.len()),
         (None, None) if report.verdict == Verdict::Clean => "No leak.".into(),
         (None, None) => "Inconclusive.".into(),
@@ -28,10 +27,27 @@ pub fn forecast(report: &Report) -> Option<String> {
     let has_room = report.oom.is_none() && report.ending != Some(Ending::OutOfMemory);
     let (forecast, finding) = report.forecast.filter(|_| has_room).zip(report.findings.first())?;
     let time = duration(forecast.seconds);
-    Some(match finding.unit.as_str() {
-        "second" => format!("At this rate it is full in about {time}."),
-        unit => format!("At this rate it is full in {} (about {time}).", counted(roughly(forecast.iterations), unit)),
-    })
+    let when = match finding.unit.as_str() {
+        "second" => format!("about {time}"),
+        unit => format!("{} (about {time})", counted(roughly(forecast.iterations), unit)),
+    };
+    let limit = match forecast.limited_by {
+        Limit::Machine | Limit::Card => String::new(),
+        other => format!(" That is at {}, {}.", Bytes::of(forecast.limit), limits::name(other)),
+    };
+    Some(format!("At this rate it is full in {when}.{limit}"))
+}
+
+/// `host 480 MiB in epoch 6, with 400 MiB from train.py:4`
+pub fn peak(peak: &Peak) -> String {
+    let largest =
+        peak.allocated_at.first().map(|it| format!(", with {} from {}", Bytes::of(it.bytes), place(&it.line)));
+    format!("{} {} {}{}", peak.memory, Bytes::of(peak.bytes), peak.when, largest.unwrap_or_default())
+}
+
+/// The peaks that a person would mention.
+pub fn peaks(report: &Report) -> impl Iterator<Item = &Peak> {
+    report.peaks.iter().filter(|peak| peak.bytes as f64 >= NOTABLE)
 }
 
 /// `8 items when counted, +1 per epoch; float32[64, 512]`
@@ -136,7 +152,8 @@ pub fn remarks(report: &Report) -> Vec<String> {
     let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(text::ending)];
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
     let phases = phases(report).into_iter().map(|[at, extent, outcome]| format!("Phase: {at}, {extent}, {outcome}."));
-    facts.into_iter().flatten().chain(phases).chain(report.notes.iter().cloned()).chain(skipped).collect()
+    let peaks = peaks(report).map(|one| format!("Peak: {}.", peak(one)));
+    facts.into_iter().flatten().chain(phases).chain(peaks).chain(report.notes.iter().cloned()).chain(skipped).collect()
 }
 
 /// Of Python, the imported packages and memcreep.

@@ -41,7 +41,7 @@ fn inner<'a>(outer: &Timeline, all: &'a [Timeline]) -> impl Iterator<Item = &'a 
 
 fn rank(timeline: &Timeline, all: &[Timeline]) -> u8 {
     let own = match &timeline.source {
-        Source::Failure | Source::Exit => 0,
+        Source::Failure | Source::Exit | Source::Peak => 0,
         Source::Timer | Source::Signal => TIMED,
         Source::Loop(watched) if watched.requested => TRAINING + 2,
         Source::Explicit => TRAINING + 1,

@@ -8,6 +8,12 @@ pub const PREFIX: &str = "launch-";
 pub struct Launch {
     pub format: u32,
     pub job: Option<String>,
+    /// Which of that job's tasks it is, where a scheduler gave the id. One task may run several commands in turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// The options that torchrun takes from `PET_*` variables, as it would be given them in the command.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
     pub host: String,
     /// The id of `memcreep run` itself.
     pub pid: u32,
@@ -26,6 +32,30 @@ pub struct Launch {
     /// used none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<Card>,
+    #[serde(default, skip_serializing_if = "Kills::is_empty")]
+    pub kills: Kills,
+}
+
+/// The kernel's kills for lack of memory while the command ran.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Kills {
+    /// When each of the latest was noticed, in seconds since 1970.
+    pub times: Vec<f64>,
+    /// Whether they were counted for the job's control group, and not for the whole machine.
+    pub in_cgroup: bool,
+}
+
+impl Kills {
+    /// The count is read about once a second, and a parent may take some seconds to look at its child.
+    const NEAR_SECONDS: f64 = 6.0;
+
+    fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    pub fn include(&self, death: f64) -> bool {
+        self.times.iter().any(|time| (time - death).abs() <= Self::NEAR_SECONDS)
+    }
 }
 
 /// What the driver and NVML said of one card at one time.
@@ -56,8 +86,13 @@ pub struct Tenant {
 pub enum Ending {
     Exit(i32),
     Signal(i32),
-    /// SIGKILL, while the kernel's count of out-of-memory kills rose.
+    /// SIGKILL, just as the kernel's count of out-of-memory kills rose.
     OutOfMemory,
+}
+
+/// Seconds since 1970.
+pub fn now() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 impl Ending {

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use launch::Launch;
-use memcreep_format::{Census, Dump, Process, SeriesId, Tally, files};
+use memcreep_format::{Census, Dump, Killed, Process, SeriesId, Tally, files};
 use read::{Cause, ReadError};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use timeline::Timeline;
 
 /// The folder in a run where each `assert_no_leak` leaves a run of its own.
@@ -45,8 +45,20 @@ pub struct Recording {
     pub censuses: Vec<Census>,
     /// Searches that have not left a result: still running, or dead.
     pub unfinished_searches: usize,
+    /// At the last failed request for a device's memory, and for any other.
     pub failure: Option<Dump>,
+    pub refusal: Option<Dump>,
+    /// One for each memory, with only that memory's largest sites.
+    pub peaks: Vec<Dump>,
+    /// How it ended, if it or its parent could tell.
+    pub status: Option<i32>,
+    pub killed: Option<Killed>,
     pub problems: Vec<ReadError>,
+}
+
+#[derive(Deserialize)]
+pub struct Exit {
+    pub status: i32,
 }
 
 impl Run {
@@ -72,7 +84,8 @@ impl Run {
                 Err(problem) => self.problems.push(problem),
             }
         }
-        if named(&entries, files::DUMP_PREFIX, ".json").chain(named(&entries, files::FAILURE, "")).next().is_some() {
+        let evidence = [files::DUMP_PREFIX, files::PEAK_PREFIX, files::FAILURE, files::REFUSAL];
+        if evidence.iter().any(|prefix| named(&entries, prefix, ".json").next().is_some()) {
             self.folders.push(folder.to_owned());
             return Ok(());
         }
@@ -130,7 +143,13 @@ impl Recording {
             .collect();
         recording.unfinished_searches = named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX).count();
         recording.failure = recording.keep(read::dump(&folder.join(files::FAILURE)));
-        recording.process = process.or_else(|| Some(recording.failure.as_ref()?.process.clone())).unwrap_or_default();
+        recording.refusal = recording.keep(read::dump(&folder.join(files::REFUSAL)));
+        recording.peaks =
+            named(&entries, files::PEAK_PREFIX, ".json").filter_map(|path| recording.keep(read::dump(path))).collect();
+        recording.status = read::json(&folder.join(files::EXIT), "exit record").ok().map(|exit: Exit| exit.status);
+        recording.killed = recording.keep(read::json(&folder.join(files::KILLED), "record of a death"));
+        let others = recording.failure.iter().chain(&recording.refusal).chain(&recording.peaks);
+        recording.process = process.or_else(|| others.map(|dump| dump.process.clone()).next()).unwrap_or_default();
         recording
     }
 

@@ -1,10 +1,10 @@
 //! One process's dumps, folded into a history of each site for each series of markers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use memcreep_format::{Device, Dump, Kind, LEAST_MARKERS, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
+use memcreep_format::{Device, Dump, Kind, LEAST_MARKERS, Limit, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
 
 use super::stack::{Stack, Tables};
 
@@ -41,6 +41,28 @@ pub struct Timeline {
     pub starts: BTreeMap<SiteId, History>,
     /// The histogram of block sizes at the last point.
     pub sizes: Vec<SizeClass>,
+}
+
+/// A limit, and how much more fits under it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Space {
+    pub limit: u64,
+    pub room: u64,
+    pub limited_by: Limit,
+}
+
+impl Space {
+    pub fn of_host(usage: &Usage) -> Option<Self> {
+        (usage.limit > 0).then_some(Self { limit: usage.limit, room: usage.available, limited_by: usage.limited_by })
+    }
+
+    pub fn of_shared_folder(usage: &Usage) -> Option<Self> {
+        usage.shared_folder.map(|(limit, room)| Self { limit, room, limited_by: Limit::SharedFolder })
+    }
+
+    pub fn used(&self) -> u64 {
+        self.limit.saturating_sub(self.room)
+    }
 }
 
 impl Timeline {
@@ -138,26 +160,29 @@ impl Timeline {
         total
     }
 
+    /// Those that have any site, and always the host.
+    pub fn memories(&self) -> BTreeSet<Memory> {
+        self.sites.values().map(|history| history.memory).chain([Memory::Host]).collect()
+    }
+
     pub fn live(&self, memory: Memory) -> Vec<f64> {
         self.total(|history| history.memory == memory && history.kind.is_live())
     }
 
-    /// The card's size, or the host's limit, as of the last point.
-    pub fn limit(&self, memory: Memory) -> Option<u64> {
-        let last = self.last();
-        let limit = match memory {
-            Memory::Cuda(_) => last.devices.iter().find(|device| device.memory == memory)?.capacity?,
-            _ => last.usage.limit,
-        };
-        (limit > 0).then_some(limit)
+    /// The limit that a memory will meet first, as of the last point.
+    pub fn space(&self, memory: Memory) -> Option<Space> {
+        let (last, live) = (self.last(), self.live(memory)[self.points.len() - 1] as u64);
+        if memory.is_device() {
+            let device = last.devices.iter().find(|device| device.memory == memory)?;
+            return Some(Space { limit: device.capacity?, room: room_on(device, live)?, limited_by: Limit::Card });
+        }
+        // Anonymous shared memory is not in that folder.
+        let folder = Space::of_shared_folder(&last.usage).filter(|it| memory == Memory::Shared && it.used() > live / 2);
+        folder.into_iter().chain(Space::of_host(&last.usage)).min_by_key(|space| space.room)
     }
 
-    /// How much more fits, as of the last point.
-    pub fn room(&self, memory: Memory) -> Option<u64> {
-        match self.last().devices.iter().find(|device| device.memory == memory) {
-            Some(device) => room_on(device, self.live(memory)[self.points.len() - 1] as u64),
-            None => self.limit(memory).map(|_| self.last().usage.available),
-        }
+    pub fn limit(&self, memory: Memory) -> Option<u64> {
+        self.space(memory).map(|space| space.limit)
     }
 
     pub fn usage(&self, read: impl Fn(&Usage) -> f64) -> Vec<f64> {
@@ -188,15 +213,11 @@ mod tests {
     #[test]
     fn what_others_held_counts_until_this_process_has_taken_it() {
         let device = |reserved| Device {
-            memory: Memory::Cuda(0),
             allocated: 100,
             reserved,
-            direct: 0,
             capacity: Some(1000),
-            free: None,
-            uuid: None,
             outside: Some(700),
-            pool: None,
+            ..Device::empty(Memory::Cuda(0))
         };
         assert_eq!([300, 301].map(|reserved| room_on(&device(reserved), 100)), [Some(200), Some(900)]);
     }

@@ -21,7 +21,7 @@ use crate::store::stack::{Stack, package_of};
 use crate::store::{self, read};
 
 const FILE: &str = "names.json";
-const LONGEST_LINE: usize = 200;
+pub const LONGEST_LINE: usize = 200;
 const LARGEST_SOURCE: u64 = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,32 +1,34 @@
-"""Reports which packages the program has imported, and their versions."""
+"""Reports which packages the program has imported, their versions, and its rank."""
 
 from __future__ import annotations
 
 import sys
 
-from _memcreep import native
+from _memcreep import frameworks, native
 from _memcreep.encode import encode
 from _memcreep.origins import STDLIB, entries, folder_of, is_installed
 
 _modules: tuple[int, int] = (0, 0)
+_rank: int | None = None
 _versions: dict[str, str | None] = {}
 _installed: dict[str, dict[str, str]] = {}
 
 
 def describe(_: None) -> None:
     """Runs before each snapshot, so it reads only dictionaries: a lazy module must not wake up."""
-    global _modules
+    global _modules, _rank
     # The agent's own `sitecustomize` leaves, so the count alone can repeat.
     modules = (len(sys.modules), id(sys.modules.get("sitecustomize")))
-    if modules == _modules:
+    rank = frameworks.rank() if _rank is None else _rank
+    if (modules, rank) == (_modules, _rank):
         return
-    _modules = modules
+    _modules, _rank = modules, rank
     for name in [name for name in list(sys.modules) if type(name) is str and "." not in name]:
         if not _versions.get(name) and not name.startswith("_"):
             _versions[name] = _version(name, native.attributes(sys.modules.get(name)) or {})
     # Another thread may be in here too.
     packages = {name: version for name, version in _versions.copy().items() if version}
-    native.report(encode({"stdlib": STDLIB, "packages": packages}))
+    native.report(encode({"stdlib": STDLIB, "packages": packages, "rank": rank}))
 
 
 def _version(name: str, attributes: dict[object, object]) -> str | None:

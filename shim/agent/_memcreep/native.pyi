@@ -39,7 +39,13 @@ def note(text: bytes, /) -> None:
     """Tells the report's reader about a limit of this recording."""
 
 def report(facts: bytes, /) -> None:
-    """Gives the standard library's folder and the packages' versions."""
+    """Gives the standard library's folder, the packages' versions and any rank that a framework has."""
+
+def limit_card(ordinal: int, fraction: float, /) -> None:
+    """Gives the share of a card that the program has told PyTorch to keep to."""
+
+def settle_refusal(survived: bool, /) -> None:
+    """Says whether the job got over the last request for host memory that was refused, if there was one."""
 
 def add_mine(path: bytes, /) -> None:
     """Says that an installed folder or file is the user's code."""

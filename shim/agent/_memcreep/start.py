@@ -7,7 +7,7 @@ import gc
 import posix
 import sys
 
-from _memcreep import facts, loops, native, project
+from _memcreep import ending, facts, loops, native, project
 
 
 def start() -> None:
@@ -17,6 +17,7 @@ def start() -> None:
     requested = native.start(facts.describe, _search, gc, disable, not traced)
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(native.stop)
+    atexit.register(native.enter, ending.report, None)
     posix.register_at_fork(after_in_child=native.after_fork)
     project.start()
     facts.describe(None)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Marker, Memory, is_default};
+use crate::{Limit, Marker, Memory, is_default};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dump {
@@ -44,6 +44,9 @@ pub struct Process {
     /// The mapped data files with the most resident bytes, once such pages have grown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mapped_files: Vec<(String, u64)>,
+    /// The share of each card that the program has told PyTorch to keep to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fractions: BTreeMap<Memory, f64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -81,10 +84,17 @@ pub struct Usage {
     pub arenas: u64,
     /// memcreep's own memory.
     pub own: u64,
-    /// The cgroup's limit, or else the machine's memory.
+    /// The limit that leaves the least room, and how much of it is left.
     pub limit: u64,
-    /// How much of `limit` is left.
     pub available: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limited_by: Limit,
+    /// The size of `/dev/shm`, and how much of it is left.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_folder: Option<(u64, u64)>,
+    /// The most that has been resident so far.
+    #[serde(default)]
+    pub most_resident: u64,
     /// How many threads it has. This is no size.
     #[serde(default)]
     pub threads: u32,
@@ -124,7 +134,16 @@ pub struct Pool {
     pub peak: u64,
 }
 
-/// A device allocation that failed for good.
+/// How a process died, as its parent heard.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Killed {
+    pub format: u32,
+    pub signal: i32,
+    /// Seconds since 1970.
+    pub time: f64,
+}
+
+/// An allocation that failed for good.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub memory: Memory,
@@ -149,6 +168,31 @@ pub struct Failure {
     /// Whether PyTorch's autograd was recording in the failing thread.
     #[serde(default, skip_serializing_if = "is_default")]
     pub autograd: Option<bool>,
+    /// Whether the driver was seen to refuse it, and not a framework.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_driver: bool,
+    /// What did not fit was CUDA's context, whose size nobody tells.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub of_context: bool,
+}
+
+impl Failure {
+    pub fn new(memory: Memory, requested: u64) -> Self {
+        Self {
+            memory,
+            requested,
+            site: SiteId::default(),
+            count: 0,
+            segments: Vec::new(),
+            survived: false,
+            largest_gap: 0,
+            in_pool: false,
+            limited_by: None,
+            autograd: None,
+            by_driver: false,
+            of_context: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -282,6 +326,11 @@ pub struct Module {
 }
 
 impl Device {
+    pub fn empty(memory: Memory) -> Self {
+        let (capacity, free, uuid, outside, pool) = Default::default();
+        Self { memory, allocated: 0, reserved: 0, direct: 0, capacity, free, uuid, outside, pool }
+    }
+
     pub fn set_pool(&mut self, package: &str, reserved: u64, peak: u64) {
         self.pool = Some(Pool { package: package.to_owned(), reserved, peak });
     }

@@ -5,6 +5,7 @@
 
 mod census;
 mod dump;
+mod limits;
 mod loops;
 mod marker;
 mod memory;
@@ -13,8 +14,10 @@ mod step;
 
 pub use census::{Census, Holder, Lines, Role, Root, Sample, Stop};
 pub use dump::{
-    Device, Dump, Failure, Frame, Kind, Module, Pool, Process, Python, Segment, Site, SiteId, SizeClass, StackId, Usage,
+    Device, Dump, Failure, Frame, Killed, Kind, Module, Pool, Process, Python, Segment, Site, SiteId, SizeClass,
+    StackId, Usage,
 };
+pub use limits::{Cgroup, Limit, field};
 pub use loops::{Loop, Repeats, Tallies, Tally};
 pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
@@ -37,8 +40,14 @@ pub mod files {
     pub const CENSUS_PREFIX: &str = "holders-";
     /// Holds the id of a process that is still searching for holders.
     pub const PENDING_SUFFIX: &str = ".pending";
-    /// The state at the last allocation that failed for good.
+    /// The state at the last device allocation that failed for good.
     pub const FAILURE: &str = "failure.json";
+    /// The same for host, shared or pinned memory.
+    pub const REFUSAL: &str = "refusal.json";
+    /// The largest sites of one memory when it was fullest.
+    pub const PEAK_PREFIX: &str = "peak-";
+    /// Left by the parent that saw the process die: a [`Killed`](crate::Killed).
+    pub const KILLED: &str = "killed.json";
     /// The [`Tallies`](crate::Tallies).
     pub const LOOPS: &str = "loops.json";
     /// The status that the process exited with.
@@ -46,6 +55,15 @@ pub mod files {
 
     pub fn dump(number: u32) -> String {
         format!("{DUMP_PREFIX}{number:06}.json")
+    }
+
+    /// Some stores of build artefacts refuse a colon.
+    pub fn peak(memory: crate::Memory) -> String {
+        format!("{PEAK_PREFIX}{memory}.json").replace(':', "-")
+    }
+
+    pub fn process_folder(host: &str, pid: u32) -> String {
+        format!("{}-{pid}", host.replace('/', "_"))
     }
 
     pub fn census(number: u32) -> String {
@@ -79,6 +97,12 @@ pub mod variables {
             }
         }
     }
+}
+
+/// A card's id in the form that NVML gives it. That of a part of a card starts with `MIG-` there.
+pub fn card_uuid(bytes: [u8; 16]) -> String {
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -41,6 +41,8 @@ pub enum Source {
     Signal,
     Failure,
     Exit,
+    /// Only in the file of a memory's peak.
+    Peak,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -14,6 +14,12 @@ pub enum Memory {
     Pinned,
 }
 
+impl Memory {
+    pub fn is_device(self) -> bool {
+        matches!(self, Self::Cuda(_))
+    }
+}
+
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

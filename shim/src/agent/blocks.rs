@@ -37,13 +37,22 @@ pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer
             let has_errand = recorder.poll();
             let block = Block { weight, ..recorder.new_block(from, Memory::Host, kind, size as u64) };
             recorder.ledger.insert_host(address as usize, block);
+            recorder.record_grant(size as u64);
             has_errand
         });
         if has_errand == Some(true) {
             super::call_soon();
         }
+    } else if size >= sampler::LARGE {
+        refused(size);
     }
     address
+}
+
+/// The allocator has no room for a block.
+#[cold]
+pub fn refused(size: usize) {
+    recorder::with(|recorder, from| recorder.record_refusal(from, Memory::Host, Kind::Heap, size as u64));
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memcreep_format::SeriesId;
+use memcreep_format::{Memory, SeriesId};
 use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
@@ -40,6 +40,8 @@ pub fn table() -> *const Method {
         (c"after_fork", after_fork as _, VARIABLE),
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
+        (c"limit_card", limit_card as _, VARIABLE),
+        (c"settle_refusal", settle_refusal as _, VARIABLE),
         (c"add_mine", add_mine as _, VARIABLE),
         (c"add_landmarks", add_landmarks as _, VARIABLE),
         (c"add_loop", events::add_loop as _, VARIABLE),
@@ -174,17 +176,30 @@ function!(fn note(api, c"y", text: *const c_char) {
 struct Facts {
     stdlib: String,
     packages: BTreeMap<String, String>,
+    rank: Option<u32>,
 }
 
 function!(fn report(api, c"y", facts: *const c_char) {
+    let Ok(Facts { stdlib, packages, rank }) = serde_json::from_slice(CStr::from_ptr(facts).to_bytes()) else {
+        return api.share(api.none);
+    };
     // Programs set these in `os.environ` before they import a framework. The GIL keeps Python from doing so now.
-    let (allocators, rank) = (settings::allocator_settings(settings::environment()), settings::rank());
+    let (allocators, rank) = (settings::allocator_settings(settings::environment()), settings::rank(rank));
     recorder::with(|recorder, _| {
-        let Facts { stdlib, packages } = serde_json::from_slice(CStr::from_ptr(facts).to_bytes()).ok()?;
         let process = &mut recorder.writer.process;
         (process.packages, process.settings, process.rank) = (packages, allocators, rank);
         process.python.as_mut().map(|python| python.stdlib = stdlib)
     });
+    api.share(api.none)
+});
+
+function!(fn limit_card(api, c"bd", ordinal: u8, fraction: f64) {
+    recorder::with(|recorder, _| recorder.writer.process.fractions.insert(Memory::Cuda(ordinal), fraction));
+    api.share(api.none)
+});
+
+function!(fn settle_refusal(api, c"p", survived: c_int) {
+    recorder::with(|recorder, _| recorder.writer.tell_refusals(|refusals| refusals.settle(survived != 0)));
     api.share(api.none)
 });
 

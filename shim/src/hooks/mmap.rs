@@ -1,4 +1,5 @@
 //! `mmap`, `mremap` and `munmap`. Anonymous and shared memory is recorded; files and reserved address space are not.
+//! `posix_fallocate` is where a careful program learns that `/dev/shm` is full.
 
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use memcreep_format::{Kind, Memory};
 
 use super::malloc::OTHER_ALLOCATOR;
 use super::original;
+use super::torch::HANDED_ON;
 use crate::ledger::Block;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
@@ -18,9 +20,6 @@ type Pointer = *mut c_void;
 type Mmap = unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, off_t) -> Pointer;
 type Mremap = unsafe extern "C" fn(Pointer, usize, usize, c_int, Pointer) -> Pointer;
 type Munmap = unsafe extern "C" fn(Pointer, usize) -> c_int;
-
-/// PyTorch hands its files to another process, where they count for as long as they last.
-const HANDED_ON: &str = "/torch_";
 
 /// Looks the originals up early: an allocator may map memory while it holds a lock that the loader's malloc needs.
 pub fn resolve() -> Option<(Mmap, Mremap, Munmap)> {
@@ -49,9 +48,30 @@ unsafe extern "C" fn mmap(
             None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
             None => {}
         }
+    } else if start == MAP_FAILED && sys::errno() == libc::ENOMEM && flags & libc::MAP_HUGETLB == 0 {
+        // Whatever is mapped, what has run out is the process's own room.
+        if access != libc::PROT_NONE && !thread::current().forwarding.get() {
+            undisturbed(|recorder, from| recorder.record_refusal(from, Memory::Host, Kind::Mapping, length as u64));
+        }
     }
     start
 }
+
+macro_rules! fallocate {
+    ($($name:ident $text:literal),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(file: c_int, offset: off_t, length: off_t) -> c_int {
+            let forward = original!(unsafe extern "C-unwind" fn(c_int, off_t, off_t) -> c_int, symbols::next($text));
+            // SAFETY: the program's own call.
+            let status = forward.map_or(libc::ENOSYS, |forward| unsafe { forward(file, offset, length) });
+            if status == libc::ENOSPC && sys::keeping_errno(|| fs::is_shared_memory(file)) {
+                undisturbed(|recorder, from| recorder.record_refusal(from, Memory::Shared, Kind::Mapping, length as u64));
+            }
+            status
+        }
+    )*};
+}
+fallocate!(posix_fallocate c"posix_fallocate", posix_fallocate64 c"posix_fallocate64");
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mmap64(
@@ -112,7 +132,13 @@ fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
         let caller = (allocator != 0).then(|| native.caller(from)).flatten().and_then(|caller| native.module(&caller));
         if caller.is_none_or(|module| module.header != allocator) {
             let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64);
-            recorder.ledger.mappings.insert(start as usize, block);
+            // The kernel grants it all the same, and sends SIGBUS for the first page that does not fit.
+            if file.is_some_and(|file| fs::cannot_be_filled(file, length as u64)) {
+                recorder.record_refusal(from, memory, Kind::Mapping, length as u64);
+            } else {
+                recorder.record_grant(length as u64);
+            }
+            recorder.ledger.insert_mapping(start as usize, block);
             let is_own = |path: &PathBuf| !path.to_string_lossy().contains(HANDED_ON);
             if let Some(path) = file.and_then(fs::path_if_untouched).filter(is_own) {
                 recorder.ledger.shared_files.insert(path, start as usize, block);
@@ -124,12 +150,12 @@ fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
 /// A call with an unaligned address fails, and releases nothing.
 fn forget(start: Pointer, length: usize) -> Option<Block> {
     (start as usize).is_multiple_of(sys::arch::PAGE).then_some(())?;
-    undisturbed(|recorder, _| recorder.ledger.mappings.carve(start as usize, pages::round_up(length)))?
+    undisturbed(|recorder, _| recorder.ledger.remove_mapping(start as usize, pages::round_up(length)))?
 }
 
 fn restore(start: Pointer, length: usize, block: Block) {
     let block = Block { size: pages::round_up(length) as u64, ..block };
-    undisturbed(|recorder, _| recorder.ledger.mappings.insert(start as usize, block));
+    undisturbed(|recorder, _| recorder.ledger.insert_mapping(start as usize, block));
 }
 
 /// A program may leave a signal handler by `siglongjmp` while it maps memory, which it may not while it calls malloc.

@@ -7,6 +7,7 @@ mod bfc;
 mod cuda;
 mod cupy;
 mod jax;
+mod linking;
 mod loader;
 mod malloc;
 mod mark;
@@ -14,6 +15,7 @@ mod mmap;
 mod offspring;
 mod process;
 mod torch;
+mod waiting;
 
 /// A function that a hook stands in front of, looked up at its first use.
 macro_rules! original {

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memcreep_format::variables;
 
-use super::{loader, malloc, mark, mmap, offspring, original};
+use super::{linking, loader, malloc, mark, mmap, offspring, original, waiting};
 use crate::agent;
 use crate::recorder::{self, access};
 use crate::schedule::family::Family;
 use crate::settings::Settings;
 use crate::sys::board::Board;
-use crate::sys::{self, signals, switch, symbols};
+use crate::sys::{self, signals, slots, switch, symbols};
 use crate::writer::disk;
 
 type Handler = Option<unsafe extern "C" fn()>;
@@ -37,6 +37,7 @@ extern "C" fn start() {
         mmap::resolve();
         loader::resolve();
         offspring::resolve();
+        waiting::resolve();
         resolve_exit();
         resolve_sigaction();
         let Some(settings) = Settings::from_environment() else {
@@ -57,6 +58,7 @@ extern "C" fn start() {
             on_exit(record_exit, std::ptr::null_mut());
         }
         signal.into_iter().for_each(dump_on_signal);
+        linking::hook_new_libraries();
         agent::install();
     });
 }
@@ -78,7 +80,11 @@ extern "C" fn record_exit(status: c_int, _: *mut c_void) {
 extern "C" fn _exit(status: c_int) -> ! {
     if disk::is_writer() {
         access::without_waiting(|recorder| {
-            recorder.finish();
+            if recorder.writer.has_files() {
+                recorder.finish()
+            } else {
+                recorder.finish_peaks()
+            }
             recorder.writer.write_exit_status(status & 0xff);
         });
     }
@@ -149,15 +155,18 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     // `fork` takes stdio's recursive lock after us, and its holder may be waiting for a thread that allocates.
     extern "C" fn before() {
         recorder::with(|recorder, from| recorder.expect_child(from));
+        slots::before_fork();
         _IO_list_lock();
         access::before_fork();
     }
     extern "C" fn in_parent() {
         access::after_fork();
         _IO_list_unlock();
+        slots::after_fork();
     }
     extern "C" fn in_child() {
         _IO_list_resetlock();
+        slots::after_fork();
         mark::WANTS_STACK.store(false, Relaxed);
         // SAFETY: this is the child's fork handler, and it has one thread.
         unsafe { access::in_child() };

@@ -14,6 +14,9 @@ use crate::stack::native;
 use crate::sys::arch::jump_with_stack_pointer;
 use crate::sys::symbols;
 
+/// In the names of the shared files that PyTorch hands to another process, where they count for as long as they last.
+pub const HANDED_ON: &str = "/torch_";
+
 /// `c10::Device`: the type in the low byte, the index in the high one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use memcreep_format::{self as format, Device, Kind, Memory, SiteId, SizeClass};
 
+use super::peaks::Level;
 use super::{Block, Ledger, Stamp};
 use crate::sys::Map;
 
 /// How many spans of birth a histogram tells apart.
 pub const BIRTHS: usize = 16;
+/// Stands for the sites that a histogram leaves out.
+pub const OTHER_SITES: SiteId = SiteId(u32::MAX);
 const SIZE_CLASSES: usize = 65;
 
 /// Sites' stacks are left out: they are looked up only if the histogram is written.
@@ -42,6 +45,7 @@ impl Histogram {
             let class = classes.entry((block.site, block.size.next_power_of_two().ilog2() as u8)).or_default();
             *class = (class.0 + weight, class.1 + block.bytes());
         };
+        ledger.count_segments();
         ledger.visit(&mut add);
         if copied {
             ledger.visit_copied(&mut add);
@@ -49,6 +53,22 @@ impl Histogram {
         let mut sites: Vec<_> = sums.into_iter().map(|(id, sum)| sum.into_site(id, ledger, births)).collect();
         sites.sort_unstable_by_key(|site| site.id);
         Self { sizes: size_classes(ledger, classes), devices: devices(ledger, &sites), sites }
+    }
+
+    /// The largest sites of a memory at its peak, and one without a stack for the rest.
+    pub fn at_peak(ledger: &Ledger, level: &Level) -> Self {
+        const MOST_SITES: usize = 256;
+        let mut largest =
+            Vec::from_iter(ledger.sites.at_peak(level).filter(|(_, bytes)| *bytes >= level.peak as u64 / 4096));
+        largest.sort_unstable_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        largest.truncate(MOST_SITES);
+        let rest = (level.peak as u64).saturating_sub(largest.iter().map(|(_, bytes)| bytes).sum());
+        let site = |(id, bytes): (SiteId, u64)| {
+            let known = ledger.sites.get(id);
+            format::Site { bytes, driven: known.driven, ..format::Site::empty(id, level.memory, known.kind) }
+        };
+        let rest = format::Site { bytes: rest, ..format::Site::empty(OTHER_SITES, level.memory, Kind::Heap) };
+        Self { sites: largest.into_iter().map(site).chain([rest]).collect(), sizes: Vec::new(), devices: Vec::new() }
     }
 
     /// Of all memories together.

@@ -34,6 +34,11 @@ impl Mappings {
         overlapped
     }
 
+    pub fn overlaps(&self, start: usize, length: usize) -> bool {
+        let last = self.0.range(..start.saturating_add(length)).next_back();
+        last.is_some_and(|(first, block)| first + block.size as usize > start)
+    }
+
     pub fn has(&self, start: usize, block: &Block) -> bool {
         self.0.get(&start).is_some_and(|known| (known.site, known.born) == (block.site, block.born))
     }

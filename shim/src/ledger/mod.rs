@@ -7,10 +7,13 @@ mod host_pools;
 pub mod journal;
 mod mappings;
 mod offspring;
+pub mod peaks;
+mod resident;
 pub mod sampler;
 pub mod segments;
 mod shared_files;
 pub mod sites;
+mod sleep;
 pub mod snapshot;
 pub mod storage;
 
@@ -20,14 +23,16 @@ use filter::FILTER;
 use mappings::Mappings;
 use memcreep_format::{Kind, Memory, SiteId};
 use offspring::Offspring;
+use resident::Measured;
 use sampler::Pace;
 use segments::{Key, Segment, Segments};
 use shared_files::SharedFiles;
 use sites::{Site, Sites};
+use sleep::Sleepers;
 
 use crate::stack::Stacks;
 use crate::stack::native::Cursor;
-use crate::sys::pages::{self, PageMap};
+use crate::sys::pages::PageMap;
 use crate::sys::{Map, thread};
 
 /// Counts the snapshots taken so far, of any series. Blocks carry it as their time of birth.
@@ -67,8 +72,10 @@ pub struct Ledger {
     /// The parent's host blocks at the fork.
     inherited: Map<usize, Block>,
     pub mappings: Mappings,
+    measured: Measured,
     /// The blocks of frameworks' caching allocators.
     tensors: Map<usize, Block>,
+    sleepers: Sleepers,
     /// CuPy's blocks. One that outlives its pool is never reported free, and goes with its segment.
     arrays: BTreeMap<usize, Block>,
     pub segments: Segments,
@@ -88,7 +95,9 @@ impl Ledger {
             host_pools,
             inherited,
             mappings,
+            measured: Measured::default(),
             tensors,
+            sleepers: Sleepers::default(),
             arrays,
             segments,
             cards,
@@ -116,12 +125,12 @@ impl Ledger {
     }
 
     pub fn insert_host(&mut self, address: usize, block: Block) {
-        self.sites.count_birth(block.site, block.born);
         match self.host.insert(address, block) {
             // Its free went past the hooks.
-            Some(stale) => self.sites.count_death(stale.site),
+            Some(stale) => self.sites.count_death(stale),
             None => FILTER.add(address),
         }
+        self.sites.count_birth(block);
     }
 
     pub fn host_blocks(&self) -> impl Iterator<Item = (usize, Block)> {
@@ -132,7 +141,7 @@ impl Ledger {
     pub fn remove_host(&mut self, address: usize) -> Option<Block> {
         let block = self.host.remove(&address)?;
         FILTER.remove(address);
-        self.sites.count_death(block.site);
+        self.sites.count_death(block);
         Some(block)
     }
 
@@ -145,43 +154,53 @@ impl Ledger {
     }
 
     pub fn insert_tensor(&mut self, address: usize, block: Block) {
-        self.sites.count_birth(block.site, block.born);
+        self.count_segments();
         self.cards.entry(self.sites.get(block.site).memory).or_default().allocated += block.size;
         if let Some(stale) = self.tensors.insert(address, block) {
-            self.uncount_tensor(stale);
+            self.sites.count_death(stale);
+            self.take_off_card(stale);
         }
+        self.sites.count_birth(block);
     }
 
     /// Does not allocate.
     pub fn remove_tensor(&mut self, address: usize) {
-        if let Some(block) = self.tensors.remove(&address) {
-            self.uncount_tensor(block);
+        let awake = self.tensors.remove(&address).inspect(|block| self.sites.count_death(*block));
+        if let Some(block) = awake.or_else(|| self.sleepers.asleep.remove(&address)) {
+            self.take_off_card(block);
         }
     }
 
     #[inline]
-    fn uncount_tensor(&mut self, block: Block) {
-        self.sites.count_death(block.site);
+    fn take_off_card(&mut self, block: Block) {
         if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
             card.allocated -= block.size;
         }
     }
 
+    /// Counts the direct segments that have come and gone towards the peaks.
+    #[inline]
+    pub fn count_segments(&mut self) {
+        self.segments.take_changes(|site, change| self.sites.count_bytes(site, change));
+    }
+
     pub fn insert_array(&mut self, address: usize, block: Block) {
         self.remove_array(address);
-        self.sites.count_birth(block.site, block.born);
+        self.count_segments();
+        self.sites.count_birth(block);
         self.arrays.insert(address, block);
     }
 
     pub fn remove_array(&mut self, address: usize) {
         if let Some(block) = self.arrays.remove(&address) {
-            self.sites.count_death(block.site);
+            self.sites.count_death(block);
         }
     }
 
     /// Drops one reference to a segment. Returns the segment as it was.
     pub fn release_segment(&mut self, key: Key) -> Option<Segment> {
         let segment = self.segments.release(key)?;
+        self.count_segments();
         if let Key::Address(start) = key {
             while let Some((&address, _)) = self.arrays.range(start..start + segment.block.size as usize).next() {
                 self.remove_array(address);
@@ -215,6 +234,8 @@ impl Ledger {
         std::mem::forget(std::mem::take(&mut self.arrays));
         std::mem::forget(std::mem::take(&mut self.segments));
         std::mem::forget((std::mem::take(&mut self.shared_files), std::mem::take(&mut self.offspring)));
+        std::mem::forget((std::mem::take(&mut self.measured), std::mem::take(&mut self.sleepers)));
+        self.sites.peaks.after_fork();
         self.cards.clear();
         self.set_pace(if self.sites.pace() == Pace::Exact { Pace::Exact } else { self.sites.pace().min(Pace::Forked) });
         // Or every child would sample the same blocks.
@@ -225,16 +246,7 @@ impl Ledger {
     pub fn visit(&mut self, mut visit: impl FnMut(usize, Block)) {
         self.host.iter().for_each(|(address, block)| visit(*address, *block));
         self.tensors().for_each(|(address, block)| visit(address, block));
-        for (start, block) in self.mappings.iter() {
-            let size = pages::resident(start, block.size as usize);
-            if size > 0 {
-                visit(start, Block { size, ..block });
-            }
-        }
-        for block in self.shared_files.unmapped(&self.mappings) {
-            let site = self.sites.intern(Site { kind: Kind::File, ..*self.sites.get(block.site) }, (0, 0));
-            visit(0, Block { site, ..block });
-        }
+        self.measure().into_iter().for_each(|(start, block)| visit(start, block));
         self.offspring.counts().for_each(|block| visit(0, block));
         for (key, segment) in self.segments.iter() {
             let mut block = segment.block;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use memcreep_format::Memory;
+use memcreep_format::{Memory, SiteId};
 
 use super::Block;
 use crate::sys::Map;
@@ -29,6 +29,12 @@ pub struct Segment {
     pub pooled: bool,
     /// Handles and mappings that keep it alive.
     pub references: u32,
+}
+
+impl Segment {
+    fn change(&self, key: Key, sign: i64) -> Option<(Key, SiteId, i64)> {
+        (!self.reserved).then_some((key, self.block.site, sign * self.block.size as i64))
+    }
 }
 
 /// What TensorFlow's or JAX's allocator holds on one device.
@@ -62,7 +68,12 @@ pub struct Segments {
     pub outside: BTreeMap<Memory, u64>,
     /// Whether PyTorch's caching allocator has reported a tensor, and so will report its own failures.
     pub torch_reports: bool,
+    /// The thread whose request the driver has last refused, until a segment is granted.
+    pub refused_to: Option<usize>,
     all: Map<Key, Segment>,
+    /// The changes in direct bytes that the peaks have yet to count. A new segment waits here, since it may prove to be
+    /// a framework's reserve, which is no peak.
+    changes: Vec<(Key, SiteId, i64)>,
     /// Where segments can be addressed: the length, and which one.
     ranges: BTreeMap<usize, (usize, Key)>,
     /// For each `GRANULE` of addresses, the span that `reserve` last marked there, until the ranges change.
@@ -80,6 +91,14 @@ impl Segments {
             self.ranges_mut().insert(address, (segment.block.size as usize, key));
         }
         self.all.insert(key, segment);
+        self.changes.extend(segment.change(key, 1));
+    }
+
+    #[inline]
+    pub fn take_changes(&mut self, mut count: impl FnMut(SiteId, i64)) {
+        if !self.changes.is_empty() {
+            self.changes.drain(..).for_each(|(_, site, change)| count(site, change));
+        }
     }
 
     pub fn retain(&mut self, key: Key) {
@@ -93,6 +112,7 @@ impl Segments {
         segment.references -= 1;
         if segment.references == 0 {
             self.all.remove(&key);
+            self.changes.extend(before.change(key, -1));
             if let Key::Address(address) = key {
                 self.ranges_mut().remove(&address);
             }
@@ -123,7 +143,8 @@ impl Segments {
     }
 
     pub fn end_context(&mut self, context: usize) {
-        self.all.retain(|_, segment| segment.context != Some(context));
+        let ended = self.all.extract_if(|_, segment| segment.context == Some(context));
+        self.changes.extend(ended.filter_map(|(key, segment)| segment.change(key, -1)));
         self.reserved.clear();
         self.ranges.retain(|_, (_, key)| self.all.contains_key(key));
         let gone: Vec<_> = self.chunks.keys().copied().filter(|address| !self.covers(*address)).collect();
@@ -171,6 +192,10 @@ impl Segments {
                 break;
             }
             if let Some(segment) = self.all.get_mut(&key) {
+                match self.changes.iter().rposition(|change| Some(*change) == segment.change(key, 1)) {
+                    Some(waiting) => _ = self.changes.remove(waiting),
+                    None => self.changes.extend(segment.change(key, -1)),
+                }
                 (segment.reserved, segment.pooled) = (true, segment.pooled || pooled);
                 span = Some(Span { start, end: span.map_or(start + size, |span| span.end), memory: segment.memory });
             }
@@ -206,8 +231,6 @@ impl Segments {
 
 #[cfg(test)]
 mod tests {
-    use memcreep_format::SiteId;
-
     use super::*;
 
     fn add(segments: &mut Segments, address: usize, size: u64, memory: Memory) {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use memcreep_format::{Kind, Memory, SiteId};
 
-use super::Stamp;
 use super::budget::Budget;
+use super::peaks::{Level, Peaks, Share};
 use super::sampler::{LARGE, Pace};
+use super::{Block, Stamp};
 use crate::stack::Stacks;
 use crate::stack::native::{Cursor, Fingerprint};
 use crate::stack::tree::Stack;
@@ -43,6 +44,7 @@ struct Entry {
     live_blocks: u32,
     /// When its latest block was born.
     latest: Stamp,
+    share: Share,
 }
 
 pub struct Sites {
@@ -52,6 +54,7 @@ pub struct Sites {
     peeking: Budget,
     pace: Pace,
     pub merged: bool,
+    pub peaks: Peaks,
 }
 
 impl Sites {
@@ -63,6 +66,7 @@ impl Sites {
             peeking: Budget::new(Duration::from_millis(3), 0.0),
             pace: Pace::Starting,
             merged: false,
+            peaks: Peaks::default(),
         }
     }
 
@@ -88,14 +92,34 @@ impl Sites {
         &self.entries[id.0 as usize].site
     }
 
-    pub fn count_birth(&mut self, id: SiteId, born: Stamp) {
-        let entry = &mut self.entries[id.0 as usize];
-        (entry.live_blocks, entry.latest) = (entry.live_blocks.saturating_add(1), born);
+    #[inline]
+    pub fn count_birth(&mut self, block: Block) {
+        let entry = &mut self.entries[block.site.0 as usize];
+        (entry.live_blocks, entry.latest) = (entry.live_blocks.saturating_add(1), block.born);
+        self.peaks.change(&mut entry.share, block.bytes() as i64);
     }
 
-    pub fn count_death(&mut self, id: SiteId) {
-        let count = &mut self.entries[id.0 as usize].live_blocks;
-        *count = count.saturating_sub(1);
+    #[inline]
+    pub fn count_death(&mut self, block: Block) {
+        let entry = &mut self.entries[block.site.0 as usize];
+        entry.live_blocks = entry.live_blocks.saturating_sub(1);
+        self.peaks.change(&mut entry.share, -(block.bytes() as i64));
+    }
+
+    /// For bytes that are not counted block by block. A site is left with no less than none.
+    pub fn count_bytes(&mut self, id: SiteId, change: i64) {
+        let share = &mut self.entries[id.0 as usize].share;
+        self.peaks.change(share, change.max(-self.peaks.live(share)));
+    }
+
+    pub fn counted_bytes(&self, id: SiteId) -> i64 {
+        self.peaks.live(&self.entries[id.0 as usize].share)
+    }
+
+    /// The sites that had any bytes at a memory's peak.
+    pub fn at_peak(&self, level: &Level) -> impl Iterator<Item = (SiteId, u64)> {
+        let sizes = self.entries.iter().map(|entry| self.peaks.at_peak(&entry.share, level) as u64);
+        (0..).map(SiteId).zip(sizes).filter(|(_, bytes)| *bytes > 0)
     }
 
     /// The Python stacks of the sites that have made a block since `stamp`, live or not.
@@ -182,7 +206,8 @@ impl Sites {
         }
         *self.index.entry((site, fingerprint)).or_insert_with(|| {
             let unwinding = if fingerprint == (0, 0) { Unwinding::Done } else { Unwinding::Waiting };
-            self.entries.push(Entry { site, unwinding, live_blocks: 0, latest: 0 });
+            let share = self.peaks.share(Some(site.memory).filter(|_| site.kind.is_live()));
+            self.entries.push(Entry { site, unwinding, live_blocks: 0, latest: 0, share });
             SiteId(self.entries.len() as u32 - 1)
         })
     }

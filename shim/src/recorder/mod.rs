@@ -2,6 +2,7 @@
 //! schedule to the writer and the search. Each part owns its state, and knows nothing of the others.
 
 pub mod access;
+pub mod shortage;
 pub mod tensors;
 
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 pub use access::{in_copy, in_place, with};
 use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage};
 
-use crate::ledger::histogram::{self, Histogram};
+use crate::ledger::histogram::Histogram;
 use crate::ledger::journal::Journal;
 use crate::ledger::sampler::Pace;
 use crate::ledger::snapshot::Snapshot;
@@ -25,7 +26,7 @@ use crate::stack::Stacks;
 use crate::stack::native::Cursor;
 use crate::sys::mapped_files::MappedFiles;
 use crate::sys::usage::Meter;
-use crate::sys::{self, fs};
+use crate::sys::{self, fs, pages};
 use crate::writer::Writer;
 use crate::writer::disk::Order;
 
@@ -34,7 +35,8 @@ pub static ARENA_BYTES: AtomicI64 = AtomicI64::new(0);
 /// Set when the dump signal interrupts the shim itself.
 static DUMP_REQUESTED: AtomicBool = AtomicBool::new(false);
 
-const MOST_SEGMENTS: usize = 32;
+const UNMEASURED: &str = "This kernel, like gVisor's, does not say which pages are resident. So memory that the job maps \
+    for itself, and does not take from malloc, is counted only in its resident size.";
 
 pub struct Recorder {
     pub ledger: Ledger,
@@ -47,6 +49,8 @@ pub struct Recorder {
     journal: Option<Journal>,
     meter: Meter,
     mapped_files: MappedFiles,
+    /// Whether it ends with a folder, even if that has only its peaks.
+    keeps_peaks: bool,
     /// The series whose holder search waits for a thread with the GIL.
     pub wanted_search: Option<SeriesId>,
 }
@@ -68,7 +72,7 @@ impl Recorder {
             host: sys::uname().0,
             command: fs::text("/proc/self/cmdline").split_terminator('\0').map(str::to_owned).collect(),
             started: sys::calendar_time().as_secs_f64(),
-            rank: settings::rank(),
+            rank: settings::rank(None),
             settings: settings::allocator_settings(settings::environment()),
             ..Process::default()
         };
@@ -85,6 +89,7 @@ impl Recorder {
             journal: None,
             meter: Meter::new(),
             mapped_files: MappedFiles::default(),
+            keeps_peaks: false,
             wanted_search: None,
         })
     }
@@ -102,7 +107,7 @@ impl Recorder {
         self.stacks.python.drive_from_here();
         // SAFETY: the caller's promise.
         unsafe { self.writer.after_fork() };
-        (self.searches, self.wanted_search) = (Searches::default(), None);
+        (self.searches, self.wanted_search, self.keeps_peaks) = (Searches::default(), None, false);
     }
 
     pub fn is_unmarked_fork(&self) -> bool {
@@ -172,6 +177,10 @@ impl Recorder {
     /// `may_ask_malloc` is false where malloc may hold its locks.
     pub fn snapshot(&mut self, id: SeriesId, label: Option<String>, may_ask_malloc: bool) -> bool {
         let (start, plan) = (sys::thread_time(), self.schedule.plan(id));
+        self.writer.tell_refusals(|refusals| refusals.hear_of_marker(plan.is_progress));
+        if self.ledger.mappings.overlaps(0, usize::MAX) && !pages::knows_resident_pages() {
+            self.writer.note(UNMEASURED);
+        }
         let each_child = self.ledger.offspring.survey();
         let histogram = Histogram::of(&mut self.ledger, plan.births, plan.copied_pages);
         // A search shares the process's pages, so none would count as private.
@@ -198,7 +207,11 @@ impl Recorder {
     }
 
     fn usage(&self, heap: bool, private: bool) -> Usage {
-        Usage { arenas: ARENA_BYTES.load(Relaxed).max(0) as u64, ..self.meter.read(heap, private) }
+        let usage = Usage { arenas: ARENA_BYTES.load(Relaxed).max(0) as u64, ..self.meter.read(heap, private) };
+        if usage.limited_by.is_per_process() {
+            self.expect_refusals();
+        }
+        usage
     }
 
     /// A snapshot that belongs to no series.
@@ -221,15 +234,6 @@ impl Recorder {
         let copied_pages = self.schedule.plan(request.series).copied_pages;
         let allowance = Allowance::of(&self.meter);
         (census, allowance.map(|allowance| (allowance, Suspects::of(&mut self.ledger, &spans, copied_pages))))
-    }
-
-    /// Keeps the state before the stack unwinds. Fills in the segments.
-    pub fn record_failure(&mut self, mut failure: Failure) {
-        failure.segments = histogram::emptiest_segments(&self.ledger, failure.memory);
-        failure.largest_gap = failure.segments.iter().map(|segment| segment.largest_gap).max().unwrap_or(0);
-        failure.segments.truncate(MOST_SEGMENTS);
-        let snapshot = self.lone_snapshot(Source::Failure, Some(failure));
-        self.writer.record_failure(snapshot, &self.ledger.sites, &self.stacks);
     }
 
     /// Sends this process's dumps, and those of the workers that it forks, to `run`.
@@ -257,6 +261,7 @@ impl Recorder {
             let snapshot = self.lone_snapshot(Source::Exit, None);
             self.writer.write_dump(snapshot, &self.ledger.sites, &self.stacks);
         }
+        self.finish_peaks();
     }
 
     #[inline]
@@ -285,6 +290,9 @@ impl Recorder {
     fn take_orders(&mut self) -> Option<Vec<Order>> {
         if self.schedule.has_output() {
             self.pass_to_writer();
+        }
+        if self.ledger.sites.peaks.is_due() {
+            self.write_peaks(false);
         }
         self.writer.take_orders()
     }

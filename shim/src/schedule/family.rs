@@ -52,6 +52,11 @@ impl Family {
         self.seen.is_some()
     }
 
+    /// Whether a peak is worth a folder of its own. Every epoch may have new workers, which all peak alike.
+    pub fn wants_peak(&self, peak: u64) -> bool {
+        !self.has_leader() || self.board.is_some_and(|board| board.sets_record(peak))
+    }
+
     pub fn post(&self, id: SeriesId, iteration: u64) {
         self.board.inspect(|board| board.post(self.pid, id, iteration));
     }

@@ -80,6 +80,8 @@ pub struct Plan<'a> {
     /// Whether it is worth asking malloc, which walks its free lists.
     pub heap: bool,
     pub follows: bool,
+    /// Whether the marker shows that the program has got on with its work.
+    pub is_progress: bool,
     pub is_written: bool,
     pub is_doubtful: bool,
     pub was_searched: bool,
@@ -99,7 +101,7 @@ pub struct Schedule {
     pub landmarks: Landmarks,
     tree: Tree,
     timer: Timer,
-    family: Family,
+    pub family: Family,
     singles: Singles,
     searching: Searching,
     budget: Budget,
@@ -344,6 +346,7 @@ impl Schedule {
             copied_pages: series.growth.copies_pages(),
             heap: self.tree.has_say(id),
             follows: matches!(series.source, Source::Leader { .. }),
+            is_progress: matches!(series.source, Source::Loop(_) | Source::Explicit) && series.markers > 1,
             is_written: series.writing,
             is_doubtful: series.is_doubtful(),
             was_searched: series.growth.was_searched(),
@@ -367,7 +370,7 @@ impl Schedule {
     }
 
     /// Time since the process started.
-    fn seconds(&self, at: Duration) -> f64 {
+    pub fn seconds(&self, at: Duration) -> f64 {
         at.saturating_sub(self.started).as_secs_f64()
     }
 

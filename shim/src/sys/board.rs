@@ -15,6 +15,8 @@ const ITERATION_BITS: u32 = 44;
 pub struct Board {
     /// Tells this board from an unrelated segment that has its id on another machine.
     cookie: AtomicU64,
+    /// The most bytes that a worker has had at once.
+    highest_peak: AtomicU64,
     slots: [Slot; SLOTS],
 }
 
@@ -67,6 +69,11 @@ impl Board {
         let slot = &self.slots[pid as usize % SLOTS];
         slot.marker.store(u64::from(series.0) << ITERATION_BITS | iteration, Relaxed);
         slot.pid.store(pid.into(), Release);
+    }
+
+    /// Takes in a worker's peak. Returns whether it is clearly the highest so far.
+    pub fn sets_record(&self, peak: u64) -> bool {
+        self.highest_peak.fetch_update(Relaxed, Relaxed, |record| (peak > record + record / 8).then_some(peak)).is_ok()
     }
 
     pub fn latest(&self, pid: u32) -> Option<(SeriesId, u64)> {

@@ -1,7 +1,7 @@
 //! Files, by direct system call: libc's wrappers are cancellation points, and other preloads wrap them.
 //! No descriptor stays open.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::io::{Error, ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -122,9 +122,43 @@ pub fn make_folder(path: &Path) -> Result<()> {
 }
 
 pub fn remove(path: &Path) {
+    unlink(path, 0);
+}
+
+/// Only an empty one goes.
+pub fn remove_folder(path: &Path) {
+    unlink(path, libc::AT_REMOVEDIR);
+}
+
+fn unlink(path: &Path, flags: i32) {
     if let Ok(path) = c_path(path) {
         // SAFETY: `path` is a terminated string.
-        unsafe { libc::syscall(libc::SYS_unlinkat, libc::AT_FDCWD, path.as_ptr(), 0) };
+        unsafe { libc::syscall(libc::SYS_unlinkat, libc::AT_FDCWD, path.as_ptr(), flags) };
+    }
+}
+
+/// The size of the file system at `path` and how much of it is left, if it has a size.
+pub fn room_in(path: &CStr) -> Option<(u64, u64)> {
+    // SAFETY: `path` is a terminated string, and the structure is plain numbers.
+    unsafe {
+        let mut system: libc::statfs = std::mem::zeroed();
+        (libc::syscall(libc::SYS_statfs, path.as_ptr(), &mut system) == 0).then(|| room(&system))?
+    }
+}
+
+fn room(system: &libc::statfs) -> Option<(u64, u64)> {
+    let bytes = |blocks: u64| blocks.saturating_mul(system.f_bsize as u64);
+    (system.f_blocks > 0).then(|| (bytes(system.f_blocks), bytes(system.f_bavail)))
+}
+
+/// Whether the file system of a file lacks the room to fill its first `length` bytes.
+pub fn cannot_be_filled(descriptor: i32, length: u64) -> bool {
+    // SAFETY: both structures are plain numbers, and writable.
+    unsafe {
+        let (mut system, mut file): (libc::statfs, libc::stat) = std::mem::zeroed();
+        libc::syscall(libc::SYS_fstatfs, descriptor, &mut system) == 0
+            && libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0
+            && room(&system).is_some_and(|(_, left)| length.saturating_sub(file.st_blocks as u64 * 512) > left)
     }
 }
 
@@ -180,10 +214,7 @@ pub fn warn(parts: &[&str]) {
 
 /// A write past the limit would kill the job with SIGXFSZ.
 fn fits_size_limit(bytes: usize) -> bool {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    bytes as u64 <= limit.rlim_cur
+    bytes as u64 <= super::resource_limit(libc::RLIMIT_FSIZE)
 }
 
 fn write_all(descriptor: libc::c_long, mut content: &[u8]) -> Result<()> {

@@ -31,6 +31,17 @@ pub fn keep_all_pages() {
     KEEPS_PAGES.store(true, Relaxed);
 }
 
+/// Address space that is given up when the kernel has no more for us, so that the job's failure can still be written.
+static SPARE: AtomicUsize = AtomicUsize::new(0);
+const SPARE_BYTES: usize = 4 << 20;
+
+/// For a process that has a limit of its own. Only one thread may call this at a time.
+pub fn keep_spare_room() {
+    if SPARE.load(Relaxed) == 0 {
+        SPARE.store(pages::map(SPARE_BYTES).map_or(0, |start| start as usize), Relaxed);
+    }
+}
+
 pub fn mapped_bytes() -> u64 {
     MAPPED.load(Relaxed) as u64
 }
@@ -86,7 +97,12 @@ unsafe impl GlobalAlloc for Heap {
 }
 
 fn map(bytes: usize) -> *mut u8 {
-    pages::map(bytes).inspect(|_| _ = MAPPED.fetch_add(bytes, Relaxed)).unwrap_or(null_mut())
+    let from_spare_room = || {
+        let spare = SPARE.swap(0, Relaxed);
+        // SAFETY: the range came from `keep_spare_room`, and nothing uses it.
+        (spare != 0 && unsafe { pages::unmap(spare as *mut u8, SPARE_BYTES) }).then(|| pages::map(bytes))?
+    };
+    pages::map(bytes).or_else(from_spare_room).inspect(|_| _ = MAPPED.fetch_add(bytes, Relaxed)).unwrap_or(null_mut())
 }
 
 fn unmap(address: *mut u8, bytes: usize) -> bool {

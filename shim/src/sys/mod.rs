@@ -13,6 +13,7 @@ pub mod memo;
 pub mod pages;
 pub mod sandbox;
 pub mod signals;
+pub mod slots;
 pub mod switch;
 pub mod symbols;
 pub mod thread;
@@ -54,6 +55,14 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
 pub fn thread_id() -> u32 {
     // SAFETY: only asks.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The soft limit, which is the one that is enforced.
+pub fn resource_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    limit.rlim_cur
 }
 
 pub fn errno() -> i32 {

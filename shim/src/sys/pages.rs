@@ -108,6 +108,20 @@ pub fn resident(start: usize, bytes: usize) -> u64 {
     (total * PAGE) as u64
 }
 
+/// Whether the kernel tells a page that was never touched from a resident one. gVisor calls every mapped page resident.
+pub fn knows_resident_pages() -> bool {
+    static KNOWS: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    KNOWS.get_or_init(|| {
+        // A page that cannot be read is not filled in under `mlockall`, nor joined to a neighbour's huge page.
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new anonymous mapping replaces nothing, and is not used again.
+        unsafe {
+            let page = libc::syscall(libc::SYS_mmap, 0usize, PAGE, libc::PROT_NONE, flags, -1isize, 0usize);
+            page == -1 || (resident(page as usize, PAGE) == 0, unmap(page as *mut u8, PAGE)).0
+        }
+    })
+}
+
 /// The stretches of a range that are in memory.
 pub fn resident_parts(range: Range<usize>) -> Vec<Range<usize>> {
     const PART_PAGES: usize = 1024;

@@ -24,6 +24,13 @@ pub fn real_dlsym() -> Dlsym {
     unsafe { function(address) }
 }
 
+/// The `dlsym` that the program would have used without us. It may be another library's hook, as for sharing a GPU.
+pub fn next_dlsym() -> Dlsym {
+    static NEXT: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    // SAFETY: this is dlsym's signature.
+    NEXT.get_or_try_init(|| next(c"dlsym").ok_or(())).map_or(real_dlsym(), |address| unsafe { function(address) })
+}
+
 /// Gives an address the type of a function.
 ///
 /// # Safety
@@ -77,20 +84,48 @@ pub fn library_base(address: Address) -> usize {
     }
 }
 
-/// Hides one of our exports from the libraries that are loaded from now on. Only for the library's constructor.
-pub fn withdraw(export: *const ()) {
+/// The entry in a symbol table that `address` lies in.
+fn entry(address: Address) -> Option<&'static libc::Elf64_Sym> {
     const SYMBOL_ENTRY: c_int = 1;
-    const LOCAL_FUNCTION: u8 = 2;
-    // SAFETY: the loader returns our own symbol table's entry, and no other thread is looking symbols up yet.
+    // SAFETY: both results are plain pointers. The entry lasts as long as the code at `address` does.
     unsafe {
         let (mut info, mut entry): (libc::Dl_info, *mut c_void) = std::mem::zeroed();
-        let ours = Address::new(export as usize).is_some_and(is_ours);
-        if ours && libc::dladdr1(export.cast(), &mut info, &mut entry, SYMBOL_ENTRY) != 0 && !entry.is_null() {
-            let binding = entry as usize + std::mem::offset_of!(libc::Elf64_Sym, st_info);
-            // Some linkers put the table in the same pages as code.
-            super::pages::overwrite(binding, &[LOCAL_FUNCTION], libc::PROT_READ | libc::PROT_EXEC);
-        }
+        libc::dladdr1(address.get() as *const c_void, &mut info, &mut entry, SYMBOL_ENTRY);
+        entry.cast::<libc::Elf64_Sym>().as_ref()
     }
+}
+
+pub fn is_variable(address: Address) -> bool {
+    const OBJECT: u8 = 1;
+    entry(address).is_some_and(|entry| entry.st_info & 0xf == OBJECT)
+}
+
+/// Hides one of our exports from the libraries that are loaded from now on. Only for the library's constructor.
+pub fn withdraw(export: *const ()) {
+    const LOCAL_FUNCTION: u8 = 2;
+    if let Some(entry) = Address::new(export as usize).filter(|export| is_ours(*export)).and_then(entry) {
+        // SAFETY: our own symbol table's entry, and no other thread is looking symbols up yet. Some linkers put the table
+        // in the same pages as code.
+        unsafe {
+            super::pages::overwrite(
+                &raw const entry.st_info as usize,
+                &[LOCAL_FUNCTION],
+                libc::PROT_READ | libc::PROT_EXEC,
+            )
+        };
+    }
+}
+
+/// One of our own exports. Its plain name may lead to another library's function.
+pub fn own(name: &CStr) -> Option<Address> {
+    static HANDLE: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    // SAFETY: the result is plain pointers. With RTLD_NOLOAD nothing is loaded.
+    let handle = HANDLE.get_or_try_init(|| unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(own as *const c_void, &mut info);
+        Address::new(libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) as usize).ok_or(())
+    });
+    lookup(handle.ok()?.get() as *mut c_void, name).filter(|address| is_ours(*address))
 }
 
 pub fn is_ours(address: Address) -> bool {
@@ -114,7 +149,8 @@ pub fn loaded_libraries() -> Vec<CString> {
     names
 }
 
-fn lookup(handle: *mut c_void, name: &CStr) -> Option<Address> {
+/// `handle` is from `dlopen`, or one of the two special ones.
+pub fn lookup(handle: *mut c_void, name: &CStr) -> Option<Address> {
     // SAFETY: the handle is valid and the name is terminated.
     let found = Address::new(unsafe { real_dlsym()(handle, name.as_ptr()) } as usize);
     if found.is_none() {
@@ -124,7 +160,7 @@ fn lookup(handle: *mut c_void, name: &CStr) -> Option<Address> {
 }
 
 /// The program must not find our failure in `dlerror`.
-fn clear_error() {
+pub fn clear_error() {
     // SAFETY: no preconditions.
     unsafe { libc::dlerror() };
 }

@@ -16,6 +16,10 @@ pub const RETURN_ZERO: &[u8] = &[0x31, 0xc0, 0xc3];
 /// System calls without side effects that older versions of glibc use here, and that newer processors lack.
 pub const OLD_READING_CALLS: &[libc::c_long] = &[libc::SYS_stat, libc::SYS_lstat];
 
+/// The relocations that store a symbol's address: for a call, and for any other use.
+pub const JUMP_SLOT: u32 = 7;
+pub const ADDRESS_SLOTS: [u32; 2] = [1, 6];
+
 pub const THREAD_BYTES: usize = 128;
 
 // `thread_local!` in a shared library goes through `__tls_get_addr`, which can call malloc. This is initial-exec.

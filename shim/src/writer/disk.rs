@@ -14,7 +14,13 @@ static FOLDERS: Guarded<Vec<Folder>> = Guarded::new();
 
 pub enum Order {
     Dump(Numbered, Vec<u8>),
-    Failure(Vec<u8>),
+    Failure(&'static str, Vec<u8>),
+    /// For the process's own folder, even during a trial.
+    Peak(String, Vec<u8>),
+    /// Removes that folder, which has only these peaks.
+    Discard(Vec<String>),
+    /// A file for another process's folder, if there is such a folder.
+    Foreign(PathBuf, Vec<u8>),
     /// A file whose loss is no reason to stop or to warn: the program may have removed the run on purpose.
     Extra(&'static str, Vec<u8>),
     Enter(Folder),
@@ -42,9 +48,15 @@ pub unsafe fn open(folder: Folder) -> bool {
 pub fn carry_out(orders: Vec<Order>) {
     FOLDERS.with(Patience::Wait, |folders| {
         for order in orders {
-            match (order, folders.last_mut()) {
+            let is_own = matches!(order, Order::Peak(..) | Order::Discard(_));
+            match (order, if is_own { folders.first_mut() } else { folders.last_mut() }) {
                 (Order::Dump(dump, json), Some(folder)) => folder.write_dump(dump, &json),
-                (Order::Failure(json), Some(folder)) => _ = folder.write(files::FAILURE, &json),
+                (Order::Failure(name, json), Some(folder)) => _ = folder.write(name, &json),
+                (Order::Peak(name, json), Some(folder)) => {
+                    _ = folder.path(&name).map(|path| fs::write_atomically(&path, &json));
+                }
+                (Order::Discard(names), Some(folder)) => folder.discard(&names),
+                (Order::Foreign(path, json), _) => _ = fs::write_atomically(&path, &json),
                 (Order::Extra(name, json), Some(folder)) => {
                     _ = folder.path(name).map(|path| fs::write_atomically(&path, &json));
                 }

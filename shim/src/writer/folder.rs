@@ -40,7 +40,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn new(run: &Path, Process { host, pid, .. }: &Process) -> Self {
-        let name = format!("{}-{pid}", host.replace('/', "_"));
+        let name = files::process_folder(host, *pid);
         Self { run: run.to_owned(), name, pid: *pid, folder: None, written: Vec::new(), sizes: Vec::new() }
     }
 
@@ -69,6 +69,14 @@ impl Folder {
             WRITER.store(self.pid, Relaxed);
         }
         Some(self.folder.as_ref()?.join(name))
+    }
+
+    /// Removes a folder that has only these files.
+    pub fn discard(&mut self, names: &[String]) {
+        if let Some(folder) = self.folder.take_if(|_| std::process::id() == self.pid) {
+            names.iter().for_each(|name| fs::remove(&folder.join(name)));
+            fs::remove_folder(&folder);
+        }
     }
 
     fn make_folder(&self) -> Result<PathBuf> {

@@ -7,6 +7,7 @@ pub mod disk;
 mod export;
 mod failures;
 mod folder;
+pub mod refusals;
 
 use std::path::{Path, PathBuf};
 
@@ -14,9 +15,10 @@ use disk::Order;
 use export::Export;
 use failures::Failures;
 use folder::{Folder, Numbered};
-use memcreep_format::{Dump, FORMAT, Memory, Process, Site, Tallies, Tally, files};
+use memcreep_format::{Dump, FORMAT, Killed, Memory, Process, Site, Tallies, Tally, files};
+use refusals::Refusals;
 
-use crate::ledger::histogram::Histogram;
+use crate::ledger::histogram::{Histogram, OTHER_SITES};
 use crate::ledger::sites::Sites;
 use crate::ledger::snapshot::Snapshot;
 use crate::stack::Stacks;
@@ -29,6 +31,9 @@ pub struct Writer {
     notes: Vec<String>,
     export: Export,
     failures: Failures,
+    refusals: Refusals,
+    /// The names of the files that hold its peaks.
+    peaks: Vec<String>,
     target: Target,
     /// During a trial, the run that the process goes back to.
     outer: Option<Target>,
@@ -58,6 +63,8 @@ impl Writer {
             notes: Vec::new(),
             export: Export::default(),
             failures: Failures::default(),
+            refusals: Refusals::default(),
+            peaks: Vec::new(),
             target: Target::new(run),
             outer: None,
             orders: Vec::new(),
@@ -71,6 +78,7 @@ impl Writer {
     pub unsafe fn after_fork(&mut self) {
         // Freeing these would copy their pages.
         std::mem::forget((std::mem::take(&mut self.export), std::mem::take(&mut self.failures)));
+        std::mem::forget((std::mem::take(&mut self.refusals), std::mem::take(&mut self.peaks)));
         (self.target.next_dump, self.target.has_files, self.outer) = (0, false, None);
         let process = &mut self.process;
         (process.pid, process.started, process.forked) = (std::process::id(), sys::calendar_time().as_secs_f64(), true);
@@ -119,9 +127,50 @@ impl Writer {
         self.add_to_files(files::EXIT, format!("{{\"format\":{FORMAT},\"status\":{status}}}").into());
     }
 
-    /// A process that has left no dump leaves nothing else either.
+    /// A process that has left no dump or peak leaves nothing else either.
     fn add_to_files(&mut self, name: &'static str, json: Vec<u8>) {
-        self.orders.extend(self.target.has_files.then_some(Order::Extra(name, json)));
+        let has_folder = self.target.has_files || self.outer.is_none() && !self.peaks.is_empty();
+        self.orders.extend(has_folder.then_some(Order::Extra(name, json)));
+    }
+
+    /// Whether it has written more than its peaks.
+    pub fn has_files(&self) -> bool {
+        self.target.has_files || self.outer.is_some()
+    }
+
+    pub fn write_peak(&mut self, memory: Memory, snapshot: Snapshot, sites: &Sites, stacks: &Stacks) {
+        let (name, json) = (files::peak(memory), self.render_alone(snapshot, sites, stacks));
+        self.peaks.extend((!self.peaks.contains(&name)).then(|| name.clone()));
+        self.orders.push(Order::Peak(name, json));
+    }
+
+    /// For a process that has no other files.
+    pub fn discard_peaks(&mut self) {
+        self.orders.push(Order::Discard(std::mem::take(&mut self.peaks)));
+    }
+
+    /// Notes in a child's folder what it could not: the signal that it died of.
+    pub fn write_death(&mut self, child: u32, signal: i32) {
+        let killed = Killed { format: FORMAT, signal, time: sys::calendar_time().as_secs_f64() };
+        let path = self.target.run.join(files::process_folder(&self.process.host, child)).join(files::KILLED);
+        self.orders.push(Order::Foreign(path, serde_json::to_vec(&killed).unwrap_or_default()));
+    }
+
+    pub fn admit_refusal(&mut self) -> bool {
+        self.refusals.admit()
+    }
+
+    /// Keeps the state at a request for host memory that was refused.
+    pub fn record_refusal(&mut self, snapshot: Snapshot, sites: &Sites, stacks: &Stacks) {
+        let dump = serde_json::from_slice(&self.render_alone(snapshot, sites, stacks)).expect("a dump reads back");
+        self.tell_refusals(|refusals| refusals.record(dump));
+    }
+
+    pub fn tell_refusals(&mut self, tell: impl FnOnce(&mut Refusals) -> Option<Vec<u8>>) {
+        if let Some(json) = tell(&mut self.refusals) {
+            self.orders.push(Order::Failure(files::REFUSAL, json));
+            self.target.has_files = true;
+        }
     }
 
     /// Keeps the state at a device allocation that failed for good.
@@ -151,7 +200,7 @@ impl Writer {
 
     pub fn write_failure(&mut self, is_last_chance: bool) {
         if let Some(json) = self.failures.take_news(is_last_chance) {
-            self.orders.push(Order::Failure(json));
+            self.orders.push(Order::Failure(files::FAILURE, json));
             self.target.has_files = true;
         }
     }
@@ -159,6 +208,14 @@ impl Writer {
     #[inline]
     pub fn take_orders(&mut self) -> Option<Vec<Order>> {
         (!self.orders.is_empty()).then(|| std::mem::take(&mut self.orders))
+    }
+
+    /// With only its own stacks, and not those that the series' dumps have gathered.
+    fn render_alone(&mut self, snapshot: Snapshot, known: &Sites, source: &Stacks) -> Vec<u8> {
+        let gathered = std::mem::take(&mut self.export);
+        let json = self.render(snapshot, known, source);
+        self.export = gathered;
+        json
     }
 
     fn render(&mut self, snapshot: Snapshot, known: &Sites, source: &Stacks) -> Vec<u8> {
@@ -169,7 +226,7 @@ impl Writer {
         }
         let export = self.export.prepare();
         marker.stack = export.stack(source, marked_at);
-        for site in &mut sites {
+        for site in sites.iter_mut().filter(|site| site.id != OTHER_SITES) {
             let known = known.get(site.id);
             (site.python, site.native) = (export.stack(source, known.python), export.stack(source, known.native));
         }

@@ -11,7 +11,7 @@ use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Search};
 use super::thresholds::{BOUND_FACTOR, SPEAKING_SHARE};
 use crate::knowledge::{Advice, Framework};
-use crate::store::stack::{PythonFrame, package_of};
+use crate::store::stack::package_of;
 use crate::store::timeline::History;
 
 /// What kind of memory grows.
@@ -109,6 +109,7 @@ pub enum Cause {
     /// Python objects that only native code refers to.
     NativeReferences,
     NotebookHistory(&'static Advice),
+    PinnedCache(&'static Advice),
     ProcessesPileUp,
     ReferenceCycle(Cycle),
     RetainedGraph,
@@ -215,6 +216,7 @@ impl Cause {
             Self::NativeCache(..) => "native-cache",
             Self::NativeLeak { .. } | Self::NativeReferences => "native-leak",
             Self::NotebookHistory(_) => "notebook-history",
+            Self::PinnedCache(_) => "pinned-cache",
             Self::ProcessesPileUp => "processes-pile-up",
             Self::ReferenceCycle(_) => "reference-cycle",
             Self::RetainedGraph => "retained-graph",
@@ -235,6 +237,11 @@ impl Cause {
             _ => None,
         }
     }
+}
+
+/// Whether a site is in the function or the loop of a backward call, above that call.
+fn leads_to(site: &History, call: &Lines) -> bool {
+    site.stack.python().any(|frame| call.file == frame.file && (call.first..=call.line).contains(&frame.line))
 }
 
 impl Evidence<'_> {
@@ -279,11 +286,7 @@ impl Evidence<'_> {
 
     /// The backward call that keeps its graph, and in whose function or loop the most of the growth is allocated.
     pub fn retaining_call(&self) -> Option<&Lines> {
-        let share = |call: &Lines| {
-            let leads_to =
-                |frame: PythonFrame| call.file == frame.file && (call.first..=call.line).contains(&frame.line);
-            self.share(|site| site.stack.python().any(leads_to))
-        };
+        let share = |call: &Lines| self.share(|site| leads_to(site, call));
         let calls = self.search?.graphs_retained.iter().filter(|call| share(call) >= SPEAKING_SHARE);
         calls.max_by(|a, b| share(a).total_cmp(&share(b)))
     }

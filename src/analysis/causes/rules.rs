@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use memcreep_format::{Kind, Link, Memory, Place, Role, Root, Step};
 
-use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape};
+use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape, leads_to};
 use crate::analysis::holders::Anchor;
 use crate::analysis::thresholds::{LEAST_WEIGHTS_SHARE, NATIVE_SHARE};
 use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
-use crate::store::stack::{PythonFrame, package_of};
+use crate::store::stack::package_of;
 
 /// The first rule that fits wins, so the specific ones come first.
 const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
@@ -27,6 +27,7 @@ const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     view_pins_base,
     missing_no_grad,
     autograd_graph,
+    pinned_cache,
     native_cache,
     leaked_reference,
     library_leak,
@@ -148,12 +149,9 @@ fn missing_no_grad(evidence: &Evidence) -> Option<Diagnosis> {
     let is_scalar = evidence.holder_with(Role::Saved)?.sample().is_some_and(|sample| sample.shape.is_empty());
     let is_chain = evidence.holder_as(Role::Graph).is_some();
     let calls = &evidence.search.filter(|_| !is_chain || is_scalar)?.graphs_retained;
-    let leads_to = |frame: PythonFrame| {
-        calls.iter().any(|call| call.file == frame.file && (call.first..=call.line).contains(&frame.line))
-    };
     Some(match calls.is_empty() {
         true => found(Cause::MissingNoGrad { is_certain: true }, Fix::Cure(pytorch::NO_GRAD)),
-        false if evidence.share(|site| site.stack.python().any(leads_to)) > 0.5 => {
+        false if evidence.share(|site| calls.iter().any(|call| leads_to(site, call))) > 0.5 => {
             found(Cause::RetainedGraph, Fix::Cure(pytorch::RELEASE_THE_GRAPH))
         }
         false => found(Cause::MissingNoGrad { is_certain: false }, Fix::Cure(pytorch::KEEP_WITHOUT_GRAPH)),
@@ -169,6 +167,14 @@ fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
         false => pytorch::DETACH_EACH,
     };
     Some(found(Cause::AutogradGraph { is_chain }, Fix::Cure(cure)))
+}
+
+fn pinned_cache(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence
+        .search
+        .filter(|search| search.thorough && evidence.memory == Memory::Pinned && evidence.holder.is_none())?;
+    let advice = knowledge::of_package(allocating_package(evidence)?)?.pinned_cache.as_ref()?;
+    Some(found(Cause::PinnedCache(advice), Fix::Cure(advice.cure)))
 }
 
 fn native_cache(evidence: &Evidence) -> Option<Diagnosis> {

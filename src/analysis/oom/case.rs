@@ -38,10 +38,14 @@ impl Case<'_> {
         self.asker().is_some_and(|held| held.kind == Kind::Direct)
     }
 
-    /// Whether a limit of the framework's own refused the request. Where that was not seen, room on the card shows it.
+    pub fn has_room(&self) -> bool {
+        self.free() >= self.failure.requested.saturating_add(ROUNDING_BYTES)
+    }
+
+    /// Whether a limit of the framework's own refused the request. Where that was not seen, it shows in room on the card
+    /// that the driver was not asked for.
     pub fn is_capped(&self) -> bool {
-        self.failure.limited_by.is_some()
-            || !self.is_direct() && self.free() >= self.failure.requested.saturating_add(ROUNDING_BYTES)
+        self.failure.limited_by.is_some() || !self.is_direct() && !self.failure.by_driver && self.has_room()
     }
 
     /// The framework whose limit was met, unless that is one that it always has and the card was as good as full.

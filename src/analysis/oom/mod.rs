@@ -1,7 +1,10 @@
 //! Explains a device allocation that failed for good. Each cause has a file, and the first that fits is the answer.
+//! [`host`] does the same for every other memory.
 
 mod case;
+mod driver;
 mod fragmentation;
+pub mod host;
 mod leak;
 mod notes;
 mod other_process;
@@ -11,23 +14,25 @@ mod validation;
 
 use case::Case;
 pub use fragmentation::{Obstacle, Pin};
+pub use leak::Growing;
 use memcreep_format::{Memory, Place};
 pub use peak::{Need, Purpose};
 pub use preallocation::{IdlePool, Victim};
 
 use super::books::Books;
 use super::device_state::DeviceState;
-use super::phases::Unit;
 use super::ranks::Rank;
 use crate::knowledge::Framework;
 use crate::store::launch::{Ending, Launch};
+use crate::store::timeline::Space;
 use crate::symbols::Names;
 
 #[derive(Clone, Debug)]
 pub struct PostMortem {
     pub cause: OomCause,
     pub rank: Option<u32>,
-    pub requested: u64,
+    /// Nothing for a context.
+    pub requested: Option<u64>,
     pub failed_at: Option<Origin>,
     pub books: Books,
     /// The framework whose own limit refused the request while the card had room. That can go with any cause.
@@ -37,18 +42,9 @@ pub struct PostMortem {
 #[derive(Clone, Debug)]
 pub enum OomCause {
     Preallocation(IdlePool, Victim),
-    Leak {
-        added: f64,
-        rate: f64,
-        unit: Unit,
-    },
-    /// Each of too few iterations began with more than the one before: these `sizes`.
-    ProbableLeak {
-        unit: Unit,
-        iterations: u64,
-        sizes: Vec<u64>,
-        live: Vec<LiveLine>,
-    },
+    /// With the process's own limit, if that explains it.
+    Driver(Option<Space>),
+    Leak(Growing, Vec<LiveLine>),
     /// The books list them, if they `are_named`. This process had taken `own` bytes.
     OtherProcesses {
         are_named: bool,
@@ -101,7 +97,8 @@ impl OomCause {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Preallocation(..) => "preallocation",
-            Self::Leak { .. } | Self::ProbableLeak { .. } => "leak",
+            Self::Driver(_) => "driver",
+            Self::Leak(..) => "leak",
             Self::OtherProcesses { .. } => "other-process",
             Self::Fragmentation { .. } => "fragmentation",
             Self::Peak { .. } => "peak",
@@ -132,11 +129,17 @@ impl Devices<'_> {
     fn explain(&self, state: &DeviceState) -> Option<PostMortem> {
         let failure = state.failure.as_ref()?;
         let case = Case { job: self, state, failure, books: Books::of(state, self.states, self.launches) };
-        let causes = [preallocation::diagnose, leak::diagnose, other_process::diagnose, fragmentation::diagnose];
+        let causes = [
+            driver::diagnose,
+            preallocation::diagnose,
+            leak::diagnose,
+            other_process::diagnose,
+            fragmentation::diagnose,
+        ];
         Some(PostMortem {
             cause: causes.iter().find_map(|diagnose| diagnose(&case)).unwrap_or_else(|| peak::diagnose(&case)),
             rank: state.process.rank,
-            requested: failure.requested,
+            requested: Some(failure.requested).filter(|_| !failure.of_context),
             failed_at: case.asker().and_then(|held| case.origin(&held.stack)),
             refused_by: case.limiter(),
             books: case.books,

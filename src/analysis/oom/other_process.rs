@@ -14,6 +14,7 @@ pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
     let wasted = if fragmentation::fits(case) { books.unused } else { 0 };
     let is_enough = named.saturating_add(unnamed) >= (capacity / BLAME_DIVISOR).max(case.shortfall()).max(wasted);
     // A pool's size is fixed when it starts, by what was free then.
-    (is_enough && (case.failure.in_pool || !case.is_capped()))
+    // A process without a context has nothing on the card, so whatever fills it is another's.
+    (case.failure.of_context || is_enough && (case.failure.in_pool || !case.is_capped()))
         .then(|| OomCause::OtherProcesses { are_named: named >= unnamed && named > 0, own: case.state.taken() })
 }

@@ -60,7 +60,7 @@ fn of_cause(leak: &Leak) -> String {
             let (builder, name) = (framework.models.as_ref().map_or("", |models| models.builder), framework.name);
             return format!("A new {builder} model is built {when}, and {name} keeps parts of the old ones.");
         }
-        Cause::NotebookHistory(advice) | Cause::Retracing(advice) => advice.explanation,
+        Cause::NotebookHistory(advice) | Cause::PinnedCache(advice) | Cause::Retracing(advice) => advice.explanation,
         Cause::AllocatorRetention => {
             "The program has freed this memory, but malloc cannot use it again: small blocks that stay alive split it \
              into holes."

@@ -2,14 +2,18 @@
 //! `docs/cli.md` describes its fields.
 
 mod causes;
+mod host_oom;
+pub mod limits;
 mod oom;
 mod path;
+mod peaks;
 mod remarks;
 
 use std::collections::BTreeMap;
 
 use memcreep_format::{Memory, Sample, SeriesId, Source};
 pub use oom::Oom;
+pub use peaks::{Peak, Share};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -21,6 +25,7 @@ use crate::analysis::growth::{Pattern, Rule};
 pub use crate::analysis::job::Verdict;
 use crate::analysis::job::{self, Forecast, JudgedJob};
 use crate::analysis::leak::{Identity, Line};
+use crate::analysis::oom::host::HostState;
 use crate::analysis::phases::{Role, Unit};
 use crate::analysis::process::{self, Course, JudgedPhase};
 use crate::analysis::ranks::{Activity, Rank, SharedLeak};
@@ -44,6 +49,11 @@ pub struct Report {
     /// Of the rank with the first finding, or else of the main one.
     pub phases: Vec<Phase>,
     pub findings: Vec<Finding>,
+    /// Steady growth that is too small to be a leak, in a run of this length.
+    #[serde(skip)]
+    pub small_growth: Vec<Finding>,
+    /// One for each memory.
+    pub peaks: Vec<Peak>,
     pub oom: Option<Oom>,
     /// Where each device's memory is: one entry for each process that uses it.
     pub devices: Vec<Books>,
@@ -117,6 +127,15 @@ pub struct Finding {
     pub identity: Identity,
     #[serde(skip)]
     pub seconds_per_iteration: f64,
+    /// The standard error of its rate, as a share of that.
+    #[serde(skip)]
+    pub error: f64,
+    /// The units of the loops inside its own, each with how many there are to an iteration.
+    #[serde(skip)]
+    pub inner_loops: Vec<(String, f64)>,
+    /// The steps of `holder_path`, and how many of them lead to the holder itself.
+    #[serde(skip)]
+    pub holder_steps: (Vec<String>, usize),
 }
 
 /// The dumps of one phase.
@@ -171,13 +190,15 @@ impl Report {
     pub fn of(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Sync) -> Self {
         let read = |folder: &std::path::PathBuf| {
             let recording = Recording::load(folder);
-            let judged = (process::judge(&recording, rule, names), DeviceState::all_of(&recording));
+            let judged = process::judge(&recording, rule, names);
+            let states = (DeviceState::all_of(&recording), HostState::of(&recording, &judged, names));
             on_process();
-            (judged, recording.problems)
+            ((judged, states), recording.problems)
         };
-        let ((processes, states), problems): ((Vec<_>, Vec<_>), Vec<_>) = run.folders.par_iter().map(read).unzip();
-        let states: Vec<_> = states.into_iter().flatten().collect();
-        let mut report = Self::word(job::judge(processes, &states, &run.launches, rule, names));
+        let ((processes, (devices, hosts)), problems): ((Vec<_>, (Vec<_>, Vec<_>)), Vec<_>) =
+            run.folders.par_iter().map(read).unzip();
+        let devices: Vec<_> = devices.into_iter().flatten().collect();
+        let mut report = Self::word(job::judge(processes, (&devices, &hosts), &run.launches, rule, names));
         report.problems = run.problems.iter().chain(problems.iter().flatten()).map(ToString::to_string).collect();
         report.command = run.launches.first().map_or(report.command, |launch| launch.command.clone());
         report
@@ -201,7 +222,9 @@ impl Report {
             unjudged_growth,
             phases: rank.iter().flat_map(|rank| &rank.main.phases).filter_map(Phase::of).collect(),
             findings: job.leaks.iter().map(|shared| Finding::of(shared, &job.ranks[shared.rank])).collect(),
-            oom: job.post_mortem.as_ref().map(Oom::of),
+            small_growth: job.small_growth().map(|shared| Finding::of(&shared, &job.ranks[shared.rank])).collect(),
+            peaks: job.peaks.iter().cloned().map(Peak::of).collect(),
+            oom: job.post_mortem.as_ref().map(Oom::of).or(job.host_post_mortem.as_ref().map(host_oom::of)),
             forecast: job.forecast(),
             markers: phase.map(Markers::of),
             memories: dumps.map(|dumps| dumps.memories.clone()).unwrap_or_default(),
@@ -272,6 +295,9 @@ impl Finding {
             workers: leak.workers,
             ranks: ranks.clone(),
             identity: leak.identity(),
+            error: leak.error,
+            inner_loops: phase.inner_loops.clone(),
+            holder_steps: leak.holder.as_ref().map(path::parts).unwrap_or_default(),
             seconds_per_iteration: phase.dumps.as_ref().map_or(0.0, |dumps| dumps.seconds_per_iteration),
         }
     }
@@ -286,7 +312,7 @@ impl Markers {
             Source::Leader { .. } => "worker",
             Source::Timer => "timer",
             Source::Signal => "signal",
-            Source::Failure | Source::Exit => "exit",
+            Source::Failure | Source::Exit | Source::Peak => "exit",
         };
         let dumps = phase.dumps.as_ref();
         Self {

@@ -3,9 +3,11 @@
 use memcreep_format::{Memory, Place};
 use serde::Serialize;
 
-use super::unit as name;
+use super::{limits, unit as name};
 use crate::analysis::books::{Books, Other};
-use crate::analysis::oom::{IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim};
+use crate::analysis::oom::{
+    Growing, IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim,
+};
 use crate::knowledge::pytorch;
 use crate::symbols::file_name;
 use crate::units::{Bytes, counted};
@@ -14,15 +16,17 @@ const MOST_ROWS: usize = 4;
 const LONGEST_SOURCE: usize = 56;
 
 /// A label, and its text. An empty label continues the one before.
-type Row = (String, String);
+pub type Row = (String, String);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Oom {
-    /// `leak`, `peak`, `fragmentation`, `other-process` or `preallocation`.
+    /// `leak`, `peak`, `fragmentation`, `other-process`, `preallocation` or `driver`.
     pub cause: &'static str,
     pub memory: Memory,
     pub rank: Option<u32>,
+    /// Zero after a kill, and for a context.
     pub requested: u64,
+    pub headline: String,
     pub explanation: String,
     /// What backs the explanation.
     pub evidence: Vec<Row>,
@@ -39,11 +43,15 @@ impl Oom {
         let books = Some((card, summary(&found.books))).filter(|(_, summary)| !summary.is_empty());
         let limit =
             found.refused_by.map(|it| ("refused by".into(), format!("{}'s own limit, and not by the card", it.name)));
+        let rank = found.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+        let asking =
+            found.requested.map_or("making its context".into(), |size| format!("asking for {}", Bytes::of(size)));
         Self {
+            headline: format!("{} ran out of memory{rank}, {asking}.", found.memory()),
             cause: found.cause.name(),
             memory: found.memory(),
             rank: found.rank,
-            requested: found.requested,
+            requested: found.requested.unwrap_or(0),
             explanation,
             evidence: asked.into_iter().chain(books).chain(limit).chain(own_rows).collect(),
             fix,
@@ -65,30 +73,22 @@ fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
             };
             (format!("{facts} {victim}"), Vec::new(), fix)
         }
-        OomCause::Leak { added, rate, unit } => (
-            format!(
-                "A leak had taken at least {} of the card, at {} per {}. The line that failed was only the next to ask.",
-                Bytes(*added),
-                Bytes(*rate),
-                name(unit)
-            ),
-            Vec::new(),
-            "Fix the leak. A smaller batch or empty_cache() would only put the failure off.".into(),
+        OomCause::Driver(Some(space)) => (
+            "The card had room, but the process had too few addresses left, and device memory needs those too.".into(),
+            vec![("limit".into(), limits::describe(*space))],
+            format!("Remove that limit, or {}.", limits::how_to_raise(space.limited_by)),
         ),
-        OomCause::ProbableLeak { unit, iterations, sizes, live } => {
-            let (unit, sizes) = (name(unit), Vec::from_iter(sizes.iter().map(|size| Bytes::of(*size).to_string())));
-            let history = (format!("each {unit}"), format!("began with {}", sizes.join(", ")));
-            let seen = counted(*iterations, &unit);
-            (
-                format!(
-                    "Probably a leak: every {unit} began with more than the one before, but {seen} are too few to be sure."
-                ),
-                [history].into_iter().chain(live_rows(live)).collect(),
-                format!(
-                    "Look for what keeps these lines' results from one {unit} to the next. With a smaller batch the job \
-                     lasts longer, and memcreep can name the holder."
-                ),
-            )
+        OomCause::Driver(None) => (
+            "The driver refused the request, although the card had room for it a moment later.".into(),
+            Vec::new(),
+            "Look for another process that comes and goes, a quota from a layer that shares the card, or an earlier \
+             error of the card's in dmesg."
+                .into(),
+        ),
+        OomCause::Leak(growing, live) => {
+            let (explanation, history, fix) = leak(growing, "the card");
+            let live = history.as_ref().map(|_| live_rows(live)).unwrap_or_default();
+            (explanation, history.into_iter().chain(live).collect(), fix)
         }
         OomCause::OtherProcesses { are_named, own } => {
             let (facts, fix) = other_processes(&found.books, *are_named);
@@ -105,8 +105,38 @@ fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
             let split: Vec<_> =
                 parts.iter().map(|(it, bytes)| format!("{} {}", Bytes::of(*bytes), purpose(*it))).collect();
             let split = parts.iter().any(|(it, _)| *it != Purpose::Other).then(|| ("made of".into(), split.join(", ")));
-            let (explanation, fix) = peak(*need, *live_bytes, found.requested);
+            let (explanation, fix) = peak(*need, *live_bytes, found.requested.unwrap_or(0));
             (explanation, split.into_iter().chain(live_rows(live)).collect(), fix.into())
+        }
+    }
+}
+
+/// The explanation, the sizes if those are all that shows the leak, and the fix.
+pub(super) fn leak(growing: &Growing, memory: &str) -> (String, Option<Row>, String) {
+    match growing {
+        Growing::Leak { added, rate, unit } => (
+            format!(
+                "A leak had taken at least {} of {memory}, at {} per {}. Whatever failed was only the next to ask.",
+                Bytes(*added),
+                Bytes(*rate),
+                name(unit)
+            ),
+            None,
+            "Fix the leak. A smaller batch, more memory or emptying a cache would only put the failure off.".into(),
+        ),
+        Growing::Probably { unit, iterations, sizes } => {
+            let (unit, sizes) = (name(unit), Vec::from_iter(sizes.iter().map(|size| Bytes::of(*size).to_string())));
+            let seen = counted(*iterations, &unit);
+            (
+                format!(
+                    "Probably a leak: every {unit} began with more than the one before, but {seen} are too few to be sure."
+                ),
+                Some((format!("each {unit}"), format!("began with {}", sizes.join(", ")))),
+                format!(
+                    "Look for what keeps these lines' results from one {unit} to the next. With a smaller batch the job \
+                     lasts longer, and memcreep can name the holder."
+                ),
+            )
         }
     }
 }
@@ -123,7 +153,7 @@ pub(super) fn idle_pool(pool: &IdlePool) -> (String, String) {
 
 fn other_processes(books: &Books, are_named: bool) -> (String, String) {
     let Some(first) = books.others.first().filter(|_| are_named) else {
-        let overhead = Bytes::of(books.overhead.unwrap_or(0));
+        let overhead = books.overhead.map_or("nearly all".into(), |overhead| Bytes::of(overhead).to_string());
         return (
             format!("Probably another process: {overhead} of the card was in use outside this one's allocations."),
             "Run nvidia-smi, outside any container, to see who holds the card, or choose another with CUDA_VISIBLE_DEVICES.".into(),
@@ -229,7 +259,7 @@ fn live_rows(live: &[LiveLine]) -> Vec<Row> {
 }
 
 /// The first few texts, under one label.
-fn rows(label: &str, texts: impl Iterator<Item = String>) -> Vec<Row> {
+pub(super) fn rows(label: &str, texts: impl Iterator<Item = String>) -> Vec<Row> {
     let labels = std::iter::once(label.to_owned()).chain(std::iter::repeat(String::new()));
     labels.zip(texts).take(MOST_ROWS).collect()
 }
@@ -240,11 +270,16 @@ fn any_line(origin: &Option<Origin>) -> String {
 
 /// `model.py:31 from train.py:12   hidden = self.encoder(x)`
 fn quote(origin: &Origin) -> String {
-    let source = origin.source.as_deref().unwrap_or_default();
+    let caller = origin.caller.as_ref().map(|caller| format!(" from {}", line(caller))).unwrap_or_default();
+    quoted(&(place(origin) + &caller), origin.source.as_deref())
+}
+
+pub(super) fn quoted(place: &str, source: Option<&str>) -> String {
+    // A secret that is cut short would no longer look like one.
+    let source = crate::report::secrets::in_source(source.unwrap_or_default());
     let mut short: String = source.chars().take(LONGEST_SOURCE).collect();
     short.extend((short.len() < source.len()).then_some('…'));
-    let caller = origin.caller.as_ref().map(|caller| format!(" from {}", line(caller))).unwrap_or_default();
-    format!("{}{caller}   {short}", place(origin)).trim_end().to_owned()
+    format!("{place}   {short}").trim_end().to_owned()
 }
 
 pub(super) fn place(origin: &Origin) -> String {

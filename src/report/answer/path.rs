@@ -39,6 +39,17 @@ pub fn whole(path: &Path) -> String {
     format!("{prefix}{}{suffix}", steps.concat())
 }
 
+/// The steps from the root to the memory, and how many of them lead to the holder itself.
+pub fn parts(path: &Path) -> (Vec<String>, usize) {
+    let (mut parts, mut to_holder) = (Vec::new(), 0);
+    for (index, next) in path.steps.iter().chain(&path.below).enumerate() {
+        let text = if *next == Step::Item { "each item".into() } else { step(next, true) };
+        parts.extend((!text.is_empty()).then_some(text));
+        to_holder = if index < path.steps.len() { parts.len() } else { to_holder };
+    }
+    (parts, to_holder)
+}
+
 /// A variable or attribute without its owner, and any keys after it.
 pub fn name(steps: &[Step]) -> String {
     let bare = |next: &Step| match next {

@@ -3,7 +3,7 @@
 use memcreep_format::{Memory, Stop};
 
 use super::oom::{self, Oom};
-use super::{path, unit as name};
+use super::{host_oom, path, unit as name};
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
 use crate::analysis::remarks::{Doubt, Note};
@@ -132,14 +132,16 @@ pub fn note(note: &Note) -> String {
         Note::Recorded(text) => text.clone(),
         Note::Caught { last, count, survived } => {
             let place = last.failed_at.as_ref().map(|at| format!(" at {}", oom::place(at))).unwrap_or_default();
-            let Oom { cause, memory, requested, explanation, fix, .. } = Oom::of(last);
+            let Oom { cause, memory, explanation, fix, .. } = Oom::of(last);
             let count = counted((*count).into(), "failed allocation");
-            let facts = format!("{count} on {memory}. The last asked for {}{place}", Bytes::of(requested));
+            let asked = last.requested.map_or("a context".into(), |size| Bytes::of(size).to_string());
+            let facts = format!("{count} on {memory}. The last asked for {asked}{place}");
             match survived {
                 true => format!("The job carried on after {facts} (cause: {cause})."),
                 false => format!("The command succeeded despite {facts}. {explanation} {fix}"),
             }
         }
+        Note::Killed(killed) => host_oom::unexplained(killed),
         Note::IdlePool(pool) => {
             let (facts, fix) = oom::idle_pool(pool);
             format!("{facts} Whatever allocates outside it, such as cuDNN or another process, could be starved. {fix}")

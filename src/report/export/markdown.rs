@@ -1,10 +1,12 @@
 //! The report for a bug tracker. Text from the job is in code spans or escaped, so it is never markup or a mention.
 
+use crate::analysis::diff::Difference;
 use crate::analysis::leak::Line;
 use crate::report::answer::{Finding, Report, Verdict};
+use crate::report::comparison::{self, Comparison};
 use crate::report::quoting::split_evidence;
 use crate::report::tracks::{StackGrowth, frame_place};
-use crate::report::{Page, place, printable, secrets, text, wording};
+use crate::report::{Page, dump, place, printable, secrets, text, wording};
 use crate::units::Bytes;
 
 pub fn render(report: &Report) -> String {
@@ -52,6 +54,32 @@ pub fn bug_report(report: &Report, stacks: &[StackGrowth]) -> String {
         }
     }
     render(report) + &page.into_text()
+}
+
+/// What became of each leak and peak. Of two single dumps, only their totals.
+pub fn diff(runs: Option<&Comparison>, difference: &Difference) -> String {
+    let mut page = Page::default();
+    page.line(format!("## memcreep: {}", prose(&runs.map_or("two dumps".into(), comparison::wording::title))));
+    page.line("");
+    if let Some(runs) = runs {
+        page.line("| Change | What | Before | After | Where |");
+        page.line("|---|---|--:|--:|---|");
+        for row in comparison::wording::rows(runs) {
+            let cells = [comparison::wording::word(row.fate), &row.what, &row.before, &row.after, &row.place];
+            page.line(format!("| {} |", cells.map(prose).join(" | ")));
+        }
+        page.line("");
+        runs.notes.iter().for_each(|note| page.line(format!("- {}", prose(note))));
+    }
+    let [before, after] = [&difference.before, &difference.after].map(|marker| prose(&dump::moment(marker)));
+    for (memory, change) in difference.net_changes() {
+        page.line(format!("- {memory}, from {before} to {after}: {}", dump::net(change)));
+    }
+    for (package, versions) in &difference.packages {
+        let [before, after] = versions.each_ref().map(|version| prose(version.as_deref().unwrap_or("not imported")));
+        page.line(format!("- {}: {before} to {after}", prose(package)));
+    }
+    page.into_text()
 }
 
 fn finding(page: &mut Page, finding: &Finding) {

@@ -42,10 +42,8 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
     words.extend(finding.fix.as_deref().map(fix));
     words.extend(finding.held_by.as_ref().map(|holder| {
         let facts = wording::holder_facts(finding).into_iter().chain(wording::retention(finding));
-        let whole =
-            finding.holder_path.iter().filter(|whole| *whole != holder).map(|whole| format!("Reached by {whole}"));
-        let facts = facts.chain(whole).map(|facts| leaf("div class=quiet", facts));
-        fact("Held by", [leaf("code class=holder", holder)].into_iter().chain(facts).collect())
+        let facts = facts.map(|facts| leaf("div class=quiet", facts));
+        fact("Held by", [leaf("code class=holder", holder), path(finding)].into_iter().chain(facts).collect())
     }));
     let rate = |line: &Line| {
         let rate = line.bytes_per_iteration.map(|rate| format!("{} per {}", Bytes::of(rate), finding.unit));
@@ -65,6 +63,21 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
         element("div class=other", [text(format!("and {}, {} ", place(line), rate(line)))].into_iter().chain(code))
     });
     card(words, kept.chain(allocated).chain(others).collect())
+}
+
+/// The way from the root to the memory, with the holder marked by the share that it retains.
+fn path(finding: &Finding) -> Html {
+    let (steps, to_holder) = &finding.holder_steps;
+    let step = |(index, step): (usize, &String)| match finding.retained_share.filter(|_| index + 1 == *to_holder) {
+        Some(share) => element(
+            "li class=holds",
+            [leaf("code", step), bar("grew", share), leaf("small", format!("retains {:.0}%", share * 100.0))],
+        ),
+        None if index + 1 == *to_holder => element("li class=holds", [leaf("code", step)]),
+        None => element("li", [leaf("code", step)]),
+    };
+    let memory = leaf("li class=memory", format!("{} so far", Bytes::of(finding.bytes_added)));
+    element("ol class=path aria-label='The path from its root'", steps.iter().enumerate().map(step).chain([memory]))
 }
 
 fn source(title: &str, line: &Line, aside: &str, quoting: Quoting) -> Html {

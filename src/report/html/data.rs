@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::Side;
 use crate::analysis::diff::Difference;
+use crate::analysis::thresholds::NOTABLE;
 use crate::report::answer::Report;
+use crate::report::overview::Overview;
 use crate::report::printable;
 use crate::report::quoting::Quoting;
 use crate::report::tracks::{self, Track, frame_place};
@@ -30,19 +32,26 @@ pub struct Data {
     lead: (usize, Memory),
     /// How many processes did not fit.
     omitted: usize,
+    /// Whether to begin with that process's rank and its workers together.
+    together: bool,
+    /// Less growth than this gets a flame graph only on request.
+    least: f64,
 }
 
 /// A function, its place, whether it is the user's, and its line's text.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 struct Label(String, String, bool, Option<String>);
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Process {
     label: String,
     unit: String,
     /// Empty in a diff, whose sites have one point.
     axis: Vec<f64>,
     baseline: Option<usize>,
+    /// For a worker, the index of the process that it serves.
+    serves: Option<usize>,
+    overview: Overview,
     memories: Vec<Space>,
 }
 
@@ -96,6 +105,8 @@ pub fn of_run(report: &Report, tracks: &[Track], lead: usize, quoting: Quoting) 
             unit: printable(track.unit(report)).into_owned(),
             axis: track.timeline.axis(),
             baseline: track.baseline(),
+            serves: shown.iter().position(|other| track.serves(&tracks[*other])),
+            overview: track.overview.clone(),
             memories: track.memories().into_iter().map(space).collect(),
         }
     };
@@ -103,13 +114,15 @@ pub fn of_run(report: &Report, tracks: &[Track], lead: usize, quoting: Quoting) 
     let memory = report.oom.as_ref().map(|oom| oom.memory).or(report.findings.first().map(|finding| finding.memory));
     let memory = memory.or(report.memories.first().map(|course| course.memory)).unwrap_or(Memory::Host);
     let lead = (shown.iter().position(|index| *index == lead).unwrap_or(0), memory);
-    Data { frames: labels.list, processes, lead, omitted: tracks.len() - shown.len() }
+    let together = report.findings.first().is_some_and(|finding| finding.workers > 0);
+    let least = if report.findings.is_empty() && report.oom.is_none() { NOTABLE } else { 0.0 };
+    Data { frames: labels.list, processes, lead, omitted: tracks.len() - shown.len(), together, least }
 }
 
 pub fn of_difference(difference: &Difference, sides: &[Side; 2], lead: Memory) -> Data {
     let mut labels = Labels::default();
     let space = |memory: &Memory| {
-        let changes = difference.sites.iter().filter(|change| change.memory == *memory);
+        let changes = difference.changes().filter(|change| change.memory == *memory);
         let sites = changes.map(|change| {
             let at = change.at.as_ref();
             let is_origin = |frame: &&Frame| {
@@ -132,8 +145,8 @@ pub fn of_difference(difference: &Difference, sides: &[Side; 2], lead: Memory) -
         Space { name: *memory, limit: None, footprint: None, failure: None, sizes: sizes.collect(), sites }
     };
     let memories = difference.totals.keys().map(space).collect();
-    let process = Process { label: String::new(), unit: String::new(), axis: Vec::new(), baseline: None, memories };
-    Data { frames: labels.list, processes: vec![process], lead: (0, lead), omitted: 0 }
+    let process = Process { memories, ..Process::default() };
+    Data { frames: labels.list, processes: vec![process], lead: (0, lead), omitted: 0, together: false, least: 0.0 }
 }
 
 fn sites(track: &Track, budget: usize, labels: &mut Labels, quoting: Quoting) -> BTreeMap<Memory, Vec<Site>> {
@@ -219,7 +232,7 @@ impl Labels {
             return *index;
         }
         let shown = |text: &str| printable(text).chars().take(LONGEST_NAME).collect::<String>();
-        let source = source(frame).map(|source| shown(&source));
+        let source = source(frame).map(|source| printable(&source).into_owned());
         self.list.push(Label(shown(&frame.function), shown(&frame_place(frame)), frame.user, source));
         self.known.insert(frame.clone(), self.list.len() - 1);
         self.list.len() - 1

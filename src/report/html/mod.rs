@@ -21,7 +21,7 @@ const HEAD: &str = r#"<meta charset="utf-8">
   content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; base-uri 'none'">
 "#;
 const STYLES: [&str; 2] = [include_str!("../../../vendor/uplot/uPlot.min.css"), include_str!("assets/page.css")];
-const SCRIPTS: [&str; 6] = [
+const SCRIPTS: [&str; 8] = [
     concat!(
         "/* uPlot\n",
         include_str!("../../../vendor/uplot/LICENSE"),
@@ -30,6 +30,8 @@ const SCRIPTS: [&str; 6] = [
     ),
     include_str!("assets/common.js"),
     include_str!("assets/chart.js"),
+    include_str!("assets/overview.js"),
+    include_str!("assets/together.js"),
     include_str!("assets/flame.js"),
     include_str!("assets/tables.js"),
     include_str!("assets/page.js"),
@@ -37,7 +39,7 @@ const SCRIPTS: [&str; 6] = [
 
 pub fn report(report: &Report, tracks: &[Track], quoting: Quoting) -> serde_json::Result<String> {
     let data = data::of_run(report, tracks, tracks::lead(tracks, report), quoting);
-    let below = [tables::accounting(report), tables::ranks(report), tables::about(report)];
+    let below = [tables::peaks(report), tables::accounting(report), tables::ranks(report), tables::about(report)];
     page(&wording::title(report), answer::render(report, tracks, quoting), below.into_iter().collect(), &data)
 }
 

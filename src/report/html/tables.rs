@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use memcreep_format::Memory;
 
 use super::markup::{Html, bar, element, leaf, sparkline, text};
-use crate::report::answer::{RankSummary, Report};
-use crate::report::{secrets, wording};
+use crate::report::answer::{Peak, RankSummary, Report, Share};
+use crate::report::{place, secrets, wording};
 use crate::units::{Bytes, counted, grouped};
 
 pub fn accounting(report: &Report) -> Html {
@@ -25,6 +25,39 @@ pub fn accounting(report: &Report) -> Html {
         "The growth of one rank with its workers, over the second half of the run. The parts add up to the whole.";
     let table = table(head, rows.iter().map(part).chain([total]));
     element("section id=accounting", [leaf("h2", "Where host memory went"), leaf("p class=quiet", about), table])
+}
+
+pub fn peaks(report: &Report) -> Html {
+    const MOST_LINES: usize = 5;
+    let one = |peak: &Peak| {
+        let line = |share: &Share| {
+            let source = element("td class=source", share.line.source.iter().map(|source| leaf("code", source)));
+            let bar = element("td class=bars", [bar("size", share.bytes as f64 / peak.bytes as f64)]);
+            element(
+                "tr",
+                [
+                    leaf("td class=place", place(&share.line)),
+                    source,
+                    leaf("td class=number", Bytes::of(share.bytes)),
+                    bar,
+                ],
+            )
+        };
+        let resident = peak.resident.map(|size| format!(" The most that it had resident was {}.", Bytes::of(size)));
+        let (size, resident) = (Bytes::of(peak.bytes), resident.unwrap_or_default());
+        let head = [leaf("th", "Line"), leaf("th", "Code"), leaf("th class=number", "Held"), leaf("th", "")];
+        let about =
+            leaf("p", format!("Process {} had {size} live on {} {}.{resident}", peak.pid, peak.memory, peak.when));
+        let lines =
+            (!peak.allocated_at.is_empty()).then(|| table(head, peak.allocated_at.iter().take(MOST_LINES).map(line)));
+        Html::from_iter([about].into_iter().chain(lines))
+    };
+    let peaks = Vec::from_iter(wording::peaks(report).map(one));
+    if peaks.is_empty() {
+        Html::default()
+    } else {
+        element("section id=peaks", [leaf("h2", "Peaks")].into_iter().chain(peaks))
+    }
 }
 
 pub fn ranks(report: &Report) -> Html {

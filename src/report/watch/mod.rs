@@ -88,6 +88,15 @@ impl Snapshot {
         }
     }
 
+    /// The phases so far, if there are several, and the peaks.
+    fn history(&self) -> Vec<String> {
+        let phases =
+            Vec::from_iter(wording::phases(&self.report).into_iter().map(|[at, _, outcome]| format!("{at} {outcome}")));
+        let peaks = Vec::from_iter(wording::peaks(&self.report).map(wording::peak));
+        let told = [("Phases", phases), ("Peak", peaks)].into_iter().filter(|(_, parts)| !parts.is_empty());
+        told.map(|(name, parts)| format!("{name}: {}", parts.join("; "))).collect()
+    }
+
     fn ending(&self) -> Option<String> {
         self.has_ended.then(|| self.report.ending.and_then(text::ending).unwrap_or("The job has ended.".into()))
     }

@@ -39,6 +39,7 @@ impl Log {
                     line.holder.iter().for_each(|holder| page.line(format!("    {holder}")));
                 }
             }
+            snapshot.history().iter().for_each(|line| page.line(line));
         }
         snapshot.ending().iter().for_each(|ending| page.line(ending));
         page.into_text()

@@ -64,7 +64,7 @@ impl Screen<'_> {
             let among = if count > 1 { format!("   ({} of {count})", self.process + 1) } else { String::new() };
             line(&format!("{}, {}{among}", process.label, process.position()), Style::new())
         }));
-        lines.push(Line::default());
+        lines.extend(snapshot.history().iter().map(|text| line(text, Style::new().dim())));
         lines
     }
 

@@ -5,6 +5,8 @@ A file may define any of these, and imports nothing from `search`, as it is load
 - `OPTIMIZERS`: pairs of a part of a path and a function, which run a backward pass or update weights.
 - `WORKERS`: the same, for the main functions of processes that only serve another.
 - `LOOPS`: by the end of a file's path, the function and the unit of a training loop whose header names no unit.
+- `BEFORE_IMPORT`: by a module's name, a function to call just before that module runs.
+- `RANKS`: functions that give this process's rank, once the framework has one.
 - `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
 """
 
@@ -15,6 +17,7 @@ from _memcreep.encode import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _FOLDER = "_memcreep/frameworks/"
@@ -24,7 +27,9 @@ _NAMES = [
 
 _met: set[str] = set()
 _announced: set[str] = set()
+_ranks: list[Callable[[], int | None]] = []
 loops: dict[str, tuple[str, str]] = {}
+before_import: dict[str, Callable[[], None]] = {}
 
 
 def meet(package: str) -> None:
@@ -35,9 +40,15 @@ def meet(package: str) -> None:
             if name in package and name not in _announced:
                 _announced.add(name)
                 loops.update(_table(name, "LOOPS"))
+                _ranks.extend(_table(name, "RANKS"))
+                before_import.update(_table(name, "BEFORE_IMPORT"))
                 native.add_landmarks(
                     encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")})
                 )
+
+
+def rank() -> int | None:
+    return next((number for number in (ask() for ask in _ranks) if number is not None), None)
 
 
 def probes() -> dict[Any, Any]:

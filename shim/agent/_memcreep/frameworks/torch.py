@@ -30,6 +30,32 @@ _graphs: dict[int, int] = {}
 _freed_in_a_row: dict[int, int] = {}
 
 
+def _hear_of_limits() -> None:
+    """Asking PyTorch for its limit would change the current device, so the call that sets it is heard."""
+    core = native.attributes(sys.modules.get("torch._C")) or {}
+    original: Any = core.get("_cuda_setMemoryFraction")
+
+    def set_fraction(*arguments: Any) -> object:
+        result = original(*arguments)
+        native.enter(lambda given: native.limit_card(given[1], given[0]), arguments)
+        return result
+
+    if original:
+        core["_cuda_setMemoryFraction"] = set_fraction
+
+
+def _rank_in_group() -> int | None:
+    variables = native.attributes(sys.modules.get("torch.distributed.distributed_c10d")) or {}
+    group: Any = (native.attributes(variables.get("_world")) or {}).get("_default_pg")
+    # A class of the job's own could run anything.
+    is_native = type(group) is variables.get("ProcessGroup")
+    return int(group.rank()) if is_native and group.size() > 1 else None
+
+
+RANKS = [_rank_in_group]
+BEFORE_IMPORT = {"torch.cuda.memory": _hear_of_limits}
+
+
 def _base() -> Any:
     """The native tensor class, whose methods no subclass or mode can redirect once the guard is entered."""
     core = sys.modules["torch._C"]

@@ -65,6 +65,8 @@ class Watcher:
         self._watch_runpy()
         package = name.partition(".")[0] if type(name) is str else ""
         frameworks.meet(package)
+        if package and name in frameworks.before_import:
+            frameworks.before_import.pop(name)()
         project.meet_module(package, code.co_filename)
         return self._prepare(code, is_script=False)
 

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
-use memcreep_format::{Failure, Kind, Memory, SiteId};
+use memcreep_format::{Failure, Kind, Memory};
 
 use super::{driver, memory};
 use crate::hooks::torch;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
 use crate::stack::tree::Call;
+use crate::sys::thread;
 
 /// The runtime's frames lie between the driver and whoever asked.
 const NEAR_FRAMES: usize = 16;
@@ -17,6 +18,8 @@ const NEAR_FRAMES: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asker {
     Driver,
+    /// The driver, for a context.
+    Context,
     Torch,
     /// TensorFlow or JAX.
     Pool,
@@ -49,12 +52,17 @@ pub fn leave_pool() -> Option<Memory> {
 
 /// The driver has no room for a request.
 pub fn refused(memory: Memory, size: u64) {
-    if IN_POOL.get().is_some() {
+    if memory == Memory::Pinned {
+        recorder::with(|recorder, from| recorder.record_refusal(from, memory, Kind::Direct, size));
+    } else if IN_POOL.get().is_some() {
         let card = driver::card(memory);
         recorder::with(|recorder, _| memory::update_card(recorder, memory, card));
         IN_POOL.set(Some(Some(memory)));
-    } else if recorder::with(is_torch_cache) == Some(false) {
-        record_failure(memory, size, Asker::Driver);
+    } else {
+        recorder::in_place(|recorder| recorder.ledger.segments.refused_to = Some(thread::current().id()));
+        if recorder::with(is_torch_cache) == Some(false) {
+            record_failure(memory, size, Asker::Driver);
+        }
     }
 }
 
@@ -68,27 +76,22 @@ fn is_torch_cache(recorder: &mut Recorder, from: Cursor) -> bool {
 
 pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
     let (card, autograd) = (driver::card(memory), torch::is_autograd_on());
-    let failure = Failure {
-        memory,
-        requested,
-        site: SiteId::default(),
-        count: 0,
-        segments: Vec::new(),
-        survived: false,
-        largest_gap: 0,
-        in_pool: asker == Asker::Pool,
-        limited_by: None,
-        autograd,
-    };
+    let (in_pool, of_context) = (asker == Asker::Pool, asker == Asker::Context);
+    let failure = Failure { in_pool, of_context, autograd, ..Failure::new(memory, requested) };
     recorder::with(|recorder, from| {
         memory::update_card(recorder, memory, card);
         if asker == Asker::Torch && !std::mem::replace(&mut recorder.ledger.segments.torch_reports, true) {
             // Its very first tensor has failed, so the refusals until now were its own attempts at that one.
             recorder.writer.restart_failure_count();
         }
-        let kind = if asker == Asker::Driver { Kind::Direct } else { Kind::Tensor };
+        let kind = if matches!(asker, Asker::Driver | Asker::Context) { Kind::Direct } else { Kind::Tensor };
         let site = recorder.new_block(from, memory, kind, requested).site;
         let limited_by = (asker == Asker::CupyLimit).then(|| "cupy".into());
-        recorder.record_failure(Failure { site, limited_by, ..failure });
+        let by_driver = match asker {
+            Asker::Torch => recorder.ledger.segments.refused_to.take() == Some(thread::current().id()),
+            Asker::Driver | Asker::Context | Asker::Cupy => true,
+            Asker::Pool | Asker::CupyLimit => false,
+        };
+        recorder.record_failure(Failure { site, limited_by, by_driver, ..failure });
     });
 }

@@ -5,16 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memcreep_format::{Kind, Memory};
 
+use super::capture::{self, PER_THREAD_STREAM};
+use super::failure::{self, Asker};
 use super::routes::Call;
-use super::{OUT_OF_MEMORY, SUCCESS, driver, failure};
+use super::{OUT_OF_MEMORY, SUCCESS, driver};
 use crate::agent;
 use crate::hooks::jax;
 use crate::ledger::Card;
 use crate::ledger::segments::{Key, Segment};
 use crate::recorder::{self, Recorder};
-
-/// What a null stream means in the `_ptsz` forms.
-const PER_THREAD_STREAM: usize = 2;
 
 /// Each device's primary context.
 static PRIMARY: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
@@ -57,17 +56,17 @@ fn or_thread_stream(stream: usize) -> usize {
     if stream == 0 { PER_THREAD_STREAM } else { stream }
 }
 
-/// During capture nothing is allocated yet: the memory belongs to the graph. The legacy streams cannot capture.
+/// During capture nothing is allocated yet: the memory belongs to the graph.
 fn allocate_in_order(call: &Call, stream: usize) -> c_int {
     let status = acquire(call, Key::Address, call.arguments[1], |address| {
-        let captured = stream >= PER_THREAD_STREAM && driver::is_capturing(stream);
-        (!captured).then(|| (driver::device_of(address).unwrap_or_else(driver::current_device), None))
+        (!capture::includes(stream)).then(|| (driver::device_of(address).unwrap_or_else(driver::current_device), None))
     });
     on_current_device(status, call.arguments[1])
 }
 
 pub fn allocate_pinned(call: &Call) -> c_int {
-    acquire(call, Key::Address, call.arguments[1], |_| Some((Memory::Pinned, driver::current_context())))
+    let status = acquire(call, Key::Address, call.arguments[1], |_| Some((Memory::Pinned, driver::current_context())));
+    in_memory(status, || Memory::Pinned, call.arguments[1])
 }
 
 /// `(address, size, flags)`. The memory is counted as pinned from now on, and no longer as heap.
@@ -77,7 +76,7 @@ pub fn register(call: &Call) -> c_int {
         agent::blocks::forget(address as *mut _);
         record(Key::Address(address), size, Memory::Pinned, driver::current_context());
     }
-    status
+    in_memory(status, || Memory::Pinned, call.arguments[1])
 }
 
 pub fn free(call: &Call) -> c_int {
@@ -93,10 +92,7 @@ pub fn create(call: &Call) -> c_int {
         if location == ON_DEVICE { Memory::Cuda(device as u8) } else { Memory::Pinned }
     };
     let status = acquire(call, Key::Handle, call.arguments[1], |_| Some((memory(), None)));
-    if status == OUT_OF_MEMORY && memory() != Memory::Pinned {
-        failure::refused(memory(), call.arguments[1] as u64);
-    }
-    status
+    in_memory(status, memory, call.arguments[1])
 }
 
 /// `(&handle, address)`
@@ -112,7 +108,10 @@ pub fn release(call: &Call) -> c_int {
 /// `(address, size, offset, handle, flags)`
 pub fn map(call: &Call) -> c_int {
     let [address, size, _, handle, ..] = call.arguments;
-    on_success(call, |recorder| recorder.ledger.segments.map(address, size, handle))
+    on_success(call, |recorder| {
+        recorder.ledger.segments.map(address, size, handle);
+        recorder.ledger.wake(address..address.saturating_add(size));
+    })
 }
 
 /// `(address, size)`
@@ -121,7 +120,10 @@ pub fn unmap(call: &Call) -> c_int {
     let mappings = recorder::with(|recorder, _| recorder.ledger.segments.unmap(address, size)).unwrap_or_default();
     let status = call.forward();
     recorder::with(|recorder, _| match status {
-        SUCCESS => mappings.into_iter().for_each(|(_, (_, key))| _ = recorder.ledger.segments.release(key)),
+        SUCCESS => {
+            recorder.ledger.put_to_sleep(address..address.saturating_add(size));
+            mappings.into_iter().for_each(|(_, (_, key))| _ = recorder.ledger.release_segment(key));
+        }
         _ => recorder.ledger.segments.restore_mappings(mappings),
     });
     status
@@ -185,6 +187,29 @@ pub fn destroy_array(call: &Call) -> c_int {
     give_back(call, Key::Array(call.arguments[0]))
 }
 
+/// `(&context, flags, device)`
+pub fn create_context(call: &Call) -> c_int {
+    for_context(call.forward(), call.arguments[2])
+}
+
+/// `(&context, &affinities, count, flags, device)`
+pub fn create_context_v3(call: &Call) -> c_int {
+    for_context(call.forward(), call.arguments[4])
+}
+
+/// `(&context, &parameters, flags, device)`
+pub fn create_context_v4(call: &Call) -> c_int {
+    for_context(call.forward(), call.arguments[3])
+}
+
+/// A context takes hundreds of MiB, so on a full card it is the first thing that fails.
+fn for_context(status: c_int, device: usize) -> c_int {
+    if status == OUT_OF_MEMORY {
+        failure::record_failure(Memory::Cuda(device as u8), 0, Asker::Context);
+    }
+    status
+}
+
 pub fn destroy_context(call: &Call) -> c_int {
     on_success(call, |recorder| recorder.ledger.end_context(call.arguments[0]))
 }
@@ -193,8 +218,12 @@ pub fn destroy_context(call: &Call) -> c_int {
 pub fn retain_primary_context(call: &Call) -> c_int {
     // JAX's plugin is loaded by now, and has yet to make its allocator.
     jax::attach();
+    let device = call.arguments[1];
     // SAFETY: the driver has written the context.
-    on_success(call, |_| PRIMARY[usize::from(call.arguments[1] as u8)].store(unsafe { call.read(0) }, Relaxed))
+    for_context(
+        on_success(call, |_| PRIMARY[usize::from(device as u8)].store(unsafe { call.read(0) }, Relaxed)),
+        device,
+    )
 }
 
 pub fn release_primary_context(call: &Call) -> c_int {
@@ -241,8 +270,12 @@ fn acquire(
 
 /// Passes on the status of a request for memory of the current device.
 fn on_current_device(status: c_int, size: usize) -> c_int {
+    in_memory(status, driver::current_device, size)
+}
+
+fn in_memory(status: c_int, memory: impl FnOnce() -> Memory, size: usize) -> c_int {
     if status == OUT_OF_MEMORY {
-        failure::refused(driver::current_device(), size as u64);
+        failure::refused(memory(), size as u64);
     }
     status
 }
@@ -255,7 +288,15 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
         let has_errand = recorder.poll();
         let block = recorder.new_block(from, memory, Kind::Direct, size as u64);
         let segment = Segment { block, memory, context, reserved: false, pooled: false, references: 1 };
+        // An allocator may take several handles for one tensor, but an earlier plain segment is no reserve of its.
+        if !matches!(key, Key::Handle(_)) {
+            recorder.ledger.count_segments();
+        }
         recorder.ledger.segments.insert(key, segment);
+        recorder.ledger.segments.refused_to = None;
+        if memory == Memory::Pinned {
+            recorder.record_grant(size as u64);
+        }
         update_card(recorder, memory, card);
         recorder.writer.record_success(memory, size as u64);
         has_errand

@@ -5,12 +5,14 @@ mod operators;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use memcreep_format::Kind;
 
 use crate::agent::blocks;
 use crate::ledger::sampler;
+use crate::recorder::shortage;
 use crate::search::{copy, scratch};
 use crate::sys::{self, symbols, thread, usage};
 
@@ -78,6 +80,7 @@ fn look_up(slot: &AtomicPtr<()>, name: &str) {
 pub fn identify_allocator() {
     resolve();
     _ = copy::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
+    _ = shortage::WATCH_SMALL_REQUESTS.set(&(watch_small_requests as fn()));
     let (Some(ours), Some(libc)) = (symbols::next(c"malloc"), symbols::next(c"gnu_get_libc_version")) else { return };
     let other = Some(symbols::library_base(ours)).filter(|base| *base != symbols::library_base(libc));
     match other {
@@ -85,6 +88,24 @@ pub fn identify_allocator() {
         None => usage::trust_glibc_counters(),
     }
     operators::start(other);
+}
+
+/// Puts a function that looks at the result between the hook and malloc. Runs under the recorder's lock.
+fn watch_small_requests() {
+    static REAL: AtomicPtr<()> = AtomicPtr::new(null_mut());
+    unsafe extern "C" fn watchful(size: usize) -> Pointer {
+        // SAFETY: the program's own call, of the function that was stored below.
+        let block =
+            unsafe { std::mem::transmute::<*mut (), unsafe extern "C" fn(usize) -> Pointer>(REAL.load(Acquire))(size) };
+        if block.is_null() && (1..sampler::LARGE).contains(&size) {
+            blocks::refused(size);
+        }
+        block
+    }
+    if REAL.load(Relaxed).is_null() {
+        REAL.store(malloc::NEXT.load(Relaxed), Release);
+        malloc::NEXT.store(watchful as *mut (), Release);
+    }
 }
 
 /// In a searching process, the allocator's locks may belong to threads that were not copied.

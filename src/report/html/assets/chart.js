@@ -6,17 +6,10 @@ const MOST_FOOTPRINT = 2;
 const CHART_HEIGHT = 300;
 
 class Chart {
-  /** `onRange` gets the indexes of the two points that a drag spans. */
+  /** `onRange` gets the indexes of the two points that a drag spans, and nothing after a mere click. */
   constructor(onRange) {
     this.onRange = onRange;
-    new ResizeObserver(() => {
-      const { width } = this.size();
-      if (this.plot && width > 0 && width !== this.plot.width) this.plot.setSize(this.size());
-    }).observe(byId("chart"));
-  }
-
-  size() {
-    return { width: byId("chart").clientWidth, height: CHART_HEIGHT };
+    followWidth(byId("chart"), CHART_HEIGHT, () => this.plot);
   }
 
   /** The lines that grew most get a band each, above one for all the rest. If none grew, the largest do. */
@@ -67,40 +60,31 @@ class Chart {
       const auto = withLimit || !tops.length || !dwarfs() || gain(sizes) > MOST_FOOTPRINT * gain(tops[0]);
       return series(auto ? name : `${name} (off the chart)`, sizes, { stroke: colour("text"), dash: [6, 4], auto });
     };
-    const grid = { stroke: colour("rule"), width: 1 };
-    const scale = { stroke: colour("quiet"), grid, ticks: grid, font: "12px system-ui, sans-serif" };
     const wholeSteps = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].flatMap((power) => [power, 2 * power, 5 * power]);
     const [first, last] = [axis[0], axis.at(-1)];
     const options = {
-      ...this.size(),
+      width: byId("chart").clientWidth,
+      height: CHART_HEIGHT,
       scales: {
         x: { time: false, range: [first, memory.failure ? last + (last - first) / 25 : last] },
         y: { range: (_plot, _low, high) => [0, Math.max(high, withLimit ? memory.limit : 0, 1024) * 1.1] },
       },
-      axes: [
-        { ...scale, size: 30, incrs: unit === "second" ? undefined : wholeSteps },
-        {
-          ...scale,
-          size: 72,
-          incrs: Array.from({ length: 50 }, (_, power) => 2 ** power),
-          values: (_plot, ticks) => ticks.map((tick) => bytes(tick)),
-        },
-      ],
+      axes: [{ ...axisStyle(), size: 30, incrs: unit === "second" ? undefined : wholeSteps }, bytesAxis()],
       series: [
         { label: unit, value: (_plot, _value, _series, index) => grouped(axis[at(index)]) },
         ...bands.map((band) => series(band.key, band.sizes, { stroke: band.colour, fill: band.colour })),
         ...footprint.map(dashed),
       ],
-      cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => null } },
+      cursor: { y: false, points: { show: false }, bind: { mousedown: () => null, dblclick: () => null } },
       hooks: {
         draw: [(plot) => Chart.annotate(plot, memory, withLimit)],
         setSize: [() => requestAnimationFrame(() => this.select(...this.range))],
-        setSelect: [(plot) => this.dragged(plot)],
       },
     };
     this.plot?.destroy();
     this.axis = axis;
     this.plot = new uPlot(options, [axis, ...tops, ...footprint.map(([, sizes]) => sizes)], byId("chart"));
+    this.plot.over.onpointerdown = (event) => this.drag(event);
     const ending = memory.failure ? `, until ${memory.failure}` : "";
     byId("chart").ariaLabel = `${memory.name} by ${unit}${ending}. The table below has the numbers.`;
   }
@@ -110,7 +94,7 @@ class Chart {
     const [right, bottom, pixel] = [bbox.left + bbox.width, bbox.top + bbox.height, devicePixelRatio];
     ctx.save();
     ctx.setLineDash([]);
-    Object.assign(ctx, { fillStyle: colour("bad"), font: `600 ${12 * pixel}px system-ui, sans-serif` });
+    Object.assign(ctx, { fillStyle: colour("bad"), font: labelFont() });
     if (withLimit) {
       const y = plot.valToPos(memory.limit, "y", true);
       ctx.fillRect(bbox.left, y - pixel, bbox.width, 2 * pixel);
@@ -125,16 +109,31 @@ class Chart {
     ctx.restore();
   }
 
-  dragged(plot) {
-    const { left, width } = plot.select;
-    const [from, to] = [plot.posToIdx(left), plot.posToIdx(left + width)];
-    if (from < to) this.onRange(from, to);
-    else this.select(...this.range);
+  /** uPlot's own dragging knows only the mouse. */
+  drag(start) {
+    const { over } = this.plot;
+    const at = ({ clientX }) => Math.min(Math.max(clientX - over.getBoundingClientRect().left, 0), over.clientWidth);
+    const span = (event) => [at(start), at(event)].sort((a, b) => a - b);
+    const end = (finish) => (event) => {
+      over.onpointermove = over.onpointerup = over.onpointercancel = null;
+      finish(event);
+    };
+    over.setPointerCapture(start.pointerId);
+    over.onpointermove = (event) => this.shade(...span(event));
+    over.onpointercancel = end(() => this.select(...this.range));
+    over.onpointerup = end((event) => {
+      const [from, to] = span(event).map((position) => this.plot.posToIdx(position));
+      if (from < to) this.onRange(from, to);
+      else this.onRange();
+    });
   }
 
   select(from, to) {
     this.range = [from, to];
-    const [left, right] = this.range.map((index) => this.plot.valToPos(this.axis[index], "x"));
+    this.shade(...this.range.map((index) => this.plot.valToPos(this.axis[index], "x")));
+  }
+
+  shade(left, right) {
     this.plot.setSelect({ left, width: right - left, top: 0, height: this.plot.over.clientHeight }, false);
   }
 }

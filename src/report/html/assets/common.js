@@ -25,6 +25,26 @@ function bytes(number, signed = false) {
   return `${sign}${size.toFixed(unit !== "B" && size < 9.95 ? 1 : 0)} ${unit}`;
 }
 
+const labelFont = () => `600 ${12 * devicePixelRatio}px system-ui, sans-serif`;
+
+function axisStyle() {
+  const grid = { stroke: colour("rule"), width: 1 };
+  return { stroke: colour("quiet"), grid, ticks: grid, font: "12px system-ui, sans-serif" };
+}
+
+function bytesAxis() {
+  const incrs = Array.from({ length: 50 }, (_, power) => 2 ** power);
+  return { ...axisStyle(), size: 72, incrs, values: (_plot, ticks) => ticks.map((tick) => bytes(tick)) };
+}
+
+/** Keeps the plot that `current` gives as wide as its container. */
+function followWidth(container, height, current) {
+  new ResizeObserver(() => {
+    const [plot, width] = [current(), container.clientWidth];
+    if (plot && width > 0 && width !== plot.width) plot.setSize({ width, height });
+  }).observe(container);
+}
+
 /** A site's bytes at a point. Before the first point, at -1, it has none. */
 function sizeAt({ steps }, point) {
   let size = 0;

@@ -7,45 +7,73 @@ const LEAST_SHARE = 0.003;
 
 class Flame {
   constructor() {
+    /** The keys of the folded boxes that the reader has opened. */
+    this.opened = new Set();
     byId("flame").addEventListener("keydown", (event) => this.onKey(event));
   }
 
   /** `weigh` gives a site's bytes. Sites with one stack are summed before those that did not grow are dropped. */
   show(sites, weigh, fold) {
+    this.redraw = () => this.show(sites, weigh, fold);
     const stacks = new Map();
     for (const site of sites) {
       const size = weigh(site);
       if (size === 0) continue;
-      const path = Flame.path(site, fold);
-      const key = path.map((step) => step.key).join("\n");
-      stacks.set(key, { path, size: size + (stacks.get(key)?.size ?? 0) });
+      const indexes = site.stack.length ? site.stack : [site.line];
+      const key = indexes.join();
+      stacks.set(key, { indexes, size: size + (stacks.get(key)?.size ?? 0) });
     }
-    this.root = { label: "all", detail: "all", size: 0, children: new Map() };
-    for (const { path, size } of stacks.values()) {
-      if (size <= 0) continue;
+    this.stacks = [...stacks.values()].filter(({ size }) => size > 0);
+    this.root = { label: "all", detail: "all", size: 0, children: new Map(), frames: new Set() };
+    for (const { indexes, size } of this.stacks) {
       let node = this.root;
       node.size += size;
-      for (const step of path) {
-        if (!node.children.has(step.key))
-          node.children.set(step.key, { ...step, size: 0, parent: node, children: new Map() });
-        node = node.children.get(step.key);
+      for (const run of this.runs(indexes, fold)) {
+        const key = Flame.key(run[0]);
+        if (!node.children.has(key)) node.children.set(key, Flame.node(run[0], node));
+        node = node.children.get(key);
         node.size += size;
+        node.folded = Math.max(node.folded, run.length - 1);
+        for (const index of run) node.frames.add(index);
       }
     }
     this.zoom(this.root);
   }
 
-  /** Folded, each run of library frames is known by its first: the function that the user's code called. */
-  static path({ stack, line }, fold) {
-    const indexes = stack.length ? stack : [line];
-    const shown = fold
-      ? indexes.filter((index, i) => i === 0 || frames[index].user || frames[indexes[i - 1]].user)
-      : indexes;
-    return shown.map((index) => {
-      const { name, place, user, source } = frames[index];
-      const detail = [name, place, source].filter(Boolean).join("   ");
-      return { key: `${name} ${place}`, user, label: user ? detail : `${name}${fold ? " …" : ""}   ${place}`, detail };
-    });
+  static key(index) {
+    return `${frames[index].name} ${frames[index].place}`;
+  }
+
+  static node(index, parent) {
+    const { name, place, user, source } = frames[index];
+    const detail = [name, place, source].filter(Boolean).join("   ");
+    const own = { key: Flame.key(index), user, label: detail, detail };
+    return { ...own, size: 0, folded: 0, parent, children: new Map(), frames: new Set() };
+  }
+
+  /** Folded, each run of library frames is one box, known by its first: the function that the user's code called. */
+  runs(indexes, fold) {
+    const runs = [];
+    let joins = false;
+    for (const [i, index] of indexes.entries()) {
+      const begins = i === 0 || frames[index].user || frames[indexes[i - 1]].user;
+      if (begins) joins = fold && !this.opened.has(Flame.key(index));
+      if (begins || !joins) runs.push([index]);
+      else runs.at(-1).push(index);
+    }
+    return runs;
+  }
+
+  /** Marks the boxes that have a frame with this text, folded or not. A stack counts once, however often it matches. */
+  search(text = this.text) {
+    this.text = text?.trim().toLowerCase();
+    const found = frames.map((_, index) => Boolean(this.text) && Flame.key(index).toLowerCase().includes(this.text));
+    for (const [node, button] of this.buttons)
+      button.classList.toggle("match", Boolean(this.text) && [...node.frames].some((index) => found[index]));
+    const matching = this.text ? this.stacks.filter(({ indexes }) => indexes.some((index) => found[index])) : [];
+    const total = matching.reduce((sum, { size }) => sum + size, 0);
+    const share = `${bytes(total)}, ${grouped((100 * total) / this.root.size)}% of the graph, passes through a match.`;
+    byId("matches").textContent = !this.text ? "" : total ? share : "Nothing in the graph matches.";
   }
 
   zoom(target) {
@@ -66,6 +94,7 @@ class Flame {
     if (target.size > 0) lay(target, ancestors.length, 0);
     container.style.height = `${this.rows.length * ROW_HEIGHT}px`;
     container.replaceChildren(...this.buttons.values());
+    this.search();
     if (target.size > 0) this.makeCurrent(target);
     else byId("flame-detail").textContent = "Nothing to show.";
   }
@@ -76,9 +105,10 @@ class Flame {
       tabIndex: -1,
       title: this.describe(node),
     });
-    button.append(element("b", {}, bytes(node.size)), ` ${node.label}`);
+    const more = node.folded ? ` ▸ ${node.folded} more frame${node.folded > 1 ? "s" : ""}:` : "";
+    button.append(element("b", {}, bytes(node.size)), `${more} ${node.label}`);
     Object.assign(button.style, { top: `${depth * ROW_HEIGHT}px`, left: `${left * 100}%`, width: `${width * 100}%` });
-    button.onclick = () => this.zoomAndFocus(node);
+    button.onclick = () => (node.folded ? this.open(node) : this.zoomAndFocus(node));
     button.onfocus = () => this.makeCurrent(node);
     button.onmouseenter = () => (byId("flame-detail").textContent = this.describe(node));
     node.depth = depth;
@@ -96,6 +126,17 @@ class Flame {
     this.buttons.get(node).tabIndex = 0;
     this.current = node;
     byId("flame-detail").textContent = this.describe(node);
+  }
+
+  open(node) {
+    const keys = [];
+    for (let above = node; above.parent; above = above.parent) keys.unshift(above.key);
+    this.opened.add(node.key);
+    this.redraw();
+    const again = keys.reduce((parent, key) => parent?.children.get(key), this.root);
+    // A box above it that has the same name has opened too.
+    if (again && !this.buttons.has(again)) this.zoom(again);
+    this.buttons.get(again ?? this.root).focus();
   }
 
   zoomAndFocus(node) {
@@ -116,5 +157,6 @@ class Flame {
     else if (event.key in moves) this.buttons.get(moves[event.key])?.focus();
     else return;
     event.preventDefault();
+    event.stopPropagation();
   }
 }

@@ -7,9 +7,11 @@ const NEAR_LIMIT = 4;
 
 const view = {};
 const chart = new Chart(chooseRange);
+const overview = new Overview();
 const flame = new Flame();
 const hasHistory = () => view.process.axis.length > 1;
 const isDiff = () => view.process.axis.length === 0;
+const wholeRange = () => [view.process.baseline ?? -1, Math.max(view.process.axis.length - 1, 0)];
 
 function chooseProcess(index, memoryName) {
   const process = (view.process = data.processes[index]);
@@ -21,7 +23,7 @@ function chooseProcess(index, memoryName) {
   byId("memories").hidden = process.memories.length < 2;
   byId("history").hidden = !hasHistory();
   byId("shrank-picker").hidden = !hasHistory() && !isDiff();
-  [view.from, view.to] = [process.baseline ?? -1, Math.max(process.axis.length - 1, 0)];
+  [view.from, view.to] = wholeRange();
   chooseMemory(process.memories.find((memory) => memory.name === memoryName) ?? process.memories[0]);
 }
 
@@ -39,11 +41,13 @@ function chooseMemory(memory) {
 }
 
 function drawChart() {
+  overview.show(view.process.overview, view.memory.name);
   if (hasHistory()) chart.show(view.process, view.memory, byId("limit").checked);
   chooseRange(view.from, view.to);
 }
 
-function chooseRange(from, to) {
+function chooseRange(from = wholeRange()[0], to = wholeRange()[1]) {
+  byId("whole-range").disabled = `${[from, to]}` === `${wholeRange()}`;
   Object.assign(view, { from, to, count: FIRST_LINES });
   if (hasHistory()) {
     [byId("from").value, byId("to").value] = [from, to];
@@ -72,6 +76,15 @@ function drawFlame() {
   byId("flame-title").textContent = `Flame graph of ${subject}`;
   const weigh = (site) => sign * (sizeAt(site, view.to) - sizeAt(site, view.from));
   flame.show(view.memory.sites, weigh, byId("fold").checked);
+  const drawn = flame.root.size;
+  const against = drawn - view.memory.sites.reduce((sum, site) => sum + weigh(site), 0);
+  const isSlight = hasHistory() && drawn < data.least && !view.anyway;
+  const [these, others] = sign < 0 ? ["shrank", "grew"] : ["grew", "shrank"];
+  const sum = `These stacks ${these} by ${bytes(drawn)}. Others ${others} by ${bytes(against)}, which the table nets off.`;
+  const slight = `Only ${bytes(drawn)} ${these}, which is within the noise.`;
+  byId("flame-sum").textContent = isSlight ? slight : against >= 1 ? sum : "";
+  byId("flame-anyway").hidden = !isSlight;
+  for (const part of ["flame-controls", "matches", "flame", "flame-detail"]) byId(part).hidden = isSlight;
 }
 
 function setUpTheme() {
@@ -82,13 +95,26 @@ function setUpTheme() {
     byId("theme").textContent = dark ? "Light theme" : "Dark theme";
     if (view.process) drawChart();
   };
-  system.onchange = () => choose(system.matches);
-  Object.assign(byId("theme"), { hidden: false, onclick: () => choose(root.dataset.theme !== "dark") });
-  choose(system.matches);
+  // A browser may deny a local file its storage.
+  const remembered = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null;
+    }
+  };
+  const follow = () => choose((remembered((storage) => storage["memcreep-theme"]) ?? (system.matches && "dark")) === "dark");
+  const toggle = () => {
+    choose(root.dataset.theme !== "dark");
+    remembered((storage) => (storage["memcreep-theme"] = root.dataset.theme));
+  };
+  system.onchange = follow;
+  Object.assign(byId("theme"), { hidden: false, onclick: toggle });
+  follow();
 }
 
 function setUpExplorer() {
-  const [lead, memoryName] = data.lead;
+  const [lead, memoryName] = [addTogether(), data.lead[1]];
   const last = () => view.process.axis.length - 1;
   byId("explorer").hidden = false;
   byId("process-picker").hidden = data.processes.length < 2;
@@ -103,8 +129,23 @@ function setUpExplorer() {
     const to = Math.max(Number(target.value), 1);
     chooseRange(Math.min(view.from, to - 1), to);
   };
+  byId("whole-range").onclick = () => {
+    byId("from").focus();
+    chooseRange();
+  };
+  addEventListener("keydown", ({ key, target }) => key === "Escape" && target.id !== "search" && chooseRange());
+  byId("search").oninput = ({ target }) => flame.search(target.value);
+  byId("flame-anyway").onclick = () => {
+    view.anyway = true;
+    drawFlame();
+    byId("search").focus();
+  };
   byId("limit").onchange = drawChart;
-  byId("fold").onchange = byId("shrank").onchange = drawFlame;
+  byId("shrank").onchange = drawFlame;
+  byId("fold").onchange = () => {
+    flame.opened.clear();
+    drawFlame();
+  };
   byId("more-lines").onclick = () => {
     view.count *= 4;
     drawLines();

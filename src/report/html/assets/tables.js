@@ -57,5 +57,6 @@ function showSizes({ sizes }) {
   };
   const row = (bound) => [cell(bytes(bound)), ...sizes.flatMap(([, classes]) => cells(bound, classes))];
   const headings = ["Up to", ...sizes.flatMap(([title]) => [`Blocks ${title}#`, "Bytes#", ""])];
+  byId("sizes").parentElement.hidden = !sizes.length;
   byId("sizes").replaceChildren(bounds.length ? table(headings, bounds.map(row)) : "No live blocks.");
 }

@@ -1,0 +1,80 @@
+//! Gets our hooks into the libraries that preloading does not reach.
+//!
+//! The CUDA driver's names are not exported at all. Programs that load the driver themselves keep its functions in
+//! variables of the same names, and the loader would give them our function in place of their variable.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::cuda;
+use crate::sys::slots::{self, Progress};
+use crate::sys::symbols::{self, Address};
+
+/// The exports that see host memory come and go, and the libraries that bring more. Releases come first, so that no block
+/// is recorded that would not be forgotten.
+pub const HOST_HOOKS: &[&CStr] = &[
+    c"free",
+    c"munmap",
+    c"mremap",
+    c"realloc",
+    c"reallocarray",
+    c"malloc",
+    c"calloc",
+    c"posix_memalign",
+    c"aligned_alloc",
+    c"memalign",
+    c"valloc",
+    c"pvalloc",
+    c"mmap",
+    c"mmap64",
+    c"dlopen",
+    c"dlsym",
+    c"dlclose",
+];
+
+/// A [`Progress`], in one word.
+static DRIVER_HOOKED: AtomicU64 = AtomicU64::new(0);
+
+/// Wraps the driver's functions in the libraries that link to it, and have been loaded since the last call.
+pub fn hook_new_libraries() {
+    let since = DRIVER_HOOKED.load(Relaxed);
+    let since = Progress { libraries: since as u32, unloaded: (since >> 32) as u32 };
+    // SAFETY: a terminated string, which is read no further than its end.
+    let is_drivers = |name: *const c_char| unsafe { *name as u8 == b'c' && cuda::is_hooked(CStr::from_ptr(name)) };
+    let (found, now) = slots::find(since, is_drivers);
+    let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
+        let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
+        Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))
+    });
+    // SAFETY: each wrapper forwards to the function that its slot leads to.
+    unsafe { slots::point(&Vec::from_iter(wrapped)) };
+    DRIVER_HOOKED.store(u64::from(now.unloaded) << 32 | u64::from(now.libraries), Relaxed);
+}
+
+/// Points the slots for `names` at our exports, in the libraries that came after `since`. A slot that leads to another
+/// function than the one which our export forwards to is left alone, and then this returns false.
+///
+/// `scope` is where the loader looks for what it has yet to bind.
+pub fn redirect(since: Progress, names: &[&CStr], scope: impl Fn(&CStr) -> Option<Address>) -> bool {
+    // SAFETY: a terminated string.
+    let (found, _) =
+        slots::find(since, |name| names.iter().any(|known| unsafe { libc::strcmp(known.as_ptr(), name) } == 0));
+    let (mut changes, mut is_whole) = (Vec::new(), true);
+    for name in names.iter().filter(|name| found.iter().any(|slot| *slot.name == ***name)) {
+        let (Some(ours), next, bound_later) = (symbols::own(name), symbols::next(name), scope(name)) else { continue };
+        for slot in found.iter().filter(|slot| *slot.name == **name) {
+            match if slot.is_waiting { bound_later } else { slot.target() } {
+                target if target.is_some() && target == next => changes.push((slot.clone(), ours)),
+                target => is_whole &= target.is_none_or(|target| target == ours),
+            }
+        }
+    }
+    // SAFETY: each export forwards to the function that its slot leads to.
+    unsafe { slots::point(&changes) };
+    is_whole
+}
+
+/// For the libraries that `RTLD_DEEPBIND` has bound straight to glibc. Returns whether all their memory will be seen.
+pub fn hook_deeply_bound(since: Progress, handle: *mut c_void) -> bool {
+    redirect(since, HOST_HOOKS, |name| symbols::lookup(handle, name))
+}

@@ -1,0 +1,73 @@
+//! Mappings and shared files count for the pages that they have, which come without any call that we could hook.
+//! So for the peaks they are measured: at every snapshot and, while that stays cheap, as a large one comes or goes.
+
+use std::time::Duration;
+
+use memcreep_format::{Kind, Memory, SiteId};
+
+use super::budget::Budget;
+use super::sites::Site;
+use super::{Block, Ledger};
+use crate::sys::{self, MIB, Map, pages};
+
+const LARGE_MAPPING: u64 = MIB;
+
+pub struct Measured {
+    /// The sites that had pages at the last measurement.
+    sites: Vec<SiteId>,
+    budget: Budget,
+}
+
+impl Default for Measured {
+    fn default() -> Self {
+        Self { sites: Vec::new(), budget: Budget::new(Duration::from_millis(5), 0.0005) }
+    }
+}
+
+impl Ledger {
+    pub fn insert_mapping(&mut self, start: usize, block: Block) {
+        self.remove_mapping(start, block.size as usize);
+        self.mappings.insert(start, block);
+        self.measure_if_large(block.size);
+    }
+
+    /// Forgets a range that is still mapped, and returns one of the mappings that overlapped it.
+    pub fn remove_mapping(&mut self, start: usize, length: usize) -> Option<Block> {
+        self.mappings.overlaps(start, length).then(|| self.measure_if_large(length as u64))?;
+        let block = self.mappings.carve(start, length)?;
+        self.sites.count_bytes(block.site, -((length as u64).min(block.size) as i64));
+        Some(block)
+    }
+
+    fn measure_if_large(&mut self, size: u64) {
+        if size >= LARGE_MAPPING && self.measured.budget.level(sys::now()) > 0.0 {
+            let start = sys::thread_time();
+            self.measure();
+            self.measured.budget.charge(sys::thread_time() - start);
+        }
+    }
+
+    /// Each mapping and each unmapped file that has any pages, with their size. A file has no address.
+    pub(super) fn measure(&mut self) -> Vec<(usize, Block)> {
+        // Where every page seems resident, address space that is only reserved would look like a leak.
+        let is_measurable =
+            |block: &Block| self.sites.get(block.site).memory != Memory::Host || pages::knows_resident_pages();
+        let mapped = self.mappings.iter().filter(|(_, block)| is_measurable(block));
+        let mapped =
+            mapped.map(|(start, block)| (start, Block { size: pages::resident(start, block.size as usize), ..block }));
+        let mut blocks = Vec::from_iter(mapped.filter(|(_, block)| block.size > 0));
+        for block in self.shared_files.unmapped(&self.mappings) {
+            let site = self.sites.intern(Site { kind: Kind::File, ..*self.sites.get(block.site) }, (0, 0));
+            blocks.push((0, Block { site, ..block }));
+        }
+        let mut sizes: Map<SiteId, i64> = self.measured.sites.iter().map(|site| (*site, 0)).collect();
+        blocks.iter().for_each(|(_, block)| *sizes.entry(block.site).or_default() += block.size as i64);
+        self.measured.sites = sizes.iter().filter(|(_, size)| **size > 0).map(|(site, _)| *site).collect();
+        let mut changes =
+            Vec::from_iter(sizes.iter().map(|(site, size)| (size - self.sites.counted_bytes(*site), *site)));
+        // What has shrunk comes first, or the sum would pass through a peak that never was.
+        changes.sort_unstable();
+        changes.into_iter().for_each(|(change, site)| self.sites.count_bytes(site, change));
+        blocks
+    }
+}

@@ -1,0 +1,119 @@
+//! The sentences of a post-mortem of host, shared or pinned memory.
+
+use memcreep_format::{Limit, Memory};
+
+use super::limits;
+use super::oom::{self, Oom, Row};
+use crate::analysis::leak::Line;
+use crate::analysis::oom::host::{Death, HostPostMortem, Unexplained};
+use crate::report::place;
+use crate::store::timeline::Space;
+use crate::units::{Bytes, counted};
+
+pub fn of(found: &HostPostMortem) -> Oom {
+    let rank = found.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+    let (headline, requested, first_row) = match &found.death {
+        Death::Refused { requested, at } => (
+            format!("{} memory ran out{rank}, asking for {}.", found.memory, Bytes::of(*requested)),
+            *requested,
+            at.as_ref().map(|line| ("failed at", quote(line))),
+        ),
+        Death::Killed { is_counted_in_cgroup } => {
+            let (probably, whose) = if *is_counted_in_cgroup { ("", "cgroup") } else { ("probably ", "machine") };
+            let evidence = format!("process {} got SIGKILL as the {whose}'s count of such kills rose", found.pid);
+            (
+                format!("host memory {probably}ran out{rank}, and the kernel killed the job."),
+                0,
+                Some(("killed", evidence)),
+            )
+        }
+    };
+    let (explanation, history, fix) = match &found.growing {
+        Some(growing) => oom::leak(growing, "the memory"),
+        None => (too_much(found, requested), None, fix(found, requested)),
+    };
+    let limit = found.space.map(|space| ("limit", limits::describe(space)));
+    let (bytes, count) = found.others;
+    let others = (count > 0).then(|| {
+        ("others", format!("{} of the job, with {} resident", counted(count as u64, "more process"), Bytes::of(bytes)))
+    });
+    let lines = found.held.iter().flat_map(|held| &held.lines);
+    let lines = oom::rows("held", lines.map(|(line, bytes)| format!("{:<8} {}", Bytes::of(*bytes), quote(line))));
+    let facts = [first_row, limit, others].into_iter().flatten().map(|(name, text)| -> Row { (name.into(), text) });
+    Oom {
+        cause: if found.growing.is_some() { "leak" } else { "peak" },
+        memory: found.memory,
+        rank: found.rank,
+        requested,
+        headline,
+        explanation,
+        evidence: facts.chain(history).chain(lines).collect(),
+        fix,
+    }
+}
+
+fn is_one_request(found: &HostPostMortem, requested: u64) -> bool {
+    found.space.is_some_and(|space| requested > space.limit)
+}
+
+/// Whether the request seems to have fitted.
+fn had_room(found: &HostPostMortem, requested: u64) -> bool {
+    matches!(found.death, Death::Refused { .. })
+        && found.space.is_some_and(|space| space.room / 2 > requested.max(64 << 20))
+}
+
+fn too_much(found: &HostPostMortem, requested: u64) -> String {
+    let live = Bytes::of(found.held.as_ref().map_or(0, |held| held.bytes));
+    match found.death {
+        _ if is_one_request(found, requested) => "This one request is larger than the whole limit.".into(),
+        _ if had_room(found, requested) => format!(
+            "The request was refused while {live} was live, although it fits under every limit that memcreep can read."
+        ),
+        Death::Refused { .. } => format!(
+            "The job needs more at once than it may have. {live} was live, and {} more was asked for.",
+            Bytes::of(requested)
+        ),
+        Death::Killed { .. } => {
+            format!(
+                "No leak explains it: the job needs more at once than it may have. This process had at least {live} live."
+            )
+        }
+    }
+}
+
+fn fix(found: &HostPostMortem, requested: u64) -> String {
+    let raise = limits::how_to_raise(found.space.map_or(Limit::Machine, |space| space.limited_by));
+    match found.memory {
+        _ if is_one_request(found, requested) => {
+            format!("Check the sizes on this line, do its work in pieces, or {raise}.")
+        }
+        Memory::Pinned => {
+            "Pin fewer or smaller batches, or set pin_memory=False. Some systems allow only a part of their \
+            memory to be pinned."
+                .into()
+        }
+        _ if had_room(found, requested) => {
+            "Look at vm.overcommit_memory and vm.max_map_count with sysctl, and make the largest lines hold less."
+                .into()
+        }
+        Memory::Shared => format!("Use fewer workers, a lower prefetch_factor or smaller batches, or {raise}."),
+        _ => format!(
+            "Make the largest lines hold less at once: read the data in pieces, map it from disk, or use a smaller batch \
+             or fewer workers. Or {raise}."
+        ),
+    }
+}
+
+pub fn unexplained(Unexplained { pid, usage }: &Unexplained) -> String {
+    let limit = Space::of_host(usage).map(|space| format!(" The limit was {}.", limits::describe(space)));
+    format!(
+        "Process {pid} was last seen with {} resident, before it got SIGKILL.{} The kernel counted no kill for lack of \
+         memory, but a scheduler or a daemon such as earlyoom may have sent it for that reason.",
+        Bytes::of(usage.resident),
+        limit.unwrap_or_default()
+    )
+}
+
+fn quote(line: &Line) -> String {
+    oom::quoted(&place(line), line.source.as_deref())
+}

@@ -1,0 +1,87 @@
+//! Answers "did my fix work?": what became of each leak and each peak, from one run to another.
+
+mod leaks;
+pub mod wording;
+
+pub use leaks::LeakChange;
+use memcreep_format::Memory;
+use serde::Serialize;
+
+use super::answer::Report;
+use crate::analysis::thresholds::{MIN_GROWTH, SAME_FACTOR};
+
+/// This is in `diff --json` of two runs.
+#[derive(Default, Serialize)]
+pub struct Comparison {
+    /// The worst news first.
+    pub leaks: Vec<LeakChange>,
+    pub peaks: Vec<PeakChange>,
+    /// What keeps either run from showing that it has no leak.
+    pub notes: Vec<String>,
+}
+
+/// The worse news sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    New,
+    Larger,
+    Same,
+    /// The run that lacks it could not have shown it.
+    Unknown,
+    Smaller,
+    Gone,
+}
+
+#[derive(Serialize)]
+pub struct PeakChange {
+    pub change: Fate,
+    pub memory: Memory,
+    pub before: u64,
+    pub after: u64,
+}
+
+impl Comparison {
+    pub fn of(before: &Report, after: &Report) -> Self {
+        let peak =
+            |report: &Report, memory| report.peaks.iter().find(|it| it.memory == memory).map_or(0, |it| it.bytes);
+        let memories =
+            std::collections::BTreeSet::from_iter(before.peaks.iter().chain(&after.peaks).map(|it| it.memory));
+        let peaks =
+            memories.into_iter().map(|memory| PeakChange::of(memory, peak(before, memory), peak(after, memory)));
+        let note = |(name, report): (&str, &Report)| {
+            let doubt = report.reason.clone().or(report.ending.and_then(super::text::ending));
+            doubt.map(|doubt| format!("Of the {name} run: {doubt}"))
+        };
+        Self {
+            leaks: leaks::compare(before, after),
+            peaks: peaks.collect(),
+            notes: [("first", before), ("second", after)].into_iter().filter_map(note).collect(),
+        }
+    }
+}
+
+impl Fate {
+    /// `factor` is by how much the two may differ by chance.
+    fn of(before: f64, after: f64, factor: f64) -> Self {
+        match () {
+            _ if after > before * factor => Self::Larger,
+            _ if before > after * factor => Self::Smaller,
+            _ => Self::Same,
+        }
+    }
+}
+
+impl PeakChange {
+    fn of(memory: Memory, before: u64, after: u64) -> Self {
+        // How many batches are on their way at once depends on which process runs first.
+        let factor = if matches!(memory, Memory::Shared | Memory::Pinned) { 2.0 * SAME_FACTOR } else { SAME_FACTOR };
+        let is_slight = (before.abs_diff(after) as f64) < MIN_GROWTH;
+        Self {
+            change: if is_slight { Fate::Same } else { Fate::of(before as f64, after as f64, factor) },
+            memory,
+            before,
+            after,
+        }
+    }
+}

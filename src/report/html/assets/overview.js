@@ -1,0 +1,69 @@
+// One memory of one process from start to end, by the clock, with its phases and its peak.
+"use strict";
+
+const OVERVIEW_HEIGHT = 170;
+
+class Overview {
+  constructor() {
+    followWidth(byId("overview"), OVERVIEW_HEIGHT, () => this.plot);
+  }
+
+  show({ phases, memories }, memory) {
+    this.plot?.destroy();
+    this.plot = null;
+    const points = memories[memory] ?? [];
+    byId("whole").hidden = points.length < 2;
+    if (points.length < 2) return;
+    const peak = points.reduce((highest, point) => (point[1] > highest[1] ? point : highest));
+    const end = Math.max(points.at(-1)[0], ...phases.map((phase) => phase.ended));
+    const start = Math.min(points[0][0], ...phases.map((phase) => phase.began));
+    const options = {
+      width: byId("overview").clientWidth,
+      height: OVERVIEW_HEIGHT,
+      legend: { show: false },
+      cursor: { show: false },
+      scales: { x: { time: false, range: [start, end] }, y: { range: [0, Math.max(peak[1], 1024) * 1.6] } },
+      axes: [{ ...axisStyle(), size: 30, values: (_plot, ticks) => ticks.map((tick) => `${tick} s`) }, bytesAxis()],
+      series: [{}, { stroke: colour("band-1"), width: 2, points: { show: false } }],
+      hooks: {
+        drawAxes: [(plot) => Overview.shade(plot, phases)],
+        draw: [(plot) => Overview.mark(plot, peak)],
+      },
+    };
+    const columns = [0, 1].map((column) => points.map((point) => point[column]));
+    this.plot = new uPlot(options, columns, byId("overview"));
+    byId("whole-title").textContent = `${memory} over the whole job, with its phases and its peak`;
+    const told = phases.map(({ label, leaks }) => `${label}${leaks ? ", leaks" : ""}`);
+    byId("overview").ariaLabel = `Phases: ${told.join("; ") || "none"}. Peak: ${bytes(peak[1])}.`;
+  }
+
+  static shade(plot, phases) {
+    const { ctx, bbox } = plot;
+    for (const { label, began, ended, leaks } of phases) {
+      const [left, right] = [began, ended].map((seconds) => plot.valToPos(seconds, "x", true));
+      ctx.save();
+      ctx.beginPath();
+      ctx.rect(left, bbox.top, Math.max(right - left - devicePixelRatio, devicePixelRatio), bbox.height);
+      ctx.clip();
+      ctx.fillStyle = colour(leaks ? "leaking" : "selected");
+      ctx.fill();
+      Object.assign(ctx, { fillStyle: colour(leaks ? "bad" : "quiet"), font: labelFont() });
+      Object.assign(ctx, { textAlign: "left", textBaseline: "top" });
+      ctx.fillText(`${label}${leaks ? ", leaks" : ""}`, left + 5 * devicePixelRatio, bbox.top + 4 * devicePixelRatio);
+      ctx.restore();
+    }
+  }
+
+  static mark(plot, [seconds, size]) {
+    const { ctx, bbox } = plot;
+    const [x, y] = [plot.valToPos(seconds, "x", true), plot.valToPos(size, "y", true)];
+    const textAlign = x > bbox.left + bbox.width / 2 ? "right" : "left";
+    ctx.save();
+    Object.assign(ctx, { fillStyle: colour("text"), font: labelFont(), textAlign, textBaseline: "bottom" });
+    ctx.beginPath();
+    ctx.arc(x, y, 4 * devicePixelRatio, 0, 2 * Math.PI);
+    ctx.fill();
+    ctx.fillText(`peak ${bytes(size)}`, x, y - 6 * devicePixelRatio);
+    ctx.restore();
+  }
+}
