@@ -1,9 +1,10 @@
 //! The CLI: launches a job under the preload library, then symbolises, judges and presents what it recorded.
 //!
 //! Imports run one way: `commands -> doctor, gate -> report -> analysis -> knowledge, symbols -> store`, and
-//! `commands -> launch -> store`.
+//! `commands -> attach -> launch -> store`.
 
 pub mod analysis;
+pub mod attach;
 pub mod commands;
 pub mod doctor;
 pub mod gate;

@@ -14,10 +14,16 @@ fn two_torchrun_nodes_share_a_folder_and_a_report() {
     let here = Scratch::new();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let nodes = [0, 1].map(|node| {
-        let flags =
-            format!("--nnodes=2 --nproc-per-node=2 --node-rank={node} --master-addr=127.0.0.1 --master-port={port}");
+        let (node, port) = (node.to_string(), port.to_string());
+        let options =
+            [("nnodes", "2"), ("nproc_per_node", "2"), ("node_rank", &node), ("master_addr", "127.0.0.1"), ("master_port", &port)];
         let mut command = here.command(MEMCREEP);
-        command.args(["run", "-o", "run", "--check", "--"]).arg(torch.join("bin/torchrun")).args(flags.split(' '));
+        command.args(["run", "-o", "run", "--check", "--"]).arg(torch.join("bin/torchrun"));
+        // Kubeflow gives them as variables.
+        match node.as_str() {
+            "0" => command.args(options.map(|(name, value)| format!("--{name}={value}"))),
+            _ => command.envs(options.map(|(name, value)| (format!("PET_{}", name.to_uppercase()), value))),
+        };
         command.arg(project("tests/programs/distributed/ranks.py")).env("GLOO_SOCKET_IFNAME", "lo");
         command.stderr(Stdio::piped()).spawn().unwrap()
     });
@@ -27,6 +33,29 @@ fn two_torchrun_nodes_share_a_folder_and_a_report() {
         assert!(text.contains("on rank 3 alone") && text.contains("on 4 of 4 ranks"), "{text}");
     }
     assert_eq!(here.json(&["report", "run"])["findings"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn lightnings_ranks_are_told_apart_although_they_share_slurms_task() {
+    let here = Scratch::new();
+    let mut command = here.command(MEMCREEP);
+    command.args(["run", "-o", "run", "--"]).arg(environment("torch").join("bin/python"));
+    command.arg(project("tests/programs/distributed/fabric.py"));
+    command.envs([("SLURM_PROCID", "0"), ("GLOO_SOCKET_IFNAME", "lo"), ("MASTER_ADDR", "127.0.0.1")]);
+    let text = stderr(&succeeded(command.output().unwrap()));
+    assert!(text.contains("on rank 1 alone"), "{text}");
+}
+
+#[test]
+fn a_second_command_in_one_slurm_allocation_is_a_second_run() {
+    let here = Scratch::new();
+    let run = |task: &str| {
+        let mut command = here.command(MEMCREEP);
+        command.envs([("SLURM_JOB_ID", "77"), ("SLURM_PROCID", task)]).args(["run", "-o", "run", "true"]);
+        command.output().unwrap()
+    };
+    ["0", "1"].into_iter().for_each(|task| _ = succeeded(run(task)));
+    assert!(stderr(&run("0")).contains("already holds a run"));
 }
 
 #[test]

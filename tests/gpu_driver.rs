@@ -68,6 +68,56 @@ fn plain_preloading_shows_what_cuda_malloc_leaked_with_either_runtime() {
 }
 
 #[test]
+fn the_driver_gets_no_call_of_ours_during_a_capture() {
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "tests/programs/gpu/capturing.c", &["-lcuda"]);
+    let calls = |command: &mut Command| stdout(&succeeded(command.output().unwrap()));
+    let bare = calls(&mut on_fake(&scratch, &program));
+    assert_eq!(calls(on_fake(&scratch, MEMCREEP).args(["run", "-o", "run", "--", &program])), bare);
+    let totals = &scratch.json(&["show", &scratch.dumps("run")[0]])["totals"];
+    assert_eq!(json!([totals["cuda:0"]["direct"], totals["pinned"]["allocated"]]), json!([3 * MIB, MIB]));
+}
+
+#[test]
+fn the_doctor_passes_and_names_the_call_that_a_disabled_hook_misses() {
+    let scratch = Scratch::new();
+    let examine = |memcreep: &str| {
+        let mut command = on_fake(&scratch, memcreep);
+        command.env("FAKE_GPU_COUNT", "2").env("MEMCREEP_LIB_DIR", scratch.path(&format!("lib{}", memcreep.len())));
+        let output = command.args(["doctor", "--json"]).output().unwrap();
+        let checks = serde_json::from_slice::<Value>(&output.stdout).unwrap()["checks"].take();
+        let named = |check: &Value| (check["name"].as_str().unwrap().to_owned(), check.clone());
+        (output.status.code(), Value::from_iter(checks.as_array().unwrap().iter().map(named)))
+    };
+    let (status, checks) = examine(MEMCREEP);
+    assert_eq!(status, Some(0), "{checks}");
+    ["loader", "Python", "cuda:0", "cuda:1"].iter().for_each(|name| assert_eq!(checks[name]["status"], "ok", "{checks}"));
+
+    // A copy whose library exports `dlsym` under another name.
+    let library = std::fs::read(stdout(&scratch.memcreep(&["lib-path"])).trim()).unwrap();
+    let mut copy = std::fs::read(MEMCREEP).unwrap();
+    let name = memchr::memmem::find(&copy, &library).unwrap() + memchr::memmem::find(&library, b"\0dlsym\0").unwrap();
+    copy[name + 1] = b'x';
+    scratch.write("bytes", copy);
+    succeeded(scratch.command("install").args(["bytes", "broken"]).output().unwrap());
+    let (status, checks) = examine("./broken");
+    assert_eq!((status, &checks["loader"]["status"]), (Some(1), &json!("ok")), "{checks}");
+    assert_eq!(checks["cuda:0"]["detail"], "after cuMemAlloc, cuda:0 had 2,097,664 bytes and memcreep saw 0.");
+    assert!(checks["cuda:0"]["fix"].is_string());
+}
+
+#[test]
+fn the_doctor_needs_no_gpu_and_refuses_what_is_not_python() {
+    let scratch = Scratch::new();
+    let examine = |flags: &[&str]| {
+        on_fake(&scratch, MEMCREEP).env("CUDA_VISIBLE_DEVICES", "").arg("doctor").args(flags).output().unwrap()
+    };
+    assert!(stdout(&succeeded(examine(&[]))).contains("There is no GPU"));
+    let wrong = examine(&["--python", "true"]);
+    assert!(wrong.status.code() == Some(1) && stdout(&wrong).contains("FAILED   Python"), "{}", stdout(&wrong));
+}
+
+#[test]
 fn an_absent_driver_stays_absent() {
     let scratch = Scratch::new();
     let program = scratch.compile("tests/programs/gpu/no_driver.c", &["-ldl"]);

@@ -179,6 +179,40 @@ fn another_process_is_named_on_the_right_physical_card() {
 }
 
 #[test]
+fn a_part_of_a_card_is_matched_by_its_own_id_and_a_failing_shutdown_is_harmless() {
+    let settings = [("FAKE_GPU_MIG", "1"), ("FAKE_GPU_BAD_SHUTDOWN", "1"), ("FAKE_GPU_OTHERS", "2000000000:700")];
+    let outcome = native(&["direct:400"], &settings);
+    outcome.says(Some("other-process"), &["700 MiB process 2000000000"]);
+    assert!(outcome.report["devices"][0]["uuid"].as_str().unwrap().contains("face0000-0001"), "{}", outcome.report);
+    assert!(!outcome.text.contains("panic"), "{}", outcome.text);
+}
+
+#[test]
+fn a_context_that_does_not_fit_is_put_down_to_who_filled_the_card() {
+    let outcome = native(&["direct:1"], &[("FAKE_GPU_CONTEXT_MB", "400"), ("FAKE_GPU_OTHERS", "2000000000:900")]);
+    outcome.says(Some("other-process"), &["context", "900 MiB process 2000000000"]);
+}
+
+#[test]
+fn a_refusal_while_the_card_has_room_is_the_drivers() {
+    let outcome = native(&["direct:10", "addresses:100", "direct:500"], &[]);
+    outcome.says(Some("driver"), &["ulimit -v"]);
+}
+
+#[test]
+fn refused_pinned_memory_names_what_was_pinned() {
+    let outcome = native(&["pinned:60", "addresses:100", "pinned:150"], &[]);
+    outcome.says(Some("peak"), &["pinned memory ran out", "held 60 MiB takes.cpp:"]);
+}
+
+#[test]
+fn the_forecast_ends_at_the_frameworks_own_cap() {
+    let memories = torch("limit.py torch leak", &[("FAKE_GPU_MB", "16384")]).report["memories"].take();
+    let device = memories.as_array().unwrap().iter().find(|course| course["memory"] == "cuda:0").unwrap();
+    assert_eq!(json!([device["limit"], device["limited_by"]]), json!([256 * MIB, "framework"]));
+}
+
+#[test]
 fn a_process_outside_the_container_has_a_size_and_no_command() {
     let outcome = native(&["direct:400"], &[("FAKE_GPU_OTHERS", "2000000000:700")]);
     outcome.says(Some("other-process"), &["700 MiB process 2000000000 (not visible from here"]);

@@ -88,3 +88,18 @@ fn places_that_are_met_again_stay_apart() {
     ];
     assert_eq!(places, BTreeMap::from(expected.map(|(memory, place, blocks)| ((memory, place), blocks * 512))));
 }
+
+#[test]
+fn memory_that_sleeps_counts_once_and_the_cache_of_pinned_blocks_is_explained() {
+    let scratch = Scratch::new();
+    let flags = ["-shared", "-fPIC", "-L", common::fake_gpu().to_str().unwrap(), "-lcuda"];
+    scratch.compile("tests/programs/gpu/sleeper.c", &flags);
+    succeeded(scratch.watch_on_fake_gpu(&environment("torch"), "sleeping.py").output().unwrap());
+    let report = scratch.json(&["report", "run"]);
+    let card = &report["devices"][0];
+    let direct = card["direct"].as_array().unwrap().iter().map(|library| &library["bytes"]);
+    let used: u64 = [&card["tensors"], &card["unused"]].into_iter().chain(direct).map(|it| it.as_u64().unwrap()).sum();
+    assert_eq!(used >> 20, 514, "{card}");
+    let causes = Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| &finding["cause"]));
+    assert_eq!(causes, ["pinned-cache"], "{report}");
+}

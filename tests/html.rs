@@ -23,6 +23,21 @@ fn a_leak_leads_the_page_and_a_diff_shows_its_fix() {
     check(&scratch, "leak", "report before");
     record(&scratch, "after", &["train.py", "--fixed"]);
     check(&scratch, "fixed", "diff before after");
+    check(&scratch, "clean", "report after");
+}
+
+#[test]
+fn workers_are_shown_together_and_long_lines_can_be_read() {
+    let scratch = Scratch::new();
+    record(&scratch, "run", &["workers.py"]);
+    check(&scratch, "workers", "report run");
+}
+
+#[test]
+fn phases_and_the_peak_are_drawn_and_two_totals_are_reconciled() {
+    let scratch = Scratch::new();
+    record(&scratch, "run", &["shrinking.py"]);
+    check(&scratch, "shrinking", "report run");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 The job may patch anything: `open`, `__import__`, `os.stat`, `time.thread_time`, `sys.meta_path`. So the agent has a
 copy of the built-ins, and an `import` of its own that gives copies of the interpreter's modules as they were at the
 start. Its modules are not in `sys.modules`.
+
+After `memcreep attach` it is no module at all, and the shim calls `visit`.
 """
 
 import sys
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from _memcreep import native
+
+    is_late: object
 else:
     ModuleType = type(sys)
 
@@ -76,17 +80,38 @@ class StandInFinder:
         pass
 
 
-def start_agent(_: None) -> None:
+def prepare() -> None:
     for name in _COPIED:
         _loaded[name] = ModuleType(name)
         vars(_loaded[name]).update(vars(_usual_import(name)))
-    # The `memcreep` package looks for it there.
-    _loaded["_memcreep.native"] = sys.modules["_memcreep.native"] = native
+    _loaded["_memcreep.native"] = native
     _builtins["__import__"] = private_import
+    from _memcreep.start import hear_of_forks_and_exit
+
+    hear_of_forks_and_exit()
+
+
+def start_agent(_: None) -> None:
+    prepare()
+    # The `memcreep` package looks for it there.
+    sys.modules["_memcreep.native"] = native
     sys.meta_path.append(StandInFinder())
     from _memcreep.start import start
 
     start()
+
+
+def visit(words: "tuple[Any, ...]") -> None:
+    """Calls the function of `late.py` that the first word names."""
+    if not _loaded:
+        prepare()
+    try:
+        getattr(load("_memcreep.late"), words[0])(*words[1:])
+    finally:
+        # What the agent's modules remember is about this recording.
+        for name in list(_loaded) if words[0] == "end" else ():
+            if name not in (*_COPIED, "_memcreep.native"):
+                del _loaded[name]
 
 
 def import_real_sitecustomize() -> None:
@@ -100,6 +125,7 @@ def import_real_sitecustomize() -> None:
     raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 
-if native is not None:
-    native.enter(start_agent, None)
-import_real_sitecustomize()
+if is_late is None:  # noqa: F821
+    if native is not None:
+        native.enter(start_agent, None)
+    import_real_sitecustomize()

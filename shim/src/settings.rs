@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use memcreep_format::attach::Request;
 use memcreep_format::variables;
 
 use crate::sys::fs;
@@ -36,6 +37,8 @@ pub struct Settings {
     pub signal: Option<i32>,
     pub requested_loop: Option<String>,
     pub board: Option<String>,
+    /// From `memcreep attach`, in place of the environment.
+    pub request: Option<Request>,
 }
 
 impl Settings {
@@ -52,7 +55,22 @@ impl Settings {
             signal: parsed(variables::SIGNAL, "USR1, USR2 or RTMIN+N", variables::signal_number),
             requested_loop: text(variables::LOOP),
             board: text(variables::BOARD),
+            request: None,
         })
+    }
+
+    pub fn from_request(request: &Request) -> Self {
+        let Request { out, board, search, requested_loop, .. } = request.clone();
+        Self {
+            out,
+            exact: false,
+            search,
+            interval: None,
+            signal: None,
+            requested_loop,
+            board,
+            request: Some(request.clone()),
+        }
     }
 }
 

@@ -106,7 +106,7 @@ impl Contents {
                         frame.file.or(frame.module).unwrap_or_default(),
                         frame.line,
                         names,
-                        dump.process.started,
+                        dump.process.began(),
                     );
                     Line { function: Some(frame.function), driven: stack.driven, ..line }
                 });

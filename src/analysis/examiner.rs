@@ -1,5 +1,6 @@
 //! Finds the leaks of one phase: in its live blocks, and else in the memory that no live block explains.
 
+mod attached;
 mod beyond;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -72,8 +73,14 @@ impl Examiner<'_> {
             self.timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live());
         let all: Vec<_> = sites.map(|(id, _)| (*id, 1.0)).collect();
         let is_leak = |growth: &Growth| self.is_leak(memory, growth);
-        if self.growth(&all, is_leak).is_none() {
+        let Some(overall) = self.growth(&all, is_leak) else {
             return found.doubts.extend(self.late_rise(memory, &all));
+        };
+        if let Some((note, is_still_leak)) = self.replacement(memory, &overall).filter(|_| overall.added >= NOTABLE) {
+            found.notes.push(note);
+            if !is_still_leak {
+                return;
+            }
         }
         let mut groups = attribution::divide(self.timeline, memory, self.search.as_ref());
         let mut shares = BTreeMap::from_iter(all);

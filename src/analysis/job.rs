@@ -189,6 +189,7 @@ fn notes(launches: &[Launch], ranks: &[Rank], lead: Option<&Rank>) -> Vec<Note> 
     notes.extend(small.map(|small| Note::TooSmall(Box::new(small.clone()))));
     notes.extend(counting().flat_map(|phase| &phase.found.notes).cloned());
     notes.extend(excused);
+    notes.extend(launches.iter().flat_map(|launch| &launch.missed).cloned().map(Note::Missed));
     notes.extend(ranks.iter().flat_map(|rank| &rank.main.notes).cloned());
     notes
 }

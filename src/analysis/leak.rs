@@ -36,6 +36,8 @@ pub struct Leak {
     /// The package that the leak is in, if it is not in the user's code.
     pub library: Option<Library>,
     pub items: Items,
+    /// What the holder had before memcreep attached, if its items were then as large as they are now.
+    pub bytes_before: Option<f64>,
     pub tensor: Option<Sample>,
     /// How many workers it is in; zero if it is only in the main process.
     pub workers: u32,
@@ -128,6 +130,13 @@ impl Leak {
             known,
             library,
             items: holder.and_then(|holder| holder.items),
+            bytes_before: holder.filter(|_| evidence.process.running_since.is_some()).and_then(|holder| {
+                let (items, gain) = holder.items?;
+                Some(
+                    (items as f64 * evidence.growth.rate / gain.filter(|gain| *gain > 0.0)? - holder.bytes() as f64)
+                        .max(0.0),
+                )
+            }),
             tensor: holder.and_then(GrowingHolder::sample).cloned(),
             workers: 0,
         }
@@ -151,6 +160,7 @@ impl Leak {
         self.growth.rate += other.growth.rate;
         self.growth.added += other.growth.added;
         self.workers += other.workers;
+        self.bytes_before = self.bytes_before.map(|ours| ours + other.bytes_before.unwrap_or(0.0));
         let (items, gain) = other.items.unwrap_or_default();
         self.items = self.items.map(|ours| (ours.0.saturating_add(items), ours.1.zip(gain).map(|(a, b)| a + b)));
         for line in other.allocated_at {
@@ -192,7 +202,7 @@ fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
             Some(known) => (known.1, known.2) = (known.1 + rate, known.2 + driven),
             None if rate > total * LEAST_LINE_SHARE => {
                 lines.push((
-                    Line { function: Some(function), ..Line::at(file, line, names, evidence.process.started) },
+                    Line { function: Some(function), ..Line::at(file, line, names, evidence.process.began()) },
                     rate,
                     driven,
                 ));
@@ -216,7 +226,7 @@ fn kept_at(
     evidence: &Evidence,
     names: &Names,
 ) -> Option<Line> {
-    let at = |file, line, seen| Line { observed: Some(seen), ..Line::at(file, line, names, evidence.process.started) };
+    let at = |file, line, seen| Line { observed: Some(seen), ..Line::at(file, line, names, evidence.process.began()) };
     let where_made = |seen| first.map(|line| Line { bytes_per_iteration: None, observed: Some(seen), ..line.clone() });
     match cause {
         // Nothing stores the copies. What matters is where the objects were made.
@@ -254,5 +264,5 @@ fn keeping_line(holder: &GrowingHolder, evidence: &Evidence, names: &Names) -> O
     let places = Some(holder.stored_at()).filter(|places| !places.is_empty()).unwrap_or(holder.seen_at());
     let place = places.iter().rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
     let observed = Some(holder.seen_at().contains(place));
-    Some(Line { observed, ..Line::at(place.file.clone(), Some(place.line), names, evidence.process.started) })
+    Some(Line { observed, ..Line::at(place.file.clone(), Some(place.line), names, evidence.process.began()) })
 }

@@ -78,7 +78,7 @@ impl Holdings {
             Vec::from_iter(sums.into_iter().filter(|(_, sum)| sum.1 as f64 >= bytes as f64 * LEAST_PEAK_SHARE));
         sums.sort_by_key(|(key, (_, size))| (Reverse(*size), key.clone()));
         let lines = sums.into_iter().take(MOST_LINES).map(|((file, line, _), (function, size))| {
-            (Line { function: Some(function), ..Line::at(file, line, names, process.started) }, size)
+            (Line { function: Some(function), ..Line::at(file, line, names, process.began()) }, size)
         });
         Self { memory, bytes, seconds, usage, lines: lines.collect() }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use memcreep_format::{Limit, Memory, Process, SeriesId, Source, Tally};
+use memcreep_format::{Limit, Memory, Process, Repeats, SeriesId, Source, Tally};
 use serde::Serialize;
 
 use super::accounting::Accounting;
@@ -73,6 +73,9 @@ pub struct Course {
     pub bytes: Vec<u64>,
     /// The steady growth of live bytes, whether or not it is a leak.
     pub bytes_per_iteration: u64,
+    /// At the last dump.
+    #[serde(skip)]
+    pub live: u64,
     pub limit: Option<u64>,
     /// How much more fits.
     pub room: Option<u64>,
@@ -84,7 +87,14 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
     let phases: Vec<_> = cut.iter().map(|phase| judge_phase(recording, phase, rule, names)).collect();
     let lacks_holder = phases.iter().flat_map(|phase| &phase.found.leaks).any(|leak| leak.holder.is_none());
     let has_no_agent = recording.process.python.as_ref().is_some_and(|python| python.stdlib.is_empty());
+    let leaking =
+        phases.iter().filter(|phase| !phase.found.leaks.is_empty() && recording.process.running_since.is_some());
+    let tally = |id| recording.series.iter().find(|series| series.id == id);
+    let mut around = leaking.filter_map(|phase| tally(tally(phase.series)?.within?));
+    let in_one_pass = around
+        .find(|outer| outer.iterations == 0 && outer.source.as_loop().is_some_and(|it| it.repeats == Repeats::Body));
     let own = [
+        in_one_pass.map(|outer| Note::InOnePass(place(&outer.source, None, &recording.process, names))),
         (recording.unfinished_searches > 0 && lacks_holder).then_some(Note::SearchUnfinished),
         recording.censuses.iter().rev().find_map(|it| it.stopped).filter(|_| lacks_holder).map(Note::SearchStopped),
         has_no_agent.then_some(Note::NoAgent),
@@ -183,7 +193,7 @@ fn rise_in_each(few: &Timeline, phase: &Phase, process: &Process, names: &Names)
 }
 
 fn place(source: &Source, timeline: Option<&Timeline>, process: &Process, names: &Names) -> Option<Line> {
-    let line = |file: String, line| Line::at(file, line, names, process.started);
+    let line = |file: String, line| Line::at(file, line, names, process.began());
     match source {
         Source::Loop(watched) if !source.is_cells() => Some(line(watched.file.clone(), Some(watched.line))),
         Source::Explicit => {
@@ -201,7 +211,7 @@ fn remember_users_code(timeline: &Timeline, process: &Process, names: &Names) {
     let lines: BTreeSet<_> =
         stacks().filter_map(|stack| stack.user_frame()).map(|frame| (frame.file, frame.line)).collect();
     for (file, line) in lines {
-        names.source(file, line, process.started);
+        names.source(file, line, process.began());
     }
 }
 
@@ -237,12 +247,17 @@ fn course(timeline: &Timeline, memory: Memory, process: &Process) -> Course {
     let device = timeline.last().devices.iter().find(|device| device.memory == memory);
     let capped = device.and_then(|device| {
         let limit = knowledge::cap(process, device)?;
-        Some(Space { limit, room: limit.saturating_sub(device.allocated), limited_by: Limit::Framework })
+        Some(Space {
+            limit,
+            room: limit.saturating_sub(device.allocated + device.earlier),
+            limited_by: Limit::Framework,
+        })
     });
     let space = timeline.space(memory).into_iter().chain(capped).min_by_key(|space| space.room);
     let (limit, room, limited_by) = (space.map(|it| it.limit), space.map(|it| it.room), space.map(|it| it.limited_by));
     let rate = growth::fit(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
+    let last = live[live.len() - 1] as u64;
     let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
     let bytes = shown.into_iter().map(|size| size as u64).collect();
-    Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, limit, room, limited_by }
+    Course { memory, iterations: axis, bytes, bytes_per_iteration: rate, live: last, limit, room, limited_by }
 }

@@ -84,6 +84,17 @@ pub enum Note {
         added: f64,
         files: Vec<String>,
     },
+    /// After attaching: new blocks piled up at the rate `seen`, and the memory as a whole grew only by `net`.
+    Replaced {
+        memory: Memory,
+        seen: f64,
+        net: f64,
+        unit: Unit,
+    },
+    /// The leak is in a loop inside this one, which has not come round since memcreep attached.
+    InOnePass(Option<Line>),
+    /// A process below the one that was attached to was not watched, for this reason.
+    Missed(String),
     NoAgent,
     SearchUnfinished,
     SearchStopped(Stop),

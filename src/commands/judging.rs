@@ -1,7 +1,7 @@
 //! Judges a run for the commands that report on one.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -43,29 +43,56 @@ impl Judging {
     }
 }
 
-/// Shows progress on a terminal once it has taken a while.
-pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
-    let run = Run::open(folder)?;
-    let began = Instant::now();
-    let bar = ProgressBar::with_draw_target(Some(run.folders.len() as u64), ProgressDrawTarget::hidden());
-    bar.set_style(ProgressStyle::with_template("memcreep: {msg} {bar:20} {pos}/{len}")?);
-    let show = |message| {
-        if began.elapsed() > QUIET_FOR && bar.is_hidden() {
-            bar.set_draw_target(ProgressDrawTarget::stderr());
+/// A line of progress, which shows on a terminal once it has taken a while.
+struct Progress {
+    bar: ProgressBar,
+    began: Instant,
+}
+
+impl Progress {
+    fn new(run: &Run) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(run.folders.len() as u64), ProgressDrawTarget::hidden());
+        bar.set_style(
+            ProgressStyle::with_template("memcreep: {msg} {bar:20} {pos}/{len}").expect("the template is valid"),
+        );
+        Self { bar, began: Instant::now() }
+    }
+
+    fn show(&self, message: &'static str) {
+        if self.began.elapsed() > QUIET_FOR && self.bar.is_hidden() {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
-        bar.set_message(message);
-    };
-    let mut is_said = std::io::stderr().is_terminal();
+        self.bar.set_message(message);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+pub fn wait_for_searches(run: &Run) {
+    let (progress, mut is_said) = (Progress::new(run), std::io::stderr().is_terminal());
     launch::until_interrupted(|| {
-        if began.elapsed() > LOG_QUIET_FOR && !std::mem::replace(&mut is_said, true) {
+        if progress.began.elapsed() > LOG_QUIET_FOR && !std::mem::replace(&mut is_said, true) {
             super::complain(&anyhow!(WAITING));
         }
-        show(WAITING);
+        progress.show(WAITING);
         run.running_searches() > 0
     });
-    let names = Names::of_run(folder);
-    let mut report = Report::of(&run, rule, &names, || (bar.inc(1), show("reading processes")).1);
-    bar.finish_and_clear();
+}
+
+pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
+    analyse_under(folder, None, rule)
+}
+
+/// `root` is where the job's files are, if its file system is not ours.
+pub fn analyse_under(folder: &Path, root: Option<PathBuf>, rule: Rule) -> Result<Report> {
+    let run = Run::open(folder)?;
+    wait_for_searches(&run);
+    let (progress, names) = (Progress::new(&run), Names::of_run(folder).under(root));
+    let mut report = Report::of(&run, rule, &names, || (progress.bar.inc(1), progress.show("reading processes")).1);
     names.save();
     report.command = secrets::in_command(&report.command);
     Ok(report)

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod attach;
 mod check;
 mod completions;
 mod defaults;
@@ -40,6 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Arguments>),
+    Attach(attach::Arguments),
     Check(Box<check::Arguments>),
     #[command(flatten)]
     View(views::Command),
@@ -59,6 +61,7 @@ fn execute() -> Result<ExitCode> {
             run::refuse_idle_gate_flags(&Cli::command(), &matches)?;
             run::execute(*arguments)
         }
+        Command::Attach(arguments) => attach::execute(arguments),
         Command::Check(arguments) => check::execute(*arguments),
         Command::View(command) => views::execute(command),
         Command::Doctor(arguments) => doctor::execute(arguments),

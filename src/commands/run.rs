@@ -16,6 +16,7 @@ use super::judging::{Judging, analyse};
 use crate::gate::Policy;
 use crate::launch::{self, Plan};
 use crate::report::notice::Notice;
+use crate::report::publisher::Publisher;
 use crate::report::text;
 use crate::store::Run;
 
@@ -26,12 +27,8 @@ const NODE_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  memcreep run -- python train.py --epochs 8")]
 pub struct Arguments {
-    /// The folder to record in [default: a new memcreep-run here]
-    #[arg(short, long, value_name = "RUN")]
-    out: Option<PathBuf>,
-    /// The Python loop whose iterations are the markers [default: found by itself]
-    #[arg(long = "loop", value_name = "FILE:LINE", env = variables::LOOP, value_parser = loop_place)]
-    place: Option<String>,
+    #[command(flatten)]
+    choices: Choices,
     /// Record every block, not a sample of the small ones. Several times slower
     #[arg(long, env = variables::EXACT, value_parser = BoolishValueParser::new())]
     exact: bool,
@@ -41,12 +38,12 @@ pub struct Arguments {
     /// Dump whenever the command gets this signal: USR1, USR2 or RTMIN+N
     #[arg(long, value_name = "NAME", env = variables::SIGNAL, value_parser = signal)]
     signal: Option<String>,
-    /// Do not search for what holds the memory
-    #[arg(long, env = variables::NO_SEARCH, value_parser = BoolishValueParser::new())]
-    no_search: bool,
-    /// Count this installed folder or file as your own code. May be given again
-    #[arg(long, value_name = "PATH", env = variables::MINE, value_delimiter = ':', value_parser = existing)]
-    mine: Vec<String>,
+    /// Keep Prometheus metrics fresh in this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
+    /// Write each memory's curve, and the finding, for TensorBoard in this folder
+    #[arg(long, value_name = "DIR")]
+    tensorboard: Option<PathBuf>,
     /// Launches with the same id may share a folder [default: the scheduler's job id]
     #[arg(long, value_name = "ID", env = "MEMCREEP_JOB")]
     job: Option<String>,
@@ -62,22 +59,43 @@ pub struct Arguments {
     gating: Gating,
 }
 
+/// The flags that `attach` has too.
+#[derive(clap::Args)]
+pub struct Choices {
+    /// The folder to record in [default: a new memcreep-run here]
+    #[arg(short, long, value_name = "RUN")]
+    pub out: Option<PathBuf>,
+    /// The Python loop whose iterations are the markers [default: found by itself]
+    #[arg(long = "loop", value_name = "FILE:LINE", env = variables::LOOP, value_parser = loop_place)]
+    pub place: Option<String>,
+    /// Do not search for what holds the memory
+    #[arg(long, env = variables::NO_SEARCH, value_parser = BoolishValueParser::new())]
+    pub no_search: bool,
+    /// Count this installed folder or file as your own code. May be given again
+    #[arg(long, value_name = "PATH", env = variables::MINE, value_delimiter = ':', value_parser = existing)]
+    pub mine: Vec<String>,
+}
+
 pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     // A bad budget or baseline should show before the job has run.
     let policy = arguments.check.then(|| arguments.gating.policy()).transpose()?;
     let flag = |on: bool| on.then(|| "1".to_owned());
     let settings = [
-        (variables::LOOP, arguments.place),
+        (variables::LOOP, arguments.choices.place),
         (variables::EXACT, flag(arguments.exact)),
         (variables::INTERVAL, arguments.interval.map(|seconds| seconds.to_string())),
         (variables::SIGNAL, arguments.signal),
-        (variables::NO_SEARCH, flag(arguments.no_search)),
-        (variables::MINE, Some(arguments.mine.join(":")).filter(|paths| !paths.is_empty())),
+        (variables::NO_SEARCH, flag(arguments.choices.no_search)),
+        (variables::MINE, Some(arguments.choices.mine.join(":")).filter(|paths| !paths.is_empty())),
     ];
     let variables = settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    let plan = Plan { command: arguments.command, out: arguments.out, job: arguments.job, variables };
+    let plan = Plan { command: arguments.command, out: arguments.choices.out, job: arguments.job, variables };
     let mut notice = Notice::new(arguments.judging.rule());
-    let (folder, ending) = launch::run(plan, |folder| notice.look(folder))?;
+    let mut publisher = Publisher::new(arguments.prometheus, arguments.tensorboard, arguments.judging.rule())?;
+    let (folder, ending) = launch::run(plan, |folder| (notice.look(folder), publisher.refresh(folder)).0)?;
+    publisher
+        .finish(&folder, || analyse(&folder, arguments.judging.rule()))
+        .unwrap_or_else(|error| super::complain(&error));
     if let Some(policy) = policy {
         let patience = if ending.is_success() { NODE_PATIENCE } else { Duration::ZERO };
         Run::wait_for_launches(&folder, patience);
@@ -126,7 +144,7 @@ fn existing(text: &str) -> Result<String, String> {
     Ok(if given == real { real.display().to_string() } else { format!("{}:{}", given.display(), real.display()) })
 }
 
-fn seconds(text: &str) -> Result<f64, String> {
+pub fn seconds(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|seconds| (0.001..1e9).contains(seconds))

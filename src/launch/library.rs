@@ -8,13 +8,27 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use memcreep_format::attach::LATE_ENDING;
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
 const NAME: &str = concat!("libmemcreep-", env!("PRELOAD_LIBRARY_HASH"), ".so");
 const CHOSEN_FOLDER: &str = "MEMCREEP_LIB_DIR";
 
 /// The library's path. Tries the user's cache, then the temporary folders, then `last_resort`.
 pub fn path(last_resort: Option<&Path>) -> Result<PathBuf> {
+    unpack_as(NAME, last_resort)
+}
+
+/// The same for the copy that is loaded into a running process.
+pub fn late_path(last_resort: &Path) -> Result<PathBuf> {
+    unpack_as(&late_name(), Some(last_resort))
+}
+
+pub fn late_name() -> String {
+    NAME.replace(".so", LATE_ENDING)
+}
+
+fn unpack_as(name: &str, last_resort: Option<&Path>) -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let private = format!("memcreep-{}", user());
     let folders = match variable(CHOSEN_FOLDER) {
@@ -30,7 +44,7 @@ pub fn path(last_resort: Option<&Path>) -> Result<PathBuf> {
     };
     let mut refusals = String::new();
     for folder in folders.into_iter().flatten() {
-        match unpack(&folder) {
+        match unpack(&folder, name) {
             Ok(path) => return Ok(path),
             Err(error) => refusals += &format!("\n  {}: {error}", folder.display()),
         }
@@ -40,7 +54,7 @@ pub fn path(last_resort: Option<&Path>) -> Result<PathBuf> {
     )
 }
 
-fn unpack(folder: &Path) -> Result<PathBuf> {
+fn unpack(folder: &Path, name: &str) -> Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let folder = folder.canonicalize()?;
     ensure!(
@@ -56,7 +70,7 @@ fn unpack(folder: &Path) -> Result<PathBuf> {
         let trusted = [0, user()].contains(&metadata.uid()) && (metadata.mode() & writers == 0 || sticky);
         ensure!(trusted, "another user could change {}", ancestor.display());
     }
-    let path = folder.join(NAME);
+    let path = folder.join(name);
     let is_ours = path.symlink_metadata().is_ok_and(|metadata| {
         metadata.is_file() && metadata.mode() & 0o022 == 0 && [0, user()].contains(&metadata.uid())
     });
@@ -69,7 +83,7 @@ fn unpack(folder: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn allows_execution(folder: &Path) -> bool {
+pub fn allows_execution(folder: &Path) -> bool {
     // SAFETY: the path is terminated, and the structure is plain numbers.
     CString::new(folder.as_os_str().as_bytes()).is_ok_and(|path| unsafe {
         let mut status: libc::statvfs = std::mem::zeroed();

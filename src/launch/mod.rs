@@ -2,7 +2,7 @@
 
 pub mod cards;
 mod child;
-mod folder;
+pub mod folder;
 mod job;
 pub mod kills;
 pub mod library;
@@ -103,7 +103,7 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
 }
 
 /// The record of a command that starts here and now.
-fn record(command: Vec<String>) -> Launch {
+pub fn record(command: Vec<String>) -> Launch {
     let host = kills::text(Path::new("/proc/sys/kernel/hostname")).trim().to_owned();
     Launch { format: FORMAT, host, pid: std::process::id(), command, started: now(), ..Launch::default() }
 }

@@ -1,12 +1,13 @@
-//! Tells why this user may not attach to a process.
+//! The right to attach to a process: why this user lacks it, and how root keeps nothing else.
 
 use std::path::Path;
 
+use anyhow::{Result, ensure};
 use memcreep_format::field;
 
 use super::kills::text;
 
-pub const SYS_PTRACE: u32 = 19;
+const SYS_PTRACE: u32 = 19;
 const FILTERED: &str = "In a container, start it with --cap-add SYS_PTRACE, or attach from the host with sudo.";
 
 /// What stands in the way of attaching to any process that is not our own child, and what to do about it.
@@ -25,10 +26,32 @@ pub fn refusal() -> (String, &'static str) {
     })
 }
 
-pub fn has_capability() -> bool {
+fn has_capability() -> bool {
     let status = text(Path::new("/proc/self/status"));
     let effective = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
     effective.is_some_and(|effective| effective >> SYS_PTRACE & 1 == 1)
+}
+
+/// Has root go on as the job's user, with only the right to attach. Every file is then that user's own, and nothing that
+/// the job leaves in its folders is read or written with more rights than it has itself. There is one thread so far.
+pub fn become_user((user, group): (u32, u32)) -> Result<()> {
+    const CAPABILITIES_3: u32 = 0x2008_0522;
+    // SAFETY: plain system calls. The header has a version and a process, and each set of three words has the
+    // effective, permitted and inheritable bits.
+    unsafe {
+        if libc::geteuid() == user {
+            return Ok(());
+        }
+        let kept = u32::from(has_capability()) << SYS_PTRACE;
+        let (mut header, sets) = ([CAPABILITIES_3, 0], [kept, kept, 0, 0, 0, 0]);
+        let is_done = libc::prctl(libc::PR_SET_KEEPCAPS, 1usize) == 0
+            && libc::setgroups(0, std::ptr::null()) == 0
+            && libc::setresgid(group, group, group) == 0
+            && libc::setresuid(user, user, user) == 0
+            && libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) == 0;
+        ensure!(is_done, "cannot act as user {user}, whose process it is: {}", std::io::Error::last_os_error());
+    }
+    Ok(())
 }
 
 fn by_yama(scope: u64, has_capability: bool) -> Option<(String, &'static str)> {

@@ -19,8 +19,13 @@ pub fn obstacle(program: &OsStr) -> Option<String> {
     {
         return Some(format!("{name} is setuid or setgid, so the loader ignores LD_PRELOAD"));
     }
+    obstacle_in(&path, &name.to_string())
+}
+
+/// The same for what is in its file, which the answer calls `name`.
+pub fn obstacle_in(path: &Path, name: &str) -> Option<String> {
     // SAFETY: the map is only read, and briefly.
-    let content = unsafe { memmap2::Mmap::map(&File::open(&path).ok()?) }.ok()?;
+    let content = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
     if !content.starts_with(b"\x7fELF") {
         return None;
     }
@@ -34,7 +39,7 @@ pub fn obstacle(program: &OsStr) -> Option<String> {
     let defines = |wanted| elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(wanted));
     match interpreter.map(String::from_utf8_lossy) {
         None if defines("_rtld_global") => None,
-        None => Some(format!("{name} is statically linked, so no library can be preloaded into it")),
+        None => Some(format!("{name} is statically linked, so no library can be loaded into it")),
         Some(loader) if loader.contains("musl") => Some(format!("{name} uses musl, and memcreep needs glibc")),
         Some(_) if defines("malloc") => {
             Some(format!("{name} has a malloc of its own, which no preloaded library can intercept"))

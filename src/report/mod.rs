@@ -4,10 +4,13 @@ pub mod answer;
 pub mod comparison;
 pub mod dump;
 pub mod export;
+mod file;
 pub mod html;
 pub mod notice;
 mod oom;
 mod overview;
+pub mod progress;
+pub mod publisher;
 pub mod quoting;
 pub mod secrets;
 pub mod text;
@@ -18,6 +21,8 @@ mod wording;
 use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::Path;
+
+pub use file::replace_file;
 
 use crate::analysis::leak::Line;
 

@@ -142,7 +142,7 @@ fn details(page: &mut Page, finding: &Finding) {
     }
     if let Some(holder) = &finding.held_by {
         with_aside(page, &(label("held by") + holder), wording::holder_facts(finding));
-        wording::retention(finding).iter().for_each(|sentence| page.wrapped(&label(""), sentence));
+        wording::retention(finding).for_each(|sentence| page.wrapped(&label(""), &sentence));
     }
     if let Some(line) = first {
         let others = finding.allocated_at.len() as u64 - 1;

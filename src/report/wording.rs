@@ -73,16 +73,21 @@ pub fn holder_facts(finding: &Finding) -> Option<String> {
     items.into_iter().chain(tensor).reduce(|items, tensor| format!("{items}; {tensor}"))
 }
 
-/// What emptying the holder would do, where that is known.
-pub fn retention(finding: &Finding) -> Option<String> {
+/// What emptying the holder would do, and what it had before memcreep attached, where those are known.
+pub fn retention(finding: &Finding) -> impl Iterator<Item = String> {
     let percent = finding.retained_share.map(|share| format!("{:.0}%", share * 100.0));
-    match (&finding.also_held_by[..], percent) {
-        ([], percent) => Some(format!("It alone retains {} of this growth.", percent?)),
-        (others, percent) => {
+    let alone = match &finding.also_held_by[..] {
+        [] => percent.map(|percent| format!("It alone retains {percent} of this growth.")),
+        others => {
             let alone = percent.map(|percent| format!(", so emptying the first alone frees {percent}"));
             Some(format!("Also held by {}{}.", others.join(" and "), alone.unwrap_or_default()))
         }
-    }
+    };
+    let before = finding.bytes_before.map(|before| {
+        let [before, seen] = [before, finding.bytes_added].map(Bytes::of);
+        format!("By its length it had about {before} before memcreep attached. {seen} more were seen to pile up.")
+    });
+    alone.into_iter().chain(before)
 }
 
 pub fn certainty(line: &Line) -> Option<&'static str> {

@@ -21,6 +21,11 @@ pub struct Launch {
     /// Seconds since 1970.
     pub started: f64,
     pub requested_loop: Option<String>,
+    /// For `memcreep attach`: the process, and why each one below it that was not watched was not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attached_to: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missed: Vec<String>,
     /// Why the command could not be watched.
     pub unwatched: Option<String>,
     /// Nothing while it runs, or if `memcreep run` was killed too.

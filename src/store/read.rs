@@ -169,7 +169,8 @@ fn check_sites(dump: &Dump, stack_count: usize) -> Result<(), Cause> {
         return Err(Cause::Damaged(DANGLING.into()));
     }
     let sites = dump.sites.iter().flat_map(|site| [site.bytes, site.blocks, site.error]);
-    let devices = dump.devices.iter().flat_map(|device| [device.allocated, device.reserved, device.direct]);
+    let devices =
+        dump.devices.iter().flat_map(|device| [device.allocated, device.reserved, device.direct, device.earlier]);
     if sites.chain(devices).chain([dump.marker.iteration]).fold(0, u64::saturating_add) > MOST_SIZE {
         return Err(Cause::Damaged("its sizes add up to more than a PiB".into()));
     }

@@ -203,7 +203,7 @@ fn room_on(device: &Device, live: u64) -> Option<u64> {
     let outside = device
         .outside
         .filter(|outside| *outside <= capacity.saturating_sub(device.reserved.saturating_add(device.direct)));
-    Some(capacity.saturating_sub(outside.unwrap_or(0)).saturating_sub(live))
+    Some(capacity.saturating_sub(outside.unwrap_or(0)).saturating_sub(live.saturating_add(device.earlier)))
 }
 
 #[cfg(test)]

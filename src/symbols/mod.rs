@@ -45,6 +45,8 @@ struct Saved {
 #[derive(Default)]
 pub struct Names {
     path: Option<PathBuf>,
+    /// Comes before the job's own paths, where its file system is not ours.
+    root: String,
     native: DashMap<String, BTreeMap<u64, Vec<Symbol>>>,
     source: DashMap<String, BTreeMap<u32, String>>,
     distributions: DashMap<String, Distribution>,
@@ -65,6 +67,10 @@ impl Names {
             saved.distributions.into_iter().for_each(|(file, known)| _ = names.distributions.insert(file, known));
         }
         names
+    }
+
+    pub fn under(self, root: Option<PathBuf>) -> Self {
+        Self { root: root.map(|root| root.display().to_string()).unwrap_or_default(), ..self }
     }
 
     /// For a dump that may or may not still be in its run.
@@ -116,7 +122,11 @@ impl Names {
         if offsets.is_empty() || self.missing.contains_key(module) {
             return;
         }
-        match elf::resolve(module, &offsets, is_users(module)) {
+        match elf::resolve(
+            &Module { path: self.root.clone() + &module.path, ..module.clone() },
+            &offsets,
+            is_users(module),
+        ) {
             Some(symbols) => {
                 self.native.entry(key(module).to_owned()).or_default().extend(offsets.into_iter().zip(symbols));
                 self.changed.store(true, Relaxed);
@@ -126,7 +136,8 @@ impl Names {
     }
 
     pub fn distribution(&self, file: &str) -> Option<Distribution> {
-        let find = || distribution::of(file).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
+        let find =
+            || distribution::of(&(self.root.clone() + file)).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
         self.distributions.entry(file.to_owned()).or_try_insert_with(find).ok().map(|known| known.clone())
     }
 
@@ -135,7 +146,11 @@ impl Names {
         if let Some(saved) = self.source.get(file).and_then(|lines| lines.get(&line).cloned()) {
             return Some(saved);
         }
-        let content = self.files.entry(file.to_owned()).or_insert_with(|| read_source(Path::new(file))).downgrade();
+        let content = self
+            .files
+            .entry(file.to_owned())
+            .or_insert_with(|| read_source(Path::new(&(self.root.clone() + file))))
+            .downgrade();
         let (lines, _) = content.as_ref().filter(|(_, changed)| *changed <= started)?;
         let text: String = lines.get((line as usize).checked_sub(1)?)?.trim().chars().take(LONGEST_LINE).collect();
         self.source.entry(file.to_owned()).or_default().insert(line, text.clone());

@@ -57,6 +57,7 @@ static void read_settings(void) {
     settings.driver_version = number_setting("FAKE_GPU_DRIVER", DEFAULT_DRIVER, INT_MAX);
     settings.capacity = number_setting("FAKE_GPU_MB", DEFAULT_MB, INT_MAX) * MIB;
     settings.context_bytes = number_setting("FAKE_GPU_CONTEXT_MB", 0, INT_MAX) * MIB;
+    settings.has_parts = getenv("FAKE_GPU_MIG");
     const char *others = getenv("FAKE_GPU_OTHERS");
     if (others && !parse_others(others)) reject("FAKE_GPU_OTHERS", "PID:MB[:CARD],... with cards that exist");
 }
@@ -77,18 +78,19 @@ size_t card_free_bytes(int card, size_t own_bytes) {
 
 int card_pci_bus(int card) { return card + 1; }
 
-void card_uuid(int card, unsigned char uuid[UUID_BYTES]) {
+void card_uuid(int card, bool of_part, unsigned char uuid[UUID_BYTES]) {
     memset(uuid, 0, UUID_BYTES);
     // Bytes above 0x7f catch a reader that formats them as signed.
     uuid[0] = 0xfa;
     uuid[1] = 0xce;
+    uuid[5] = of_part;
     uuid[3] = uuid[UUID_BYTES - 1] = card;
 }
 
-void card_uuid_text(int card, char text[UUID_TEXT_SIZE]) {
+void card_uuid_text(int card, bool of_part, char text[UUID_TEXT_SIZE]) {
     unsigned char uuid[UUID_BYTES];
-    card_uuid(card, uuid);
-    text += sprintf(text, "GPU");
+    card_uuid(card, of_part, uuid);
+    text += sprintf(text, of_part ? "MIG" : "GPU");
     for (int i = 0; i < UUID_BYTES; i++) {
         bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
         text += sprintf(text, starts_group ? "-%02x" : "%02x", uuid[i]);

@@ -18,12 +18,15 @@ typedef struct {
     int driver_version;
     size_t capacity;
     size_t context_bytes;
+    bool has_parts;
     int other_count;
     OtherProcess others[MAX_OTHERS];
 } Machine;
 
 // Exported by the driver for NVML: whether this process uses the card, and how many bytes it holds there.
 bool fakeGpuUsage(int card, size_t *bytes);
+// Exported by the driver for tests: a number that rises with nearly every call of this thread's.
+unsigned long fakeGpuCalls(void);
 
 #pragma GCC visibility push(hidden)
 
@@ -31,7 +34,8 @@ bool fakeGpuUsage(int card, size_t *bytes);
 const Machine *machine(void);
 size_t card_free_bytes(int card, size_t own_bytes);
 int card_pci_bus(int card);
-void card_uuid(int card, unsigned char uuid[UUID_BYTES]);
-void card_uuid_text(int card, char text[UUID_TEXT_SIZE]);
+// With `of_part`, the id of the one part that a card has under MIG.
+void card_uuid(int card, bool of_part, unsigned char uuid[UUID_BYTES]);
+void card_uuid_text(int card, bool of_part, char text[UUID_TEXT_SIZE]);
 
 #pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,12 +18,13 @@
     } while (0)
 
 #define NO_MIG_INSTANCE UINT_MAX
+enum { MOST_PARTS = 7, PART_INDEX = 2 };
 
 // A handle is the address of its card's element.
 struct nvmlDevice_st {
     char unused;
 };
-static struct nvmlDevice_st handles[MAX_CARDS];
+static struct nvmlDevice_st handles[MAX_CARDS], part_handles[MAX_CARDS];
 static _Atomic int init_count;
 
 static nvmlReturn_t check_initialized(void) { return init_count > 0 ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED; }
@@ -30,7 +32,7 @@ static nvmlReturn_t check_initialized(void) { return init_count > 0 ? NVML_SUCCE
 static nvmlReturn_t card_of(nvmlDevice_t device, int *card) {
     TRY(check_initialized());
     for (*card = 0; *card < machine()->card_count; ++*card)
-        if (device == &handles[*card]) return NVML_SUCCESS;
+        if (device == &handles[*card] || device == &part_handles[*card]) return NVML_SUCCESS;
     return NVML_ERROR_INVALID_ARGUMENT;
 }
 
@@ -62,7 +64,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 nvmlReturn_t nvmlShutdown(void) {
     TRY(check_initialized());
     init_count--;
-    return NVML_SUCCESS;
+    return getenv("FAKE_GPU_BAD_SHUTDOWN") ? NVML_ERROR_UNINITIALIZED : NVML_SUCCESS;
 }
 
 const char *nvmlErrorString(nvmlReturn_t error) { return error == NVML_SUCCESS ? "Success" : "Fake NVML error"; }
@@ -102,7 +104,7 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     TRY(check_initialized());
     for (int card = 0; card < machine()->card_count; card++) {
         char text[UUID_TEXT_SIZE];
-        card_uuid_text(card, text);
+        card_uuid_text(card, false, text);
         if (strcmp(text, uuid) == 0) return nvmlDeviceGetHandleByIndex_v2(card, device);
     }
     return NVML_ERROR_NOT_FOUND;
@@ -116,6 +118,18 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *devi
         if (domain == 0 && (int)bus == card_pci_bus(card) && slot == 0)
             return nvmlDeviceGetHandleByIndex_v2(card, device);
     return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+    *count = machine()->has_parts ? MOST_PARTS : 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *part) {
+    int card;
+    TRY(card_of(device, &card));
+    *part = &part_handles[card];
+    return machine()->has_parts && index == PART_INDEX ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
@@ -135,7 +149,7 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
     int card;
     TRY(card_of(device, &card));
     char text[UUID_TEXT_SIZE];
-    card_uuid_text(card, text);
+    card_uuid_text(card, device == &part_handles[card], text);
     return copy_text(uuid, length, text);
 }
 
@@ -164,6 +178,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
     TRY(card_of(device, &card));
     nvmlProcessInfo_t found[MAX_OTHERS + 1];
     unsigned room = *count, total = 0;
+    // Only an administrator may list the processes of a whole card that has parts.
+    if (machine()->has_parts && device == &handles[card]) return NVML_ERROR_NOT_SUPPORTED;
     for (int i = 0; i < machine()->other_count; i++) {
         const OtherProcess *other = &machine()->others[i];
         if (other->card == card)

@@ -62,6 +62,9 @@ def add_event(loop: int, leaves: bool, code: CodeType, offset: int, /) -> None:
 def forget_events(code: CodeType, /) -> None:
     """Drops the events of any earlier code at the same address."""
 
+def trace_code(code: CodeType, /) -> None:
+    """Before 3.12 and after attaching: has a trace function report this code's lines. The caller keeps it alive."""
+
 def event_value(loop: int, leaves: bool, /) -> float:
     """A number whose unary plus says the same."""
 

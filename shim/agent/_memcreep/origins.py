@@ -25,6 +25,12 @@ STDLIB = folder_of(sys.modules["os"].__file__ or "")
 
 # Installed folders and files that count as the user's code.
 MINE: list[str] = []
+# After attaching, the time at which the process started. A file that has changed since may not be what it runs.
+STARTED: list[float] = []
+
+
+def is_changed(file: str) -> bool:
+    return bool(STARTED and identity(file)) and not file.startswith("/proc/") and posix.stat(file).st_mtime > STARTED[0]
 
 
 def installed_package(file: str) -> str:
@@ -67,7 +73,7 @@ def entries(folder: str) -> list[str]:
 def read_source(file: str) -> bytes | None:
     """Pipes are left alone: the program may not have finished reading them."""
     try:
-        if identity(file):
+        if identity(file) and not is_changed(file):
             with open(file, "rb") as stream:
                 return stream.read()
     except _ABSENT:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posix
 import sys
 
 from _memcreep import native, origins
@@ -24,8 +23,8 @@ _met: set[str] = set()
 _of_script: list[str] = []
 
 
-def start() -> None:
-    for path in posix.environ.get(b"MEMCREEP_MINE", b"").decode(errors="replace").split(":"):
+def start(mine: bytes) -> None:
+    for path in mine.decode(errors="replace").split(":"):
         if path:
             _add(path.rstrip("/"))
 
@@ -36,6 +35,11 @@ def meet_script(file: str) -> None:
     if len(source) <= _LONGEST_CONSOLE_SCRIPT and b"sys.exit(" in source:
         imports = [line.split()[1] for line in source.splitlines() if line.startswith(b"from ")]
         _of_script.extend(name.decode(errors="replace").partition(".")[0] for name in imports)
+
+
+def meet_command(package: str) -> None:
+    """Hears which package `python -m` has run."""
+    _of_script.append(package)
 
 
 def meet_module(package: str, file: str) -> None:

@@ -10,22 +10,32 @@ import sys
 from _memcreep import ending, facts, loops, native, project
 
 
-def start() -> None:
-    # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
-    traced = "tracemalloc" in sys._xoptions or bool(posix.environ.get(b"PYTHONTRACEMALLOC"))
-    disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
-    requested = native.start(facts.describe, _search, gc, disable, not traced)
+def hear_of_forks_and_exit() -> None:
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(native.stop)
     atexit.register(native.enter, ending.report, None)
     posix.register_at_fork(after_in_child=native.after_fork)
-    project.start()
+
+
+def start() -> None:
+    is_traced = "tracemalloc" in sys._xoptions or bool(posix.environ.get(b"PYTHONTRACEMALLOC"))
+    watcher = connect(posix.environ.get(b"MEMCREEP_MINE", b""), is_traced)
+    if watcher:
+        watcher.watch_imports()
+
+
+def connect(mine: bytes, is_traced: bool) -> loops.Watcher | None:
+    """Gives nothing if this Python's frames cannot be read."""
+    disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
+    # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
+    requested = native.start(facts.describe, _search, gc, disable, not is_traced)
+    project.start(mine)
     facts.describe(None)
     watcher = loops.Watcher(requested)
-    if native.read_stacks(watcher.prepare_script, "start", sys._getframe().f_lineno):
-        watcher.watch_imports()
-    else:
-        native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
+    if native.read_stacks(watcher.prepare_script, "connect", sys._getframe().f_lineno):
+        return watcher
+    native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
+    return None
 
 
 def _search(_: None) -> tuple[bytes]:

@@ -30,8 +30,11 @@ pub struct Process {
     pub pid: u32,
     pub host: String,
     pub command: Vec<String>,
-    /// Seconds since 1970.
+    /// When the recording did, in seconds since 1970.
     pub started: f64,
+    /// For a process that was attached to: when it really started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub running_since: Option<f64>,
     pub rank: Option<u32>,
     /// Made by `fork` alone, and so still running its parent's program.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -57,6 +60,13 @@ pub struct Python {
     /// Installed folders and files that count as the user's code.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mine: Vec<String>,
+}
+
+impl Process {
+    /// A source file that has changed since this time may not be what it runs.
+    pub fn began(&self) -> f64 {
+        self.running_since.unwrap_or(self.started)
+    }
 }
 
 impl Python {
@@ -122,6 +132,9 @@ pub struct Device {
     pub outside: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pool: Option<Pool>,
+    /// PyTorch's tensors that are not in `allocated`, as they are from before memcreep attached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: u64,
 }
 
 /// The part of a device's reserved memory that belongs to TensorFlow or JAX, which never give it back.
@@ -328,7 +341,7 @@ pub struct Module {
 impl Device {
     pub fn empty(memory: Memory) -> Self {
         let (capacity, free, uuid, outside, pool) = Default::default();
-        Self { memory, allocated: 0, reserved: 0, direct: 0, capacity, free, uuid, outside, pool }
+        Self { memory, allocated: 0, reserved: 0, direct: 0, capacity, free, uuid, outside, pool, earlier: 0 }
     }
 
     pub fn set_pool(&mut self, package: &str, reserved: u64, peak: u64) {

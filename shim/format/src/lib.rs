@@ -3,6 +3,7 @@
 //! Stored runs must open in every later release, so a new field needs a default, and any other change needs a new
 //! [`FORMAT`] with a migration.
 
+pub mod attach;
 mod census;
 mod dump;
 mod limits;

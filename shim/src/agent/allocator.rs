@@ -9,7 +9,6 @@ use super::api::Api;
 use super::blocks;
 use crate::ledger::storage;
 use crate::recorder::ARENA_BYTES;
-use crate::stack::python::layout::{Direct, RawFrame, Sink};
 use crate::sys::thread;
 
 type Pointer = *mut c_void;
@@ -53,11 +52,15 @@ macro_rules! forward {
 /// Returns false, and changes nothing, when objects come from an allocator that we do not know.
 ///
 /// # Safety
-/// The GIL is held, and this is the first call.
+/// The GIL is held.
 pub unsafe fn install(api: &Api) -> bool {
     // SAFETY: the structures have the layouts that these functions read and write, and hooks that forward may be
     // installed at any time.
     unsafe {
+        // Another tool's hook may be calling ours by now, so the originals are stored only once.
+        if NEXT[0].load(Relaxed) != 0 {
+            return switch(api, true);
+        }
         let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| current(api, domain));
         if object.functions == raw.functions || object.functions != memory.functions {
             // With PYTHONMALLOC=malloc there is nothing to add.
@@ -154,21 +157,9 @@ unsafe extern "C" fn realloc_array(context: usize, block: Pointer, size: usize) 
 /// For a block that may be a container's own storage.
 #[inline(always)]
 fn allocate_storage(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
-    struct Instruction(u64);
-    impl Sink for Instruction {
-        fn push(&mut self, frame: RawFrame) {
-            self.0 = (frame.code as u64) << 16 ^ (frame.offset as u64).rotate_right(20);
-        }
-        fn mark_entry(&mut self) {}
-    }
-    let (api, mut instruction) = (Api::get(), Instruction(0));
-    // SAFETY: this thread's own state. Storage is watched only while stacks are read, which has checked the layout.
-    unsafe {
-        if let Some((layout, thread @ 1..)) = api.layout.zip(Some((api.PyGILState_GetThisThreadState)())) {
-            layout.walk(&mut Direct, thread, 1, &mut instruction);
-        }
-    }
-    if instruction.0 != 0 && storage::is_novel(instruction.0, size) {
+    // SAFETY: storage is watched only while stacks are read.
+    let frame = unsafe { Api::get().innermost_frame() };
+    if frame.is_some_and(|it| storage::is_novel((it.code as u64) << 16 ^ (it.offset as u64).rotate_right(20), size)) {
         blocks::record(forward(), size.next_multiple_of(16), Kind::Object, 1.0)
     } else {
         allocate(size, forward)

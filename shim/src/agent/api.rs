@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use once_cell::race::OnceBox;
 
 use crate::stack::python::LAYOUTS;
-use crate::stack::python::layout::Layout;
+use crate::stack::python::layout::{Direct, Layout, RawFrame};
 use crate::sys::symbols;
 
 pub type Object = *mut c_void;
@@ -76,13 +76,17 @@ api! {
     PyErr_GetExcInfo: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
     PyErr_GivenExceptionMatches: unsafe extern "C" fn(Object, Object) -> c_int,
     PyErr_Restore: unsafe extern "C" fn(Object, Object, Object),
-    PyEval_EvalCode: unsafe extern "C" fn(Object, Object, Object) -> Object,
+    PyEval_EvalCode: unsafe extern "C-unwind" fn(Object, Object, Object) -> Object,
     PyEval_GetBuiltins: unsafe extern "C" fn() -> Object,
     PyEval_GetFrame: unsafe extern "C" fn() -> Object,
+    PyEval_SetTrace: unsafe extern "C" fn(usize, Object),
+    PyGILState_Ensure: unsafe extern "C-unwind" fn() -> c_int,
+    PyGILState_Release: unsafe extern "C-unwind" fn(c_int),
     PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
     PyImport_AddModule: unsafe extern "C" fn(Text) -> Object,
     PyImport_AppendInittab: unsafe extern "C" fn(Text, unsafe extern "C" fn() -> Object) -> c_int,
     PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
+    PyInterpreterState_ThreadHead: unsafe extern "C" fn(usize) -> usize,
     PyList_Append: unsafe extern "C" fn(Object, Object) -> c_int,
     PyLong_AsLong: unsafe extern "C" fn(Object) -> libc::c_long,
     PyMem_GetAllocator: unsafe extern "C" fn(c_int, *mut c_void),
@@ -91,12 +95,14 @@ api! {
     PyModule_GetDict: unsafe extern "C" fn(Object) -> Object,
     PyModule_New: unsafe extern "C" fn(Text) -> Object,
     PyModuleDef_Init: unsafe extern "C" fn(*mut ModuleDefinition) -> Object,
-    PyObject_CallFunctionObjArgs: unsafe extern "C" fn(Object, ...) -> Object,
+    PyObject_CallFunctionObjArgs: unsafe extern "C-unwind" fn(Object, ...) -> Object,
     PyObject_CallMethod: unsafe extern "C" fn(Object, Text, Text, ...) -> Object,
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
     PyObject_GetAttrString: unsafe extern "C" fn(Object, Text) -> Object,
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),
     PyObject_SetArenaAllocator: unsafe extern "C" fn(*const c_void),
+    PyThreadState_Next: unsafe extern "C" fn(usize) -> usize,
+    PyThreadState_Swap: unsafe extern "C" fn(usize) -> usize,
     PyTuple_GetItem: unsafe extern "C" fn(Object, isize) -> Object,
     PyTuple_Size: unsafe extern "C" fn(Object) -> isize,
     PyUnicode_AsUTF8: unsafe extern "C" fn(Object) -> Text,
@@ -125,6 +131,21 @@ impl Api {
         // SAFETY: the caller's promise.
         unsafe { (self.Py_IncRef)(object) };
         object
+    }
+
+    /// The calling thread's.
+    ///
+    /// # Safety
+    /// Stacks are being read, which has checked the layout.
+    #[inline(always)]
+    pub unsafe fn innermost_frame(&self) -> Option<RawFrame> {
+        let mut innermost = None;
+        // SAFETY: this thread's own state, and the caller's promise.
+        unsafe {
+            let thread = Some((self.PyGILState_GetThisThreadState)()).filter(|thread| *thread != 0)?;
+            self.layout?.walk(&mut Direct, thread, 1, &mut innermost);
+        }
+        innermost
     }
 
     /// Whether `sys.exc_info()` has a `MemoryError`.

@@ -19,18 +19,22 @@ pub enum Entry {
     Describe,
     PrepareScript,
     Search,
+    /// After attaching: takes a word that says what to do.
+    Visit,
 }
 
 /// What one thread sends to another as a timeout. It arrives with no frame of the job's, and the agent never raises it.
 const SENT: [&str; 2] = ["TimeoutError", "Exception"];
 
-static ENTRIES: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(null_mut()) }; _];
+static ENTRIES: [AtomicPtr<c_void>; 4] = [const { AtomicPtr::new(null_mut()) }; _];
 /// The agent's copy of the built-ins' dictionary.
 pub static BUILTINS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
-/// `function` is a strong reference, which is kept.
-pub fn register(entry: Entry, function: Object) {
-    ENTRIES[entry as usize].store(function, Relaxed);
+/// # Safety
+/// The GIL is held, and `function` is a strong reference, which is kept until the next visit replaces it.
+pub unsafe fn register(entry: Entry, function: Object) {
+    // SAFETY: the caller's promise. Dropping null does nothing.
+    unsafe { (Api::get().Py_DecRef)(ENTRIES[entry as usize].swap(function, Relaxed)) };
 }
 
 /// # Safety

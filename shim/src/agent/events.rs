@@ -23,7 +23,7 @@ const FIRST: u64 = u64::from_be_bytes(*b"memcre\0\0");
 const FIRST_LINE: u64 = FIRST + NUMBERS as u64;
 /// What stands for the offset at a function's start and at its returns.
 const START: i64 = -1;
-const RETURN: i64 = -2;
+pub const RETURN: i64 = -2;
 
 /// `sys.monitoring.DISABLE`
 pub static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -126,11 +126,23 @@ pub unsafe extern "C" fn on_return(_: Object, code: *const Object, _count: isize
 
 unsafe fn on_place(code: Object, offset: i64) -> Object {
     let api = Api::get();
+    // SAFETY: the callers hold the GIL, and `start` stored a strong reference.
+    unsafe {
+        at_place(code, offset)
+            .map_or(null_mut(), |is_wanted| api.share(if is_wanted { api.none } else { DISABLE.load(Relaxed) }))
+    }
+}
+
+/// Whether this place should be reported again. Nothing if an exception of the job's is now set.
+///
+/// # Safety
+/// The GIL is held, and this thread is running that code.
+pub unsafe fn at_place(code: Object, offset: i64) -> Option<bool> {
     /// Finding an instruction's line takes a scan of its code. In code with more, only stacks show what ran.
     const MOST_INSTRUCTIONS: usize = 12_000;
     let place = (code as usize, offset);
-    // SAFETY: the code is running, and its size counts its instructions.
-    let is_short = unsafe { field::<usize>(code as usize, OBJECT_SIZE) } <= MOST_INSTRUCTIONS;
+    // SAFETY: the code is running, and from 3.11 its size counts its instructions.
+    let is_short = Api::get().minor < 11 || unsafe { field::<usize>(code as usize, OBJECT_SIZE) } <= MOST_INSTRUCTIONS;
     let tick = quickly(|schedule| schedule.loops.only_event(place)).or_else(|| {
         recorder::with(|recorder, _| {
             let tick = recorder.schedule.on_place(place, &mut recorder.stacks);
@@ -140,13 +152,13 @@ unsafe fn on_place(code: Object, offset: i64) -> Object {
             tick
         })
     });
-    // SAFETY: the callers hold the GIL, and `start` stored a strong reference.
+    // SAFETY: the caller's promise.
     unsafe {
         match tick {
-            Some(Tick::Due(series)) if !snapshot(series, None) => null_mut(),
-            Some(Tick::Left(series)) => (search_after_loop(Some(series)), api.share(api.none)).1,
-            Some(Tick::Muted) | None => api.share(DISABLE.load(Relaxed)),
-            _ => api.share(api.none),
+            Some(Tick::Due(series)) => snapshot(series, None).then_some(true),
+            Some(Tick::Left(series)) => (search_after_loop(Some(series)), Some(true)).1,
+            Some(Tick::Muted) | None => Some(false),
+            Some(Tick::Counted) => Some(true),
         }
     }
 }

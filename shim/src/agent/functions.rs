@@ -14,13 +14,12 @@ use serde::Deserialize;
 
 use super::api::{Api, Method, Object};
 use super::door::{self, Entry};
-use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, describe, events, main_script, objects, search};
-use super::{search_after_loop, snapshot, sources};
-use crate::ledger::storage;
+use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, events, main_script, objects, search};
+use super::{search_after_loop, snapshot, sources, tracing};
 use crate::search::Request;
 use crate::stack::python::Interpreter;
 use crate::stack::python::layout::TYPE_DEALLOC;
-use crate::sys::signals;
+use crate::sys::{signals, symbols};
 use crate::{recorder, settings};
 
 const VARIABLE: c_int = 1;
@@ -47,6 +46,7 @@ pub fn table() -> *const Method {
         (c"add_loop", events::add_loop as _, VARIABLE),
         (c"add_event", events::add_event as _, VARIABLE),
         (c"forget_events", events::forget_events as _, VARIABLE),
+        (c"trace_code", tracing::trace_code as _, VARIABLE),
         (c"event_value", events::value as _, VARIABLE),
         (c"line_value", events::line_value as _, VARIABLE),
         (c"on_line", events::on_line as _, FAST),
@@ -84,7 +84,7 @@ pub fn table() -> *const Method {
 /// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.
 macro_rules! function {
     ($visibility:vis fn $name:ident($api:ident, $format:literal $(, $argument:ident: $type:ty)*) $body:block) => {
-        $visibility unsafe extern "C" fn $name(_: Object, arguments: Object) -> Object {
+        $visibility unsafe extern "C-unwind" fn $name(_: Object, arguments: Object) -> Object {
             let $api = Api::get();
             // SAFETY: the GIL is held, each format unit has a variable of its type, and the tuple keeps the objects
             // and strings in them alive.
@@ -116,7 +116,7 @@ function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: O
     signals::trust_usual_handlers();
     door::register(Entry::Describe, api.share(describe));
     door::register(Entry::Search, api.share(search));
-    search::COLLECTOR.store(api.share(collector), Relaxed);
+    (api.Py_DecRef)(search::COLLECTOR.swap(api.share(collector), Relaxed));
     events::DISABLE.store(api.share(disable), Relaxed);
     RUNNING.store(true, Release);
     if objects == 0 || !allocator::install(api) {
@@ -130,12 +130,14 @@ function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, 
     let expected = (CStr::from_ptr(function).to_string_lossy(), line);
     let layout = api.layout.filter(|layout| {
         let slot = (api.code_type + TYPE_DEALLOC) as *mut usize;
-        CODE_DEALLOC.store(slot.replace(deallocate_code as *const () as usize), Relaxed);
+        if CODE_DEALLOC.load(Relaxed) == 0 {
+            CODE_DEALLOC.store(slot.replace(deallocate_code as *const () as usize), Relaxed);
+        }
         let (this_thread, line_at) = (api.PyGILState_GetThisThreadState, api.PyCode_Addr2Line);
         let interpreter = Interpreter { layout, code_type: api.code_type, this_thread, line_at };
         recorder::with(|recorder, _| recorder.stacks.attach_python(interpreter, (&expected.0, expected.1))) == Some(true)
     });
-    if let Some(layout) = layout {
+    if let Some(layout) = layout.filter(|_| !symbols::is_late()) {
         door::register(Entry::PrepareScript, api.share(prepare));
         main_script::intercept(api, layout);
     }
@@ -149,14 +151,7 @@ unsafe extern "C" fn deallocate_code(code: Object) {
 }
 
 function!(fn stop(api, c"") {
-    search_after_loop(recorder::with(|recorder, _| recorder.schedule.last_chance(None)).flatten());
-    storage::stop_watching();
-    let is_calm = !RUNNING.swap(false, Release) || describe();
-    recorder::with(|recorder, _| {
-        recorder.finish();
-        recorder.stacks.python.detach();
-    });
-    if is_calm { api.share(api.none) } else { null_mut() }
+    if super::stop() { api.share(api.none) } else { null_mut() }
 });
 
 function!(fn after_fork(api, c"") {

@@ -9,10 +9,12 @@ mod door;
 mod events;
 pub mod extension;
 mod functions;
+pub mod late;
 mod main_script;
 mod objects;
 mod search;
 mod sources;
+mod tracing;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
@@ -23,6 +25,7 @@ use api::{Api, ModuleDefinition, Object, Slot};
 use door::Entry;
 use memcreep_format::{Python, SeriesId};
 
+use crate::ledger::storage;
 use crate::recorder;
 use crate::search::Request;
 use crate::sys::symbols;
@@ -35,25 +38,27 @@ static OBJECTS_PAUSED: AtomicBool = AtomicBool::new(false);
 
 /// If this process is CPython, arranges for the agent to start as its `sitecustomize`.
 pub fn install() {
+    // SAFETY: the name is static, and the table may be extended until the interpreter is initialised.
+    unsafe {
+        if let Some(api) = load().filter(|api| (api.Py_IsInitialized)() == 0) {
+            (api.PyImport_AppendInittab)(c"sitecustomize".as_ptr(), define_module);
+        }
+    }
+}
+
+/// Notes the version if this process is CPython, and gives its functions if the agent can run there.
+pub fn load() -> Option<&'static Api> {
     // SAFETY: `Py_GetVersion` returns a static string, and may be called before initialisation.
-    let Some(version) = symbols::global(c"Py_GetVersion").map(|address| unsafe {
-        CStr::from_ptr(symbols::function::<extern "C" fn() -> *const libc::c_char>(address)()).to_string_lossy()
-    }) else {
-        return;
+    let version = unsafe {
+        CStr::from_ptr(symbols::function::<extern "C" fn() -> *const libc::c_char>(symbols::global(c"Py_GetVersion")?)())
     };
+    let version = version.to_string_lossy();
     let version = version.split(' ').next().unwrap_or_default().to_owned();
     let minor = version.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse().ok()).unwrap_or(0);
     // Free-threaded and debug builds lay their objects out differently.
     let usual = symbols::global(c"_Py_DecRefShared").or_else(|| symbols::global(c"_Py_RefTotal")).is_none();
     recorder::with(|recorder, _| recorder.writer.process.python = Some(Python { version, ..Python::default() }));
-    if let Some(api) = (minor >= 7 && usual).then(|| Api::load(minor)).flatten() {
-        // SAFETY: the name is static, and the table may be extended until the interpreter is initialised.
-        unsafe {
-            if (api.Py_IsInitialized)() == 0 {
-                (api.PyImport_AppendInittab)(c"sitecustomize".as_ptr(), define_module);
-            }
-        }
-    }
+    (minor >= 7 && usual).then(|| Api::load(minor))?
 }
 
 unsafe extern "C" fn define_module() -> Object {
@@ -69,6 +74,15 @@ unsafe extern "C" fn define_module() -> Object {
 
 /// Runs `boot.py`. Only the first interpreter gets the agent; the others just find their own `sitecustomize`.
 unsafe extern "C" fn execute_module(_: Object) -> c_int {
+    // SAFETY: the interpreter calls this with the GIL.
+    if unsafe { boot() }.is_some() { 0 } else { -1 }
+}
+
+/// Gives the variables of `boot.py`, or nothing with an exception set.
+///
+/// # Safety
+/// The GIL is held.
+unsafe fn boot() -> Option<Object> {
     const FILE_INPUT: c_int = 257;
     static STARTED: AtomicBool = AtomicBool::new(false);
     let api = Api::get();
@@ -81,7 +95,7 @@ unsafe extern "C" fn execute_module(_: Object) -> c_int {
             FILE_INPUT,
         );
         if boot.is_null() || code.is_null() {
-            return -1;
+            return None;
         }
         let globals = (api.PyModule_GetDict)(boot);
         let first = !STARTED.swap(true, Relaxed);
@@ -93,8 +107,13 @@ unsafe extern "C" fn execute_module(_: Object) -> c_int {
         let ready = !builtins.is_null()
             && (api.PyDict_SetItemString)(globals, c"__builtins__".as_ptr(), builtins) == 0
             && (api.PyDict_SetItemString)(globals, c"native".as_ptr(), if first { boot } else { api.none }) == 0
+            && (api.PyDict_SetItemString)(
+                globals,
+                c"is_late".as_ptr(),
+                if symbols::is_late() { boot } else { api.none },
+            ) == 0
             && (!first || (api.PyModule_AddFunctions)(boot, functions::table()) == 0);
-        if ready && !(api.PyEval_EvalCode)(code, globals, globals).is_null() { 0 } else { -1 }
+        (ready && !(api.PyEval_EvalCode)(code, globals, globals).is_null()).then_some(globals)
     }
 }
 
@@ -103,9 +122,8 @@ unsafe extern "C" fn execute_module(_: Object) -> c_int {
 pub fn call_soon() {
     unsafe extern "C" fn attend(_: *mut c_void) -> c_int {
         CALL_PENDING.store(false, Release);
-        let search = || recorder::in_place(|recorder| recorder.wanted_search.take()).flatten();
         // SAFETY: pending calls run with the GIL.
-        if unsafe { around_snapshot(search) } { 0 } else { -1 }
+        if unsafe { around_snapshot(wanted_search) } { 0 } else { -1 }
     }
     if !Api::is_loaded() {
         let wanted = recorder::in_place(|recorder| {
@@ -122,6 +140,28 @@ pub fn call_soon() {
             CALL_PENDING.store(false, Release);
         }
     }
+}
+
+fn wanted_search() -> Option<SeriesId> {
+    recorder::in_place(|recorder| recorder.wanted_search.take())?
+}
+
+/// Makes a last search, writes what is left and stops reading stacks. False if an exception of the job's is now set.
+///
+/// # Safety
+/// The GIL is held.
+unsafe fn stop() -> bool {
+    // SAFETY: the caller's promise.
+    let is_calm = unsafe {
+        search_after_loop(recorder::with(|recorder, _| recorder.schedule.last_chance(None)).flatten());
+        !RUNNING.swap(false, Release) || describe()
+    };
+    storage::stop_watching();
+    recorder::with(|recorder, _| {
+        recorder.finish();
+        recorder.stacks.python.detach();
+    });
+    is_calm
 }
 
 /// Takes the snapshot for a series' latest marker. False if an exception of the job's is now set.

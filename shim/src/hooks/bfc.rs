@@ -9,7 +9,7 @@ use memcreep_format::{Kind, Memory};
 use super::cuda::{self, Asker};
 use super::original;
 use crate::recorder;
-use crate::sys::symbols;
+use crate::sys::{switch, symbols};
 
 pub type Pointer = *mut c_void;
 pub type Allocate = unsafe extern "C-unwind" fn(Pointer, usize, usize, Pointer) -> Pointer;
@@ -18,14 +18,18 @@ pub type ChunkSize = unsafe extern "C-unwind" fn(Pointer, Pointer) -> usize;
 
 const LIBRARY: &CStr = c"libtensorflow_framework.so.2";
 
+static HAS_DRIVER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+
 /// The allocator that last served each device, so that its failure can be placed.
 static SERVING: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
 /// The class moved from the namespace `tensorflow` to `tsl`.
 macro_rules! hooks {
     ($module:ident, $allocate:literal, $c_allocate:literal, $deallocate:literal, $c_deallocate:literal, $size:literal) => {
-        mod $module {
+        pub mod $module {
             use super::*;
+
+            pub const NAMES: [&CStr; 2] = [$c_deallocate, $c_allocate];
 
             #[unsafe(export_name = $allocate)]
             unsafe extern "C-unwind" fn allocate(
@@ -106,11 +110,14 @@ pub fn forget(address: Pointer) {
 }
 
 fn record(package: &'static str, pool: Pointer, address: usize, size: usize, chunk: usize) {
+    // A pool may be older than we are.
+    let unseen = (symbols::is_late() && switch::is_on()).then(|| {
+        HAS_DRIVER.get_or_init(cuda::has_driver).then(|| cuda::device_under(address)).flatten().unwrap_or(Memory::Host)
+    });
     recorder::with(|recorder, from| {
         let from_driver = recorder.ledger.segments.reserve(address, size, true);
-        let Some(memory) = from_driver.or_else(|| recorder.ledger.reserve_host(address).then_some(Memory::Host)) else {
-            return;
-        };
+        let in_heap = || recorder.ledger.reserve_host(address).then_some(Memory::Host);
+        let Some(memory) = from_driver.or_else(in_heap).or(unseen) else { return };
         let block = recorder.new_block(from, memory, Kind::Tensor, size as u64);
         recorder.ledger.insert_tensor(address, block);
         if let Memory::Cuda(ordinal) = memory {

@@ -6,13 +6,14 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::cuda;
-use crate::sys::slots::{self, Progress};
+use super::{bfc, cuda, torch};
+use crate::sys::slots::{self, Progress, Slot};
+use crate::sys::switch;
 use crate::sys::symbols::{self, Address};
 
 /// The exports that see host memory come and go, and the libraries that bring more. Releases come first, so that no block
 /// is recorded that would not be forgotten.
-pub const HOST_HOOKS: &[&CStr] = &[
+const HOST_HOOKS: &[&CStr] = &[
     c"free",
     c"munmap",
     c"mremap",
@@ -32,12 +33,26 @@ pub const HOST_HOOKS: &[&CStr] = &[
     c"dlclose",
 ];
 
-/// A [`Progress`], in one word.
-static DRIVER_HOOKED: AtomicU64 = AtomicU64::new(0);
+/// What a library that was loaded late hooks besides.
+const LATE_HOOKS: &[&CStr] = &[
+    c"posix_fallocate",
+    c"posix_fallocate64",
+    c"pthread_create",
+    c"vfork",
+    c"sigaction",
+    c"_exit",
+    c"waitpid",
+    c"wait4",
+    c"waitid",
+];
 
-/// Wraps the driver's functions in the libraries that link to it, and have been loaded since the last call.
+/// A [`Progress`], in one word.
+static HOOKED: AtomicU64 = AtomicU64::new(0);
+
+/// For the libraries that have been loaded since the last call: wraps the driver's functions in those that link to it,
+/// and if we came late, hooks all the rest.
 pub fn hook_new_libraries() {
-    let since = DRIVER_HOOKED.load(Relaxed);
+    let since = HOOKED.load(Relaxed);
     let since = Progress { libraries: since as u32, unloaded: (since >> 32) as u32 };
     // SAFETY: a terminated string, which is read no further than its end.
     let is_drivers = |name: *const c_char| unsafe { *name as u8 == b'c' && cuda::is_hooked(CStr::from_ptr(name)) };
@@ -48,20 +63,55 @@ pub fn hook_new_libraries() {
     });
     // SAFETY: each wrapper forwards to the function that its slot leads to.
     unsafe { slots::point(&Vec::from_iter(wrapped)) };
-    DRIVER_HOOKED.store(u64::from(now.unloaded) << 32 | u64::from(now.libraries), Relaxed);
+    if symbols::is_late() && switch::is_on() && now != since {
+        redirect(since, &all_hooks(), original);
+    }
+    HOOKED.store(u64::from(now.unloaded) << 32 | u64::from(now.libraries), Relaxed);
+}
+
+/// Gives a process that was attached to its own functions back. The driver's wrappers stay, and only forward.
+pub fn unhook_all() {
+    let names = all_hooks();
+    let hooked = Vec::from_iter(
+        find(Progress::default(), &names).into_iter().filter(|it| it.target().is_some_and(symbols::is_ours)),
+    );
+    let mut changes = Vec::new();
+    for name in names.into_iter().filter(|name| hooked.iter().any(|slot| *slot.name == **name)) {
+        let Some(original) = original(name) else { continue };
+        changes.extend(hooked.iter().filter(|slot| *slot.name == *name).map(|slot| (slot.clone(), original)));
+    }
+    // SAFETY: those are the functions that our exports forward to.
+    unsafe { slots::point(&changes) };
+    HOOKED.store(0, Relaxed);
+}
+
+fn all_hooks() -> Vec<&'static CStr> {
+    let allocators = [torch::unsigned::NAMES, torch::signed::NAMES, bfc::tsl::NAMES, bfc::tensorflow::NAMES];
+    [HOST_HOOKS, LATE_HOOKS, allocators.as_flattened()].concat()
+}
+
+fn original(name: &CStr) -> Option<Address> {
+    symbols::anywhere(c"libc.so.6", name)
+}
+
+/// A framework has some hundred thousand names, and the first letter rules most of them out.
+fn find(since: Progress, names: &[&CStr]) -> Vec<Slot> {
+    // SAFETY: both are terminated strings.
+    let is = |known: &CStr, name: *const c_char| unsafe {
+        *known.as_ptr() == *name && libc::strcmp(known.as_ptr(), name) == 0
+    };
+    slots::find(since, |name| names.iter().any(|known| is(known, name))).0
 }
 
 /// Points the slots for `names` at our exports, in the libraries that came after `since`. A slot that leads to another
 /// function than the one which our export forwards to is left alone, and then this returns false.
 ///
 /// `scope` is where the loader looks for what it has yet to bind.
-pub fn redirect(since: Progress, names: &[&CStr], scope: impl Fn(&CStr) -> Option<Address>) -> bool {
-    // SAFETY: a terminated string.
-    let (found, _) =
-        slots::find(since, |name| names.iter().any(|known| unsafe { libc::strcmp(known.as_ptr(), name) } == 0));
+fn redirect(since: Progress, names: &[&CStr], scope: impl Fn(&CStr) -> Option<Address>) -> bool {
+    let found = find(since, names);
     let (mut changes, mut is_whole) = (Vec::new(), true);
     for name in names.iter().filter(|name| found.iter().any(|slot| *slot.name == ***name)) {
-        let (Some(ours), next, bound_later) = (symbols::own(name), symbols::next(name), scope(name)) else { continue };
+        let (Some(ours), next, bound_later) = (symbols::own(name), original(name), scope(name)) else { continue };
         for slot in found.iter().filter(|slot| *slot.name == **name) {
             match if slot.is_waiting { bound_later } else { slot.target() } {
                 target if target.is_some() && target == next => changes.push((slot.clone(), ours)),

@@ -3,6 +3,7 @@
 //! A hook forwards, records and returns. It never changes a result or errno, and removes a record before the real
 //! release, after which another thread may be given the same address.
 
+mod attach;
 mod bfc;
 mod cuda;
 mod cupy;

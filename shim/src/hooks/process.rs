@@ -33,6 +33,7 @@ static DESTRUCTOR: extern "C" fn() = finish;
 
 extern "C" fn start() {
     sys::keeping_errno(|| {
+        symbols::learn_if_late();
         malloc::identify_allocator();
         mmap::resolve();
         loader::resolve();
@@ -40,6 +41,9 @@ extern "C" fn start() {
         waiting::resolve();
         resolve_exit();
         resolve_sigaction();
+        if symbols::is_late() {
+            return hear_of_forks_and_exit();
+        }
         let Some(settings) = Settings::from_environment() else {
             switch::turn_off();
             return;
@@ -51,16 +55,19 @@ extern "C" fn start() {
             Board::create().map(|(board, address)| (export(variables::BOARD, address.as_bytes()), board).1)
         });
         let signal = settings.signal;
-        register_fork_handlers();
-        // SAFETY: this is the library's constructor. The handler has the right signature, and is never unloaded.
-        unsafe {
-            access::install(settings, Family::new(board, joined.is_none()));
-            on_exit(record_exit, std::ptr::null_mut());
-        }
+        hear_of_forks_and_exit();
+        // SAFETY: this is the library's constructor.
+        unsafe { access::install(settings, Family::new(board, joined.is_none())) };
         signal.into_iter().for_each(dump_on_signal);
         linking::hook_new_libraries();
         agent::install();
     });
+}
+
+fn hear_of_forks_and_exit() {
+    register_fork_handlers();
+    // SAFETY: the handler has the right signature, and is never unloaded.
+    unsafe { on_exit(record_exit, std::ptr::null_mut()) };
 }
 
 extern "C" fn finish() {
@@ -156,20 +163,27 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     extern "C" fn before() {
         recorder::with(|recorder, from| recorder.expect_child(from));
         slots::before_fork();
-        _IO_list_lock();
-        access::before_fork();
+        // If we came late, so do our handlers, and no lock that a thread needs to allocate may be held past this one.
+        if !symbols::is_late() {
+            _IO_list_lock();
+            access::before_fork();
+        }
     }
     extern "C" fn in_parent() {
-        access::after_fork();
-        _IO_list_unlock();
+        if !symbols::is_late() {
+            access::after_fork();
+            _IO_list_unlock();
+        }
         slots::after_fork();
     }
     extern "C" fn in_child() {
-        _IO_list_resetlock();
+        if !symbols::is_late() {
+            _IO_list_resetlock();
+        }
         slots::after_fork();
         mark::WANTS_STACK.store(false, Relaxed);
         // SAFETY: this is the child's fork handler, and it has one thread.
-        unsafe { access::in_child() };
+        unsafe { if symbols::is_late() { access::in_unprepared_child() } else { access::in_child() } };
     }
     let register = original!(RegisterAtfork, symbols::next(c"__register_atfork"))?;
     if !REGISTERED.swap(true, Relaxed) {

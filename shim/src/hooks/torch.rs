@@ -2,7 +2,7 @@
 //!
 //! The reports come under the allocator's lock and mostly without the GIL. CPU tensors are left to the malloc hooks.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 
 use memcreep_format::Memory;
 
@@ -37,8 +37,10 @@ type ReportFailure = unsafe extern "C-unwind" fn(i64, u64, u64, Device);
 /// The totals changed from signed to unsigned after 1.13, and the names with them.
 macro_rules! hooks {
     ($module:ident, $report:literal, $c_report:literal, $failure:literal, $c_failure:literal) => {
-        mod $module {
+        pub mod $module {
             use super::*;
+
+            pub const NAMES: [&CStr; 2] = [$c_report, $c_failure];
 
             #[unsafe(naked)]
             #[unsafe(export_name = $report)]

@@ -132,6 +132,7 @@ fn devices(ledger: &Ledger, sites: &[format::Site]) -> Vec<Device> {
             uuid: card.uuid.clone(),
             outside: ledger.segments.outside.get(&memory).copied(),
             pool: None,
+            earlier: card.earlier,
         };
         if let Some(pool) = pool {
             device.set_pool(pool.package, ledger.segments.total(memory, |segment| segment.pooled), pool.peak);

@@ -122,7 +122,11 @@ fn enter(Tensor { address, size, total }: Tensor, site: SiteId, ledger: &mut Led
     // TensorFlow or JAX may have blocks on the same device.
     let memory = ledger.sites.get(site).memory;
     let pooled = ledger.segments.pools.get(&memory).map_or(0, |pool| pool.used - pool.slack);
-    ledger.cards.get(&memory).map_or(0, |card| card.allocated.saturating_sub(pooled)) == total
+    ledger.cards.get_mut(&memory).is_some_and(|card| {
+        let ours = card.allocated.saturating_sub(pooled);
+        card.earlier = total.saturating_sub(ours);
+        ours == total
+    })
 }
 
 /// Whether a place will always have this site. It may not, if one of its stacks could not be read.

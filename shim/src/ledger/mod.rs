@@ -61,6 +61,8 @@ pub struct Card {
     pub uuid: Option<String>,
     /// The bytes in our `tensors`, to check against the framework's own count.
     pub allocated: u64,
+    /// What that count has beyond ours.
+    pub earlier: u64,
 }
 
 pub struct Ledger {

@@ -1,6 +1,7 @@
 //! The only way to the recorder. See [`Guarded`] for what code that holds it may not do.
 
 use super::Recorder;
+use crate::ledger::filter::FILTER;
 use crate::schedule::family::Family;
 use crate::settings::Settings;
 use crate::stack::native::Cursor;
@@ -13,7 +14,7 @@ static RECORDER: Guarded<Recorder> = Guarded::new();
 /// Turns recording on.
 ///
 /// # Safety
-/// Only the library's constructor may call this.
+/// Recording has not begun, or has been [`uninstall`]ed, and no other thread does either meanwhile.
 pub unsafe fn install(settings: Settings, family: Family) {
     // SAFETY: nothing reaches the recorder or the disk until recording is on.
     if unsafe { Recorder::new(settings, family).is_some_and(|recorder| RECORDER.fill(recorder)) } {
@@ -23,6 +24,14 @@ pub unsafe fn install(settings: Settings, family: Family) {
     } else {
         switch::turn_off();
     }
+}
+
+/// Pauses the recording, and frees all that it holds.
+pub fn uninstall() {
+    switch::pause();
+    RECORDER.empty();
+    disk::close();
+    FILTER.clear();
 }
 
 /// Runs `work` with the recorder and the point from which this thread's stack can be unwound. Then, outside the lock,
@@ -104,6 +113,21 @@ pub unsafe fn in_child() {
         RECORDER.with(Patience::Wait, |recorder| unsafe { recorder.after_fork() });
     } else {
         // Recording is off, or a signal handler forked while this thread was inside the shim.
+        switch::turn_off();
+    }
+}
+
+/// The same where [`before_fork`] could not be called. If no thread held a lock at the fork, what they guard is whole.
+///
+/// # Safety
+/// This is the child's fork handler.
+pub unsafe fn in_unprepared_child() {
+    let is_free = |lock: &lock::Lock| lock.try_acquire().then(|| lock.release()).is_some();
+    if is_free(&RECORDER.lock) && is_free(&heap::LOCK) {
+        lock::adopt_all();
+        // SAFETY: the caller's promise.
+        RECORDER.with(Patience::Wait, |recorder| unsafe { recorder.after_fork() });
+    } else {
         switch::turn_off();
     }
 }

@@ -7,6 +7,7 @@ pub mod tensors;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub use access::{in_copy, in_place, with};
 use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage};
@@ -26,7 +27,7 @@ use crate::stack::Stacks;
 use crate::stack::native::Cursor;
 use crate::sys::mapped_files::MappedFiles;
 use crate::sys::usage::Meter;
-use crate::sys::{self, fs, pages};
+use crate::sys::{self, fs, pages, switch};
 use crate::writer::Writer;
 use crate::writer::disk::Order;
 
@@ -51,6 +52,8 @@ pub struct Recorder {
     mapped_files: MappedFiles,
     /// Whether it ends with a folder, even if that has only its peaks.
     keeps_peaks: bool,
+    /// When a forked child last saw that `memcreep attach` was still there.
+    lease_seen: Duration,
     /// The series whose holder search waits for a thread with the GIL.
     pub wanted_search: Option<SeriesId>,
 }
@@ -67,15 +70,19 @@ impl Recorder {
     /// # Safety
     /// Recording has not begun.
     unsafe fn new(settings: Settings, family: Family) -> Option<Self> {
-        let process = Process {
+        let mut process = Process {
             pid: std::process::id(),
             host: sys::uname().0,
             command: fs::text("/proc/self/cmdline").split_terminator('\0').map(str::to_owned).collect(),
             started: sys::calendar_time().as_secs_f64(),
-            rank: settings::rank(None),
-            settings: settings::allocator_settings(settings::environment()),
+            running_since: settings.request.as_ref().map(|request| request.began),
             ..Process::default()
         };
+        // In a process that is running, another thread may be changing the environment. The agent reads it later.
+        if settings.request.is_none() {
+            (process.rank, process.settings) =
+                (settings::rank(None), settings::allocator_settings(settings::environment()));
+        }
         let mut ledger = Ledger::new();
         ledger.set_pace(if settings.exact { Pace::Exact } else { Pace::Starting });
         Some(Self {
@@ -90,6 +97,7 @@ impl Recorder {
             meter: Meter::new(),
             mapped_files: MappedFiles::default(),
             keeps_peaks: false,
+            lease_seen: Duration::ZERO,
             wanted_search: None,
         })
     }
@@ -143,10 +151,25 @@ impl Recorder {
         if DUMP_REQUESTED.load(Relaxed) && DUMP_REQUESTED.swap(false, Relaxed) {
             self.dump_on_request();
         }
+        if self.writer.process.forked && self.settings.request.is_some() {
+            self.check_lease();
+        }
         match self.schedule.poll(&self.stacks) {
             Some(Polled::Due(id)) => (self.snapshot_without_agent(id, None), true).1,
             Some(Polled::Importing { afresh }) => (self.rest_during_imports(afresh), false).1,
             None => false,
+        }
+    }
+
+    /// A fork does not copy the thread that watches the lease.
+    #[cold]
+    fn check_lease(&mut self) {
+        const PERIOD: Duration = Duration::from_millis(250);
+        if let Some(request) = self.settings.request.as_ref().filter(|_| sys::now() - self.lease_seen > PERIOD) {
+            self.lease_seen = sys::now();
+            if !fs::File::is_locked(&request.lease) {
+                switch::pause();
+            }
         }
     }
 
@@ -268,7 +291,7 @@ impl Recorder {
     fn post_journal(&mut self) {
         if let Some(journal) = &mut self.journal {
             journal.post(&mut self.ledger);
-            if journal.has_drifted() {
+            if journal.has_drifted() && self.settings.request.is_none() {
                 self.writer.note(
                     "memcreep's count of GPU tensors differed from PyTorch's own at times, so some may be missing.",
                 );

@@ -15,7 +15,7 @@ const MOST_ANCESTORS: usize = 4;
 const LASTING_WORKER: u64 = 3;
 
 pub struct Family {
-    board: Option<&'static Board>,
+    pub board: Option<&'static Board>,
     pid: u32,
     /// Those that may post markers, nearest first. The job's first process on a machine has none.
     ancestors: Vec<u32>,

@@ -68,6 +68,14 @@ impl Searches {
         self.running.retain(|copy| unsafe { libc::syscall(libc::SYS_wait4, *copy, 0usize, flags, 0usize) } == 0);
     }
 
+    /// Waits for them all. A search that nobody collects would stay as a zombie.
+    pub fn wait(self) {
+        // SAFETY: waits for children that only we know.
+        self.running
+            .iter()
+            .for_each(|copy| _ = unsafe { libc::syscall(libc::SYS_wait4, *copy, 0usize, libc::__WCLONE, 0usize) });
+    }
+
     pub fn begin_trial(&mut self) {
         self.outside_trial = std::mem::take(&mut self.started);
     }

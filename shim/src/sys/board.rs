@@ -49,8 +49,15 @@ impl Board {
             return Some(board);
         }
         // SAFETY: attached just above, and not used again.
-        unsafe { libc::shmdt(std::ptr::from_ref(board).cast()) };
+        unsafe { board.detach() };
         None
+    }
+
+    /// # Safety
+    /// It is not used again.
+    pub unsafe fn detach(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::shmdt(std::ptr::from_ref(self).cast()) };
     }
 
     fn map(id: i32) -> Option<&'static Self> {

@@ -30,6 +30,15 @@ impl File {
         Ok(file)
     }
 
+    /// Whether some process has a lock on the file at `path`.
+    pub fn is_locked(path: &Path) -> bool {
+        match Self::open(path) {
+            // SAFETY: the descriptor is ours.
+            Ok(file) => unsafe { libc::syscall(libc::SYS_flock, file.0, libc::LOCK_SH | libc::LOCK_NB) != 0 },
+            Err(error) => matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)),
+        }
+    }
+
     /// Fills a file that was made at `path`, and then gives it its final name.
     pub fn publish(&self, content: &[u8], path: &Path, name: &Path) -> Result<()> {
         let (from, to) = (c_path(path)?, c_path(name)?);

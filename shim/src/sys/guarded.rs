@@ -70,6 +70,19 @@ impl<T> Guarded<T> {
         true
     }
 
+    /// Frees the value and its stack, once whoever is using them has finished. Recording is paused.
+    pub fn empty(&self) {
+        if !switch::is_on() && !switch::is_off() && self.lock.acquire() {
+            // SAFETY: the lock is held, and the next thread to get it will find recording paused.
+            let held = unsafe { (*self.value.get()).take() };
+            self.lock.release();
+            // SAFETY: nobody is on the stack that `fill` made.
+            held.inspect(|(_, top)| {
+                _ = unsafe { pages::unmap((top - STACK_BYTES - arch::PAGE) as *mut u8, STACK_BYTES + arch::PAGE) }
+            });
+        }
+    }
+
     /// # Safety
     /// This process was copied while this thread held the lock, and has not changed the value since.
     pub unsafe fn in_copy(&self) -> Option<&T> {

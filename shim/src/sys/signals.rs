@@ -31,6 +31,16 @@ pub fn note_handler(signal: i32) {
     }
 }
 
+/// For a library that was loaded after the program had set its handlers.
+pub fn note_earlier_handlers() {
+    let status = super::fs::text("/proc/self/status");
+    let caught = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    // glibc catches these two for its threads.
+    if caught.is_none_or(|caught| caught & !(USUAL | bit(32) | bit(33)) != 0) {
+        CATCHES_OTHERS.store(true, Relaxed);
+    }
+}
+
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
 }

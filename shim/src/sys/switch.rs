@@ -1,4 +1,5 @@
-//! Whether this process records. Recording starts once, and once it has stopped it never starts again.
+//! Whether this process records. Recording may pause, between two visits of `memcreep attach`. Once it has stopped it
+//! never starts again.
 //!
 //! Stopping is the shim's answer to every fault of its own: from then on each hook only forwards, nobody waits for a
 //! lock, and whatever a lock guards is never looked at again.
@@ -8,14 +9,18 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::fs;
 
-const STARTING: u8 = 0;
+const PAUSED: u8 = 0;
 const ON: u8 = 1;
 const OFF: u8 = 2;
 
-static STATE: AtomicU8 = AtomicU8::new(STARTING);
+static STATE: AtomicU8 = AtomicU8::new(PAUSED);
 
 pub fn turn_on() {
     STATE.store(ON, Release);
+}
+
+pub fn pause() {
+    _ = STATE.compare_exchange(ON, PAUSED, Relaxed, Relaxed);
 }
 
 /// Returns whether recording was on.
@@ -28,7 +33,7 @@ pub fn is_on() -> bool {
     STATE.load(Acquire) == ON
 }
 
-/// Until the library's constructor has run, recording is neither on nor off.
+/// In a pause, and until the library's constructor has run, recording is neither on nor off.
 pub fn is_off() -> bool {
     STATE.load(Relaxed) == OFF
 }

@@ -4,6 +4,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::race::OnceNonZeroUsize;
 
@@ -11,6 +12,32 @@ use super::arch;
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 pub type Address = NonZeroUsize;
+
+static IS_LATE: AtomicBool = AtomicBool::new(false);
+
+/// For the library's constructor. No hook runs before that in a library that was not preloaded.
+pub fn learn_if_late() {
+    let is_late = own_file().to_bytes().ends_with(memcreep_format::attach::LATE_ENDING.as_bytes());
+    IS_LATE.store(is_late, Relaxed);
+}
+
+/// Whether this library was loaded into a running process, and so is in nobody's way until it hooks them itself.
+#[inline]
+pub fn is_late() -> bool {
+    IS_LATE.load(Relaxed)
+}
+
+fn own_file() -> &'static CStr {
+    Address::new(own_file as *const () as usize).and_then(file_of).unwrap_or_default()
+}
+
+fn file_of(address: Address) -> Option<&'static CStr> {
+    // SAFETY: `info` is plain pointers, and the name lasts as long as the code at `address` does.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address.get() as *const c_void, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
+    }
+}
 
 /// The loader's own `dlsym`; the plain name is our hook.
 pub fn real_dlsym() -> Dlsym {
@@ -43,7 +70,13 @@ pub unsafe fn function<F: Copy>(address: Address) -> F {
 
 /// The definition that the program would have used without us.
 pub fn next(name: &CStr) -> Option<Address> {
-    lookup(libc::RTLD_NEXT, name)
+    if !is_late() {
+        return lookup(libc::RTLD_NEXT, name);
+    }
+    // An executable that is not relocated gives out the address of its own stub, which will lead back to our hook.
+    let found = global(name).filter(|address| !is_ours(*address))?;
+    let is_defined_in = |library: &CString| in_library(library, name).filter(|it| file_of(*it) == Some(library));
+    if is_stub(found) { loaded_libraries().iter().find_map(is_defined_in) } else { Some(found) }
 }
 
 /// The first definition in the process, which may be in the executable.
@@ -95,6 +128,10 @@ fn entry(address: Address) -> Option<&'static libc::Elf64_Sym> {
     }
 }
 
+fn is_stub(address: Address) -> bool {
+    entry(address).is_some_and(|entry| entry.st_shndx == 0)
+}
+
 pub fn is_variable(address: Address) -> bool {
     const OBJECT: u8 = 1;
     entry(address).is_some_and(|entry| entry.st_info & 0xf == OBJECT)
@@ -119,12 +156,9 @@ pub fn withdraw(export: *const ()) {
 /// One of our own exports. Its plain name may lead to another library's function.
 pub fn own(name: &CStr) -> Option<Address> {
     static HANDLE: OnceNonZeroUsize = OnceNonZeroUsize::new();
-    // SAFETY: the result is plain pointers. With RTLD_NOLOAD nothing is loaded.
-    let handle = HANDLE.get_or_try_init(|| unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(own as *const c_void, &mut info);
-        Address::new(libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) as usize).ok_or(())
-    });
+    // SAFETY: with RTLD_NOLOAD nothing is loaded.
+    let open = || unsafe { libc::dlopen(own_file().as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    let handle = HANDLE.get_or_try_init(|| Address::new(open() as usize).ok_or(()));
     lookup(handle.ok()?.get() as *mut c_void, name).filter(|address| is_ours(*address))
 }
 

@@ -42,6 +42,10 @@ pub unsafe fn open(folder: Folder) -> bool {
     unsafe { FOLDERS.fill(vec![folder]) }
 }
 
+pub fn close() {
+    FOLDERS.empty();
+}
+
 /// Waiting is safe even in a signal handler, since the lock's owner waits for nothing but the disk.
 #[cold]
 #[inline(never)]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use memcreep_format::{Process, SeriesId, files};
 
-use crate::sys::{MIB, fs, switch};
+use crate::sys::{MIB, fs, switch, symbols};
 
 const MOST_DUMPS: usize = 256;
 const MOST_BYTES: u64 = 64 * MIB;
@@ -118,7 +118,10 @@ fn check<T>(result: Result<T>, path: &Path) -> Option<T> {
     result
         .inspect_err(|error| {
             // Descriptors run out for a moment; that costs one dump. The kind is named, as strerror may call malloc.
-            if !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+            if symbols::is_late() && error.kind() == ErrorKind::NotFound {
+                // `memcreep attach` has left, and taken its folder along.
+                switch::pause();
+            } else if !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
                 switch::stop(&format!("it cannot write {} ({})", path.display(), error.kind()));
             }
         })

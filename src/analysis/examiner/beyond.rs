@@ -106,7 +106,7 @@ impl Examiner<'_> {
         let (site, _) =
             doubled.filter(|(_, added)| *added >= resident.added / 2.0).max_by(|a, b| a.1.total_cmp(&b.1))?;
         let origin = self.names.origin(&site.stack).filter(|frame| frame.line.is_some());
-        Some(origin.and_then(|it| Some(Line::at(it.file?, it.line, self.names, self.recording.process.started))))
+        Some(origin.and_then(|it| Some(Line::at(it.file?, it.line, self.names, self.recording.process.began()))))
     }
 
     /// Copying a page after a fork makes it private without making the process any larger.

@@ -91,7 +91,7 @@ impl Case<'_> {
         Some(Origin {
             function: place.is_none().then_some(frame.function),
             caller: stack.python().filter(|frame| frame.is_users).nth(1).map(|frame| frame.place()),
-            source: place.as_ref().and_then(|it| self.job.names.source(&it.file, it.line, self.state.process.started)),
+            source: place.as_ref().and_then(|it| self.job.names.source(&it.file, it.line, self.state.process.began())),
             place,
         })
     }

@@ -76,7 +76,7 @@ impl HostState {
             let site = dump.sites.iter().find(|site| site.id == failure.site)?;
             let at = names.origin(&Tables::take(&mut dump.clone()).of_site(site)).map(|frame| Line {
                 function: Some(frame.function),
-                ..Line::at(frame.file.or(frame.module).unwrap_or_default(), frame.line, names, dump.process.started)
+                ..Line::at(frame.file.or(frame.module).unwrap_or_default(), frame.line, names, dump.process.began())
             });
             Some(Refusal { held: Holdings::of_dump(dump, failure.memory, names), failure, at })
         });

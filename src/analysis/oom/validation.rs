@@ -44,6 +44,6 @@ fn leads_to_backward(case: &Case, frame: &PythonFrame) -> bool {
 
 /// Those lines of a frame's file, up to the edge of its function.
 fn source(case: &Case, frame: &PythonFrame, lines: impl Iterator<Item = u32>) -> impl Iterator<Item = String> {
-    let texts = lines.map_while(|line| case.job.names.source(frame.file, line, case.state.process.started));
+    let texts = lines.map_while(|line| case.job.names.source(frame.file, line, case.state.process.began()));
     texts.take_while(|text| !text.starts_with("def "))
 }

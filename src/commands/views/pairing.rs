@@ -42,7 +42,7 @@ fn main_series(path: &Path, swings: &mut Swings) -> Result<Vec<(u64, PathBuf)>> 
             Source::Leader { .. } | Source::Failure | Source::Exit | Source::Peak => 0,
         };
         let merit = (sureness, std::cmp::Reverse(recording.process.rank), timeline.points.len());
-        Some((merit, timeline.clone(), recording.process.started))
+        Some((merit, timeline.clone(), recording.process.began()))
     });
     let main = candidates.max_by_key(|(merit, ..)| *merit);
     let (_, timeline, started) = main.with_context(|| format!("{} holds no readable dump", path.display()))?;

@@ -10,7 +10,7 @@ use super::output;
 use crate::commands::judging::{Judging, analyse};
 use crate::commands::{print, print_json};
 use crate::report::answer::Report;
-use crate::report::export::{folded, markdown, pprof, table};
+use crate::report::export::{folded, markdown, pprof, prometheus, table};
 use crate::report::quoting::Quoting;
 use crate::report::{html, text, tracks};
 use crate::store::Run;
@@ -61,6 +61,9 @@ struct Files {
     /// The size of each memory at each marker, for a spreadsheet
     #[arg(long, value_name = "FILE")]
     csv_timeline: Option<PathBuf>,
+    /// Metrics in Prometheus's text format
+    #[arg(long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
 }
 
 pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
@@ -88,8 +91,8 @@ pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, f
 
 impl Files {
     fn paths(&self) -> Vec<&PathBuf> {
-        let Self { html, markdown, bug_report, pprof, folded, csv, csv_timeline } = self;
-        [html, markdown, bug_report, pprof, folded, csv, csv_timeline].into_iter().flatten().collect()
+        let Self { html, markdown, bug_report, pprof, folded, csv, csv_timeline, prometheus } = self;
+        [html, markdown, bug_report, pprof, folded, csv, csv_timeline, prometheus].into_iter().flatten().collect()
     }
 
     fn write(&self, report: &Report, run: &Run, quoting: Quoting) -> Result<()> {
@@ -104,6 +107,7 @@ impl Files {
         write(&self.pprof, &|| Ok(pprof::render(&stacks)?))?;
         write(&self.folded, &|| Ok(folded::render(&stacks).into()))?;
         write(&self.csv, &|| table::lines(&tracks, report, quoting))?;
+        write(&self.prometheus, &|| Ok(prometheus::render(report, &run.path)?.into()))?;
         write(&self.csv_timeline, &|| table::timeline(&tracks))
     }
 }

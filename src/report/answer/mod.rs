@@ -120,6 +120,8 @@ pub struct Finding {
     pub known_leak: Option<Known>,
     pub since_iteration: u64,
     pub bytes_added: u64,
+    /// After attaching: what the holder had already, estimated from its length. It is not in `bytes_added`.
+    pub bytes_before: Option<u64>,
     pub workers: u32,
     /// Every rank that has this leak.
     pub ranks: Vec<u32>,
@@ -173,6 +175,12 @@ pub struct RankSummary {
     pub memories: Vec<Course>,
     #[serde(skip)]
     pub series: SeriesId,
+    /// Each of its leaks' memory, and its bytes for each iteration and each second.
+    #[serde(skip)]
+    pub leaks: Vec<(Memory, f64, f64)>,
+    /// The loop that `memories` is of.
+    #[serde(skip)]
+    pub at: Option<Line>,
     #[serde(skip)]
     pub can_be_judged: bool,
     /// Whether it has a training loop, and not only a timer or a loop of some other kind.
@@ -292,6 +300,7 @@ impl Finding {
             known_leak: leak.known.map(|it| Known { name: &it.name, report: &it.report, reproduced: it.reproduced }),
             since_iteration: leak.since_iteration,
             bytes_added: leak.growth.added.round() as u64,
+            bytes_before: leak.bytes_before.map(|bytes| bytes.round() as u64),
             workers: leak.workers,
             ranks: ranks.clone(),
             identity: leak.identity(),
@@ -334,6 +343,10 @@ impl RankSummary {
     fn of(rank: &Rank) -> Self {
         let fastest = rank.leaks.iter().max_by(|a, b| a.1.growth.rate.total_cmp(&b.1.growth.rate)).map(|it| it.0);
         let phase = fastest.map_or(rank.main_phase(), |index| &rank.main.phases[index]);
+        let per_second = |index: usize, rate: f64| {
+            let seconds = rank.main.phases[index].dumps.as_ref().map(|dumps| dumps.seconds_per_iteration);
+            seconds.filter(|seconds| *seconds > 0.0).map_or(0.0, |seconds| rate / seconds)
+        };
         let leaks = rank.leaks.iter().filter(|(index, _)| Some(*index) == fastest);
         Self {
             rank: rank.main.process.rank,
@@ -344,6 +357,12 @@ impl RankSummary {
             bytes_per_iteration: leaks.map(|(_, leak)| leak.growth.rate.round() as u64).fold(0, u64::saturating_add),
             memories: phase.dumps.as_ref().map(|dumps| dumps.memories.clone()).unwrap_or_default(),
             series: phase.series,
+            leaks: rank
+                .leaks
+                .iter()
+                .map(|(index, leak)| (leak.memory, leak.growth.rate, per_second(*index, leak.growth.rate)))
+                .collect(),
+            at: phase.at.clone(),
             can_be_judged: phase.can_be_judged,
             trains: rank.activity() == Activity::Training,
             is_pooled: rank.main.is_pooled,

@@ -121,6 +121,19 @@ pub fn note(note: &Note) -> String {
             Vec::from_iter(files.iter().map(|file| file_name(file))).join(", "),
             Bytes(*added)
         ),
+        Note::Replaced { memory, seen, net, unit } => format!(
+            "New blocks on {memory} piled up by {} per {}, but it grew by only {} in all. They mostly take the place of \
+             blocks from before memcreep attached, as in a buffer that is full.",
+            Bytes(*seen),
+            name(unit),
+            Bytes(*net)
+        ),
+        Note::InOnePass(at) => format!(
+            "The outer loop{} has not come round since memcreep attached. If it drops this memory when it does, this is \
+             no leak: stay attached for longer to see.",
+            place(" at ", at.as_ref())
+        ),
+        Note::Missed(why) => format!("A process of the job was not watched: {why}."),
         Note::NoAgent => "memcreep's Python agent did not start, so there are no Python lines, loops or holders. It \
             needs CPython 3.7 or later, with a GIL and without -S."
             .into(),

@@ -90,7 +90,7 @@ fn finding(page: &mut Page, finding: &Finding) {
     if let Some(holder) = &finding.held_by {
         let facts = wording::holder_facts(finding).map(|facts| format!(" ({})", prose(&facts)));
         page.line(format!("- **Held by:** {}{}", code(holder), facts.unwrap_or_default()));
-        wording::retention(finding).iter().for_each(|sentence| page.line(format!("  {}", prose(sentence))));
+        wording::retention(finding).for_each(|sentence| page.line(format!("  {}", prose(&sentence))));
     }
     for line in &finding.allocated_at {
         let rate = line.bytes_per_iteration.map(|rate| format!(" ({} per {})", Bytes::of(rate), prose(&finding.unit)));

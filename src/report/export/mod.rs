@@ -3,4 +3,6 @@
 pub mod folded;
 pub mod markdown;
 pub mod pprof;
+pub mod prometheus;
 pub mod table;
+pub mod tensorboard;

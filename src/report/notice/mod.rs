@@ -75,19 +75,28 @@ impl Notice {
 }
 
 impl Look {
-    /// On one core, behind everything else that wants it.
     fn at(folder: &Path, rule: Rule, seen: &[PathBuf]) -> Self {
-        // SAFETY: a plain system call. On Linux it affects only this thread and those that it starts.
-        unsafe { libc::nice(19) };
-        let before = processor_time();
-        let run = Run::open(folder).ok();
-        let folders = run.iter().flat_map(|run| &run.folders);
-        let files: Vec<_> = folders.flat_map(|folder| store::list(folder).unwrap_or_default()).collect();
-        let warning = run.filter(|_| files.len() >= LEAST_MARKERS && files != seen).and_then(|run| {
-            rayon::ThreadPoolBuilder::new().num_threads(1).build().ok()?.install(|| warning(&run, rule))
+        let (found, cost) = in_background(|| {
+            let run = Run::open(folder).ok();
+            let folders = run.iter().flat_map(|run| &run.folders);
+            let files: Vec<_> = folders.flat_map(|folder| store::list(folder).unwrap_or_default()).collect();
+            let warning =
+                run.filter(|_| files.len() >= LEAST_MARKERS && files != seen).and_then(|run| warning(&run, rule));
+            (files, warning)
         });
-        Self { files, cost: processor_time().saturating_sub(before), warning }
+        let (files, warning) = found.unwrap_or_default();
+        Self { files, cost, warning }
     }
+}
+
+/// Runs `work` on one core, behind everything else that wants it, and gives its processor time too. The calling thread
+/// keeps that low priority.
+pub fn in_background<R: Send>(work: impl FnOnce() -> R + Send) -> (Option<R>, Duration) {
+    // SAFETY: a plain system call. On Linux it affects only this thread and those that it starts.
+    unsafe { libc::nice(19) };
+    let before = processor_time();
+    let result = rayon::ThreadPoolBuilder::new().num_threads(1).build().ok().map(|pool| pool.install(work));
+    (result, processor_time().saturating_sub(before))
 }
 
 fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {

@@ -13,6 +13,7 @@ static _Atomic bool initialized;
 // The only process that may call the driver, or 0 for any.
 static pid_t owner;
 static int device_count;
+static __thread unsigned long calls;
 static int card_of[MAX_CARDS];
 // By card. Atomic, so that NVML can read them from any place without the lock.
 static _Atomic size_t used_bytes[MAX_CARDS];
@@ -28,7 +29,7 @@ static int card_named(const char *name, size_t length) {
     if (length > 0 && end == name + length) return index >= 0 && index < machine()->card_count ? index : -1;
     for (int card = 0; card < machine()->card_count; card++) {
         char uuid[UUID_TEXT_SIZE];
-        card_uuid_text(card, uuid);
+        card_uuid_text(card, false, uuid);
         if (length > strlen("GPU-") && strncmp(uuid, name, length) == 0) return card;
     }
     return -1;
@@ -63,7 +64,10 @@ CUresult cuInit(unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+unsigned long fakeGpuCalls(void) { return calls; }
+
 CUresult check_initialized(void) {
+    calls++;
     if (owner && owner != getpid()) abort();
     return initialized ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
@@ -147,11 +151,15 @@ CUresult cuDeviceGetPCIBusId(char *id, int length, CUdevice device) {
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     TRY(check_device(device));
-    card_uuid(card_of[device], (unsigned char *)uuid->bytes);
+    card_uuid(card_of[device], machine()->has_parts, (unsigned char *)uuid->bytes);
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    TRY(check_device(device));
+    card_uuid(card_of[device], false, (unsigned char *)uuid->bytes);
+    return CUDA_SUCCESS;
+}
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     TRY(check_device(device));

@@ -9,6 +9,18 @@ from browser import chromium, errors, load, painted
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
+# Source that is cut off with no way to scroll to it, and line numbers that take two lines.
+UNREADABLE = """
+const isCut = (it) => it.scrollWidth > it.clientWidth + 1 && getComputedStyle(it).overflowX === "hidden";
+const isTall = (it) => {
+  const range = new Range();
+  range.selectNodeContents(it);
+  return range.getClientRects().length > 1;
+};
+const [source, numbers] = ["figure *, #lines *", "figure .number"].map((all) => [...document.querySelectorAll(all)]);
+return numbers.length ? [...source.filter(isCut), ...numbers.filter(isTall)].map((it) => it.outerHTML) : null;
+"""
+
 
 def find(driver, selector):
     return driver.find_element(By.CSS_SELECTOR, selector)
@@ -35,6 +47,30 @@ def background(driver):
     return find(driver, "body").value_of_css_property("background-color")
 
 
+def touch(driver, target, start, end):
+    """Drags a finger between two distances from the middle of `target`."""
+    driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", target)
+    box = driver.execute_script("return arguments[0].getBoundingClientRect()", target)
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    for kind, offsets in ("Start", [start]), ("Move", [(start + end) / 2]), ("Move", [end]), ("End", []):
+        points = [{"x": x + offset, "y": y} for offset in offsets]
+        driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    painted(driver)
+
+
+def focus_always_shows(driver):
+    """At each stop of the Tab key, the picture of the control changes when it loses the focus."""
+    seen = []
+    while press(driver, Keys.TAB) or (control := driver.switch_to.active_element) not in seen:
+        seen.append(control)
+        if control.tag_name != "body":
+            focused = driver.get_screenshot_as_png()
+            driver.execute_script("arguments[0].blur()", control)
+            assert driver.get_screenshot_as_png() != focused, control.get_attribute("outerHTML")
+            driver.execute_script("arguments[0].focus()", control)
+    assert len(seen) > 6
+
+
 def leak(driver, page):
     assert "leaks 1.0 MiB per epoch" in find(driver, "h1").text
     assert texts(driver, "mark")[0].endswith("outputs.append(predict())")
@@ -57,6 +93,19 @@ def leak(driver, page):
     assert "from epoch 2 to 5" in find(driver, "#lines-title").text
     assert first_change() == "+3.0 MiB"
 
+    for clear in (lambda: press(driver, Keys.ESCAPE), find(driver, "#whole-range").click, plot.click):
+        touch(driver, plot, -1.5 * epoch, 1.5 * epoch)
+        assert first_change() == "+3.0 MiB"
+        clear()
+        assert first_change() == "+6.0 MiB"
+
+    find(driver, "#search").send_keys("PREDICT")
+    assert [text.split()[2] for text in texts(driver, "#flame .match")] == ["predict"]
+    assert find(driver, "#matches").text.startswith("6.0 MiB, 100%")
+    assert "100%" in find(driver, ".holder").text and len(texts(driver, ".path li")) >= 3
+
+    load(driver, page)
+    focus_always_shows(driver)
     load(driver, page)
     tab_to(driver, "#from")
     press(driver, Keys.DOWN, Keys.DOWN)
@@ -74,6 +123,8 @@ def leak(driver, page):
     tab_to(driver, "#theme")
     press(driver, Keys.ENTER)
     assert background(driver) == light
+    load(driver, page, "dark")
+    assert background(driver) == light
 
     load(driver, page, width=420)
     assert driver.execute_script("return document.documentElement.scrollWidth") <= 420
@@ -87,9 +138,34 @@ def hostile(driver, _page):
 
 
 def fixed(driver, _page):
-    assert "less" in find(driver, "h1").text and "train.py:12" in find(driver, ".summary").text
+    assert "leak is gone" in find(driver, "h1").text and "outputs[*]" in find(driver, "#fates").text
     assert texts(driver, "#lines tbody tr:first-child td")[2] == "-7.0 MiB"
     assert any(text.startswith("7.0 MiB predict") for text in texts(driver, "#flame .user"))
+
+
+def clean(driver, _page):
+    assert not find(driver, "#flame").is_displayed() and "within the noise" in find(driver, "#flame-sum").text
+    find(driver, "#flame-anyway").click()
+    assert find(driver, "#flame-controls").is_displayed()
+
+
+def workers(driver, page):
+    assert "leaks 2.0 MiB per epoch" in find(driver, "h1").text
+    assert find(driver, "#process option:checked").text.endswith("with its 2 workers")
+    assert "+2.0 MiB" in texts(driver, "#lines tbody tr:first-child td")
+    for width in 1280, 420:
+        load(driver, page, width=width)
+        assert driver.execute_script("return document.documentElement.scrollWidth") <= width
+        assert driver.execute_script(UNREADABLE) == []
+        assert "very end" in find(driver, "mark").text
+
+
+def shrinking(driver, _page):
+    assert "+8.0 MiB" in find(driver, "#lines-title").text and texts(driver, "#flame button")[0] == "16 MiB all"
+    assert "grew by 16 MiB. Others shrank by 8.0 MiB" in find(driver, "#flame-sum").text
+    told = find(driver, "#overview").get_attribute("aria-label")
+    assert "leaks;" in told and "Peak: 10" in told, told
+    assert "shrinking.py:3" in find(driver, "#peaks").text
 
 
 def ranks(driver, _page):
@@ -97,6 +173,8 @@ def ranks(driver, _page):
     assert texts(driver, "#ranks .leaks") == ["+1.0 MiB", "+2.0 MiB"]
     assert "+12 MiB" in find(driver, "#lines-title").text
     assert len(texts(driver, "#flame .library")) == 2
+    find(driver, "#flame .library").click()
+    assert 2 < len(texts(driver, "#flame .library")) <= 13
     find(driver, "#fold").click()
     assert len(texts(driver, "#flame .library")) == 13
     find(driver, "#process").send_keys(Keys.UP)

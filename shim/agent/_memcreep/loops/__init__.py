@@ -18,8 +18,14 @@ else:
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ast
+    from collections.abc import Callable
     from types import CodeType
-    from typing import Any
+    from typing import Any, TypeVar
+
+    from _memcreep.loops.candidates import Loop
+
+    _R = TypeVar("_R")
 
 # After this much parsing, a large code base is searched only in the files that speak of training.
 _GENEROUS_SECONDS = 0.2
@@ -96,23 +102,30 @@ class Watcher:
         return code
 
     def _watch_loops(self, code: CodeType, is_script: bool) -> CodeType:
-        file = code.co_filename
+        source = self.source_to_search([code], is_script)
+        return self._instrument(code, source) if source else code
+
+    def source_to_search(self, codes: list[CodeType], is_script: bool) -> bytes | None:
+        """The source of the file that this code is from, if it may have a loop to watch."""
+        file = codes[0].co_filename
         if self._request:
             wanted = self._request.matches(file)
         else:
-            wanted = is_script or is_users(file) or is_trainer(code)
+            wanted = is_script or is_users(file) or any(map(is_trainer, codes))
         source = read_source(file) if wanted else None
         if not source or not (b"for " in source or b"while" in source or b"def " in source):
-            return code
+            return None
         if self._seconds > _GENEROUS_SECONDS and not (is_script or any(word in source for word in _TRAINING_WORDS)):
-            return code
-        return self._instrument(code, source)
+            return None
+        return source
 
-    def _instrument(self, code: CodeType, source: bytes) -> CodeType:
+    def with_loops(self, source: bytes, file: str, use: Callable[[ast.Module, list[Loop]], _R]) -> _R | None:
         began = time.thread_time()
-        tree = syntax.parse(source, code.co_filename)
+        tree = syntax.parse(source, file)
         try:
-            found = find_loops(tree, source, code.co_filename, self._request) if tree else []
-            return instrument(code, tree, source, found) if tree else code
+            return use(tree, find_loops(tree, source, file, self._request)) if tree else None
         finally:
             self._seconds += time.thread_time() - began
+
+    def _instrument(self, code: CodeType, source: bytes) -> CodeType:
+        return self.with_loops(source, code.co_filename, lambda tree, found: instrument(code, tree, source, found)) or code

@@ -13,6 +13,7 @@ from _memcreep import native, syntax
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
+    from collections.abc import Callable
     from types import CodeType
 
     from _memcreep.loops.candidates import Loop
@@ -32,29 +33,46 @@ _tool: int | None = None
 
 
 def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop]) -> CodeType:
-    if not loops:
-        return code
-    tool = _claim_tool()
-    if tool is None:
-        native.note(b"Loops were not found: other tools hold every free slot of sys.monitoring.")
-        return code
-    by_name: dict[str, list[CodeType]] = {}
-    for inner in syntax.codes(code):
-        by_name.setdefault(inner.co_name, []).append(inner)
-    for loop in loops:
-        for owner in by_name.get(loop.function, ()):
-            _watch(tool, owner, loop)
+    if loops:
+        watch_loops(syntax.codes(code), loops)
     return code
 
 
 def watch_lines(code: CodeType) -> None:
+    # What a module does outside its loops does not repeat.
+    watch_functions(syntax.codes(code)[1:])
+
+
+def watch_loops(codes: list[CodeType], loops: list[Loop]) -> None:
+    tool = _claim_tool()
+    if tool is None:
+        native.note(b"Loops were not found: other tools hold every free slot of sys.monitoring.")
+        return
+    by_name: dict[str, list[CodeType]] = {}
+    for code in codes:
+        by_name.setdefault(code.co_name, []).append(code)
+    for loop in loops:
+        for owner in by_name.get(loop.function, ()):
+            _watch(tool, owner, loop)
+
+
+def watch_functions(codes: list[CodeType]) -> None:
     tool, events = _claim_tool(), sys.monitoring.events
     if tool is not None:
-        # What a module does outside its loops does not repeat.
-        for inner in syntax.codes(code)[1:]:
-            watched = sys.monitoring.get_local_events(tool, inner)
-            if not watched & events.INSTRUCTION and len(inner.co_linetable) < _LONGEST_LINE_TABLE:
-                sys.monitoring.set_local_events(tool, inner, watched | events.LINE)
+        for code in codes:
+            watched = sys.monitoring.get_local_events(tool, code)
+            if not watched & events.INSTRUCTION and len(code.co_linetable) < _LONGEST_LINE_TABLE:
+                sys.monitoring.set_local_events(tool, code, watched | events.LINE)
+
+
+def let_go(codes: list[CodeType]) -> None:
+    """Leaves the interpreter as it was."""
+    if _tool is not None:
+        for code in codes:
+            sys.monitoring.set_local_events(_tool, code, 0)
+        for event in _callbacks():
+            sys.monitoring.register_callback(_tool, event, None)
+        sys.monitoring.free_tool_id(_tool)
 
 
 def _watch(tool: int, code: CodeType, loop: Loop) -> None:
@@ -85,11 +103,19 @@ def _claim_tool() -> int | None:
         _tool = next((tool for tool in _FREE_TOOLS if sys.monitoring.get_tool(tool) is None), None)
         if _tool is not None:
             sys.monitoring.use_tool_id(_tool, "memcreep")
-            sys.monitoring.register_callback(_tool, sys.monitoring.events.INSTRUCTION, native.on_instruction)
-            sys.monitoring.register_callback(_tool, sys.monitoring.events.LINE, native.on_line)
-            sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_START, native.on_start)
-            sys.monitoring.register_callback(_tool, sys.monitoring.events.PY_RETURN, native.on_return)
+            for event, callback in _callbacks().items():
+                sys.monitoring.register_callback(_tool, event, callback)
     return _tool
+
+
+def _callbacks() -> dict[int, Callable[..., object]]:
+    events = sys.monitoring.events
+    return {
+        events.INSTRUCTION: native.on_instruction,
+        events.LINE: native.on_line,
+        events.PY_START: native.on_start,
+        events.PY_RETURN: native.on_return,
+    }
 
 
 def _body_offset(code: CodeType, loop: Loop) -> int | None:

@@ -53,6 +53,19 @@ pub fn device_of(address: usize) -> Option<Memory> {
     u8::try_from(device).ok().map(Memory::Cuda)
 }
 
+/// The device that an address is on, unless it is in host memory, pinned or not.
+pub fn device_under(address: usize) -> Option<Memory> {
+    const MEMORY_TYPE: c_int = 2;
+    const ON_HOST: c_int = 1;
+    let mut kind = ON_HOST;
+    ask!(c"cuPointerGetAttribute", &raw mut kind => *mut c_int, MEMORY_TYPE => c_int, address => usize)?;
+    (kind != ON_HOST).then(|| device_of(address))?
+}
+
+pub fn is_loaded() -> bool {
+    symbols::in_library(LIBRARY, c"cuInit").is_some()
+}
+
 pub fn is_primary_context_active(device: c_int) -> bool {
     let (mut flags, mut active) = (0, 1);
     ask!(c"cuDevicePrimaryCtxGetState", device => c_int, &raw mut flags => *mut u32, &raw mut active => *mut c_int);
@@ -72,5 +85,5 @@ pub fn card(memory: Memory) -> Option<Card> {
     let has_id = ask!(c"cuDeviceGetUuid_v2", &raw mut id => *mut [u8; 16], device => c_int).is_some()
         || ask!(c"cuDeviceGetUuid", &raw mut id => *mut [u8; 16], device => c_int).is_some();
     let uuid = has_id.then(|| memcreep_format::card_uuid(id));
-    Some(Card { capacity: (total > 0).then_some(total), free: has_free.then_some(free), uuid, allocated: 0 })
+    Some(Card { capacity: (total > 0).then_some(total), free: has_free.then_some(free), uuid, ..Card::default() })
 }

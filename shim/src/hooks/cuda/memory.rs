@@ -306,6 +306,22 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     }
 }
 
+/// Asks about the cards that have tensors and no known segment, as after attaching.
+pub fn describe_cards() {
+    let unknown = |recorder: &mut Recorder| {
+        recorder
+            .ledger
+            .cards
+            .iter()
+            .find(|(memory, card)| memory.is_device() && card.capacity.is_none())
+            .map(|it| *it.0)
+    };
+    if let Some(memory) = recorder::in_place(unknown).flatten() {
+        let card = driver::card(memory);
+        recorder::with(|recorder, _| update_card(recorder, memory, card));
+    }
+}
+
 /// Keeps what the driver has just said of a card.
 pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) {
     let Some(card) = card else { return };
@@ -314,7 +330,7 @@ pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) 
         segments.outside.insert(memory, capacity.saturating_sub(free).saturating_sub(segments.total(memory, |_| true)));
     }
     let known = recorder.ledger.cards.entry(memory).or_default();
-    *known = Card { allocated: known.allocated, ..card };
+    *known = Card { allocated: known.allocated, earlier: known.earlier, ..card };
 }
 
 fn give_back(call: &Call, key: Key) -> c_int {

@@ -11,8 +11,9 @@ mod routes;
 
 use std::ffi::{CStr, c_int};
 
-pub use driver::function as driver_function;
+pub use driver::{device_under, function as driver_function, is_loaded as has_driver};
 pub use failure::{Asker, enter_pool, leave_pool, record_failure, serve_from_pool};
+pub use memory::describe_cards;
 use routes::{Call, Handler};
 
 use crate::sys::symbols::{self, Address};

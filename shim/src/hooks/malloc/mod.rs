@@ -87,7 +87,9 @@ pub fn identify_allocator() {
         Some(base) => OTHER_ALLOCATOR.store(base, Relaxed),
         None => usage::trust_glibc_counters(),
     }
-    operators::start(other);
+    if !symbols::is_late() {
+        operators::start(other);
+    }
 }
 
 /// Puts a function that looks at the result between the hook and malloc. Runs under the recorder's lock.

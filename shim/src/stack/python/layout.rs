@@ -11,6 +11,8 @@ pub struct Layout {
     pub thread_frame: usize,
     /// On 3.11 and 3.12 the thread points at a `_PyCFrame`, which points at the frame.
     pub cframe_frame: Option<usize>,
+    /// The thread's trace function, until 3.12 has a better way to hear of a loop.
+    pub thread_trace: Option<usize>,
     pub frame_back: usize,
     pub frame_code: usize,
     pub frame_instruction: usize,
@@ -81,6 +83,16 @@ impl Sink for Vec<RawFrame> {
     fn mark_entry(&mut self) {
         self.last_mut().into_iter().for_each(|callee| callee.entry = true);
     }
+}
+
+impl Sink for Option<RawFrame> {
+    #[inline(always)]
+    fn push(&mut self, frame: RawFrame) {
+        *self = Some(frame);
+    }
+
+    #[inline(always)]
+    fn mark_entry(&mut self) {}
 }
 
 impl Sink for Key {

@@ -1,0 +1,113 @@
+"""Finds the loops of a job that was running before the agent was: in its frames, and in its modules' functions.
+
+It runs on a thread of the shim's, beside the job's own. So it copies each dictionary in one step before it reads it.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from _memcreep import frameworks, native, origins, project, start, syntax
+
+if sys.version_info >= (3, 12):
+    from _memcreep.loops.monitoring import let_go, watch_functions, watch_loops
+else:
+    from _memcreep.loops.tracing import let_go, watch_functions, watch_loops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, FrameType
+    from typing import Any
+
+    from _memcreep.loops import Watcher
+
+_FUNCTION = type(lambda: 0)
+# A function is found through this many classes and decorators.
+_MOST_DEPTH = 4
+
+_watcher: Watcher | None = None
+_files: set[str] = set()
+_modules: set[str] = set()
+# The shim knows code by its address.
+_watched: list[CodeType] = []
+
+
+def begin(started: float, mine: bytes) -> None:
+    global _watcher
+    origins.STARTED.append(started)
+    is_tracing: Any = _variables("_tracemalloc").get("is_tracing")
+    _watcher = start.connect(mine, bool(is_tracing and is_tracing()))
+    main = _variables("__main__")
+    project.meet_script(str(main.get("__file__")))
+    project.meet_command(str((native.attributes(main.get("__spec__")) or {}).get("name")).partition(".")[0])
+
+
+def look() -> None:
+    """Watches the files that are new since the last look, the running ones first."""
+    found: dict[str, tuple[list[CodeType], dict[Any, Any]]] = {}
+    modules = _new_modules()
+    for innermost in sys._current_frames().values():
+        frame: FrameType | None = innermost
+        while frame:
+            if frame.f_code.co_filename not in _files:
+                found.setdefault(frame.f_code.co_filename, ([], frame.f_globals))[0].append(frame.f_code)
+            frame = frame.f_back
+    for file, variables in modules:
+        if origins.is_users(file) and file not in _files:
+            found.setdefault(file, ([], variables))
+    _files.update(found)
+    for file, (running, variables) in found.items():
+        if not file.startswith("<memcreep>"):
+            _watch(file, running, variables)
+
+
+def end() -> None:
+    let_go(_watched)
+
+
+def _new_modules() -> list[tuple[str, dict[Any, Any]]]:
+    new = []
+    for name in [name for name in list(sys.modules) if type(name) is str and name not in _modules]:
+        _modules.add(name)
+        variables = _variables(name)
+        file = variables.get("__file__")
+        if type(file) is str:
+            frameworks.meet(name.partition(".")[0])
+            project.meet_module(name.partition(".")[0], file)
+            new.append((file, variables))
+    return new
+
+
+def _variables(module: str) -> dict[Any, Any]:
+    return native.attributes(sys.modules.get(module)) or {}
+
+
+def _watch(file: str, running: list[CodeType], variables: dict[Any, Any]) -> None:
+    outer = [code for code in running + _functions(list(variables.values()), _MOST_DEPTH) if code.co_filename == file]
+    codes = list({id(inner): inner for code in outer for inner in syntax.codes(code)}.values())
+    if not (_watcher and codes):
+        return
+    source = _watcher.source_to_search(codes, variables is _variables("__main__"))
+    if source or origins.is_users(file):
+        _watched.extend(codes)
+    if source:
+        _watcher.with_loops(source, file, lambda _, loops: watch_loops(codes, loops))
+    if origins.is_users(file):
+        watch_functions(codes)
+        if running and origins.is_changed(file):
+            name = origins.base_name(file)
+            native.note(f"{name} has changed since the job started, so its loops were not looked for.".encode())
+
+
+def _functions(values: list[Any], depth: int) -> list[CodeType]:
+    """The code of these functions, of those that they wrap, and of these classes' methods."""
+    codes, inner = [], []
+    for value in values:
+        if type(value) is _FUNCTION:
+            codes.append(value.__code__)
+            inner.append(value.__dict__.get("__wrapped__"))
+        elif type(value) is staticmethod or type(value) is classmethod:
+            inner.append(value.__func__)
+        elif issubclass(type(value), type):
+            inner.extend(vars(type)["__dict__"].__get__(value).copy().values())
+    return codes + _functions(inner, depth - 1) if inner and depth else codes

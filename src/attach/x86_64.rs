@@ -1,0 +1,168 @@
+//! What attaching needs of the processor: a stopped thread's registers, and the code that the thread is lent to.
+//!
+//! That code saves and restores everything itself, from a frame on the thread's own stack. So changing the registers is
+//! the one step that counts, and the job does not need us after it.
+
+use std::io::{Error, Result};
+
+pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64, UnwinderX86_64 as Unwinder};
+
+/// A function may keep data this far below its stack pointer.
+const RED_ZONE: u64 = 128;
+/// For the floating-point and vector registers, up to AVX-512's.
+const VECTOR_BYTES: usize = 4096;
+const SYSCALL_BYTES: u64 = 2;
+
+/// The kernel's codes for a call that it will make again. With `RESTART_REST`, it waits only for the time that is left.
+const RESTART: [i64; 3] = [-512, -513, RESTART_UNLESS_HANDLED];
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const RESTART_REST: i64 = -516;
+
+// rbx points at `__errno_location`, `dlopen`, `dlsym` and `dlerror`, and then at four strings: the library, its entry, the
+// request, and the file for a complaint. r12 points at room for the vector registers, and r13 at the thread's own.
+std::arch::global_asm!(
+    ".pushsection .rodata",
+    ".globl memcreep_errand, memcreep_errand_end",
+    "memcreep_errand:",
+    "cld",
+    "mov eax, 0xe7", "xor edx, edx", "xsave64 [r12]",
+    "call [rbx]", "mov r14, rax", "mov r15d, [rax]",
+    "mov rdi, [rbx + 32]", "mov esi, {now}", "call [rbx + 8]", "test rax, rax", "jz 2f",
+    "mov rdi, rax", "mov rsi, [rbx + 40]", "call [rbx + 16]", "test rax, rax", "jz 2f",
+    "mov rdi, [rbx + 48]", "call rax", "jmp 5f",
+    "2:", "call [rbx + 24]", "test rax, rax", "jz 5f", "mov rbp, rax",
+    "mov rdi, [rbx + 56]", "mov esi, {create}", "mov edx, {private}", "mov eax, {open}", "syscall",
+    "mov edi, eax", "mov rsi, rbp", "xor edx, edx",
+    "3:", "cmp byte ptr [rsi + rdx], 0", "je 4f", "inc edx", "jmp 3b",
+    "4:", "mov eax, {write}", "syscall", "mov eax, {close}", "syscall",
+    "5:", "mov [r14], r15d",
+    "mov eax, 0xe7", "xor edx, edx", "xrstor64 [r12]",
+    "mov rsp, r13",
+    "pop rax", "pop rbx", "pop rcx", "pop rdx", "pop rsi", "pop rdi", "pop rbp", "pop r8",
+    "pop r9", "pop r10", "pop r11", "pop r12", "pop r13", "pop r14", "pop r15", "popfq",
+    "ret {red_zone}",
+    "memcreep_errand_end:",
+    ".popsection",
+    now = const libc::RTLD_NOW,
+    create = const libc::O_WRONLY | libc::O_CREAT | libc::O_CLOEXEC,
+    private = const 0o600,
+    open = const libc::SYS_open,
+    write = const libc::SYS_write,
+    close = const libc::SYS_close,
+    red_zone = const RED_ZONE,
+);
+
+/// It runs at any address.
+pub fn errand_code() -> &'static [u8] {
+    unsafe extern "C" {
+        static memcreep_errand: u8;
+        static memcreep_errand_end: u8;
+    }
+    let (start, end) = (&raw const memcreep_errand, &raw const memcreep_errand_end);
+    // SAFETY: the two labels enclose those bytes.
+    unsafe { std::slice::from_raw_parts(start, end as usize - start as usize) }
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers(libc::user_regs_struct);
+
+impl Registers {
+    /// Of a thread that the calling one has stopped.
+    pub fn of(thread: i32) -> Result<Self> {
+        // SAFETY: the structure is plain numbers, which the call fills in.
+        unsafe {
+            let mut registers: libc::user_regs_struct = std::mem::zeroed();
+            let status = libc::ptrace(libc::PTRACE_GETREGS, thread, 0usize, &raw mut registers);
+            if status == 0 { Ok(Self(registers)) } else { Err(Error::last_os_error()) }
+        }
+    }
+
+    pub fn give_to(&self, thread: i32) -> Result<()> {
+        // SAFETY: the call only reads the structure.
+        let status = unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread, 0usize, &raw const self.0) };
+        if status == 0 { Ok(()) } else { Err(Error::last_os_error()) }
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub fn for_unwinding(&self) -> (u64, UnwindRegsX86_64) {
+        (self.0.rip, UnwindRegsX86_64::new(self.0.rip, self.0.rsp, self.0.rbp))
+    }
+
+    /// The system call that it is on its way out of, and that call's result.
+    fn call(&self) -> Option<(i64, i64)> {
+        (self.0.orig_rax as i64 >= 0).then_some((self.0.orig_rax as i64, self.0.rax as i64))
+    }
+
+    /// Some calls, such as `epoll_wait`, fail when their thread is merely stopped. This has them made again.
+    pub fn without_interruption(mut self) -> Option<Self> {
+        const UNRESUMED: [i64; 12] = [
+            libc::SYS_epoll_wait,
+            libc::SYS_epoll_pwait,
+            libc::SYS_epoll_pwait2,
+            libc::SYS_rt_sigtimedwait,
+            libc::SYS_semop,
+            libc::SYS_semtimedop,
+            libc::SYS_io_getevents,
+            libc::SYS_read,
+            libc::SYS_recvfrom,
+            libc::SYS_recvmsg,
+            libc::SYS_accept,
+            libc::SYS_accept4,
+        ];
+        self.call().filter(|(call, result)| UNRESUMED.contains(call) && *result == -i64::from(libc::EINTR))?;
+        self.0.rax = RESTART_UNLESS_HANDLED as u64;
+        Some(self)
+    }
+
+    /// Whether it was woken from a call that waits for something other than a plain lock. glibc makes none of those
+    /// while it holds a lock of malloc's.
+    pub fn is_sleeping(&self) -> bool {
+        let waits_for_lock = |call| call == libc::SYS_futex && self.0.rsi as i32 & 0x7f != libc::FUTEX_WAIT_BITSET;
+        self.call().is_some_and(|(call, result)| {
+            (RESTART.contains(&result) || result == RESTART_REST) && !waits_for_lock(call)
+        })
+    }
+
+    /// The registers with which to run the errand at `code`, and the bytes that must then be at its stack pointer.
+    pub fn for_errand(&self, code: u64, functions: [u64; 4], strings: [&[u8]; 4]) -> (Self, Vec<u8>) {
+        let own = self.0;
+        // The kernel would make an interrupted call again on the way back, and we are taking its place.
+        let (rax, rip) = match self.call() {
+            Some((call, result)) if RESTART.contains(&result) => (call as u64, own.rip - SYSCALL_BYTES),
+            Some((_, RESTART_REST)) => (libc::SYS_restart_syscall as u64, own.rip - SYSCALL_BYTES),
+            _ => (own.rax, own.rip),
+        };
+        let saved = [
+            rax, own.rbx, own.rcx, own.rdx, own.rsi, own.rdi, own.rbp, own.r8, own.r9, own.r10, own.r11, own.r12,
+            own.r13, own.r14, own.r15, own.eflags, rip,
+        ];
+        let saved_at = own.rsp - RED_ZONE - size_of_val(&saved) as u64;
+        let texts = Vec::from_iter(strings.iter().flat_map(|text| text.iter().copied().chain([0])));
+        let table_bytes = (functions.len() + strings.len()) * 8;
+        let bottom = (saved_at - (VECTOR_BYTES + table_bytes + texts.len()) as u64) & !63;
+        let table_at = bottom + VECTOR_BYTES as u64;
+        let starts = strings.iter().scan(table_at + table_bytes as u64, |next, text| {
+            Some(std::mem::replace(next, *next + text.len() as u64 + 1))
+        });
+        let mut frame = vec![0; VECTOR_BYTES];
+        frame.extend(functions.into_iter().chain(starts).flat_map(u64::to_ne_bytes).chain(texts));
+        frame.resize((saved_at - bottom) as usize, 0);
+        frame.extend(saved.into_iter().flat_map(u64::to_ne_bytes));
+        (
+            Self(libc::user_regs_struct {
+                rip: code,
+                rsp: bottom,
+                rbx: table_at,
+                r12: bottom,
+                r13: saved_at,
+                rax: 0,
+                orig_rax: u64::MAX,
+                ..own
+            }),
+            frame,
+        )
+    }
+}
