@@ -1,7 +1,7 @@
 """What `memcreep attach` costs a job: its longest pause, and its speed afterwards.
 
-Two copies of the job share one core. Their ratio after the visit to one is divided by their ratio before it, since no two
-processes are quite equally fast.
+Two copies of the job share one core. Their ratio after the visit to one is divided by their ratio before it, since
+no two processes are quite equally fast.
 """
 
 from __future__ import annotations

@@ -113,6 +113,21 @@ fn waits_resume_and_registers_are_kept() {
 }
 
 #[test]
+fn a_visit_changes_nothing_for_signals_users_finalisers_or_the_loader() {
+    let scratch = Scratch::new();
+    scratch.compile("tests/programs/attach/importing.c", &["-shared", "-fPIC"]);
+    for work in ["signals", "setuid", "finalisers", "loader"] {
+        let job = Job::start(scratch.command("python3").arg(project("tests/programs/attach/sensitive.py")).arg(work));
+        let seconds = if work == "signals" { ["0.01"; 6].as_slice() } else { &["1.5"] };
+        seconds
+            .iter()
+            .enumerate()
+            .for_each(|(visit, seconds)| _ = job.visit(&scratch, &format!("{work}{visit}"), seconds));
+        job.ends_well();
+    }
+}
+
+#[test]
 fn a_native_leak_gets_its_line_and_its_root() {
     let scratch = Scratch::new();
     let job = Job::start(scratch.command(scratch.compile("tests/programs/attach/waiting.c", &[])).arg("leak"));
@@ -127,7 +142,8 @@ fn a_native_leak_gets_its_line_and_its_root() {
 fn cuda_tensors_are_seen_in_a_warm_cache() {
     let (scratch, venv) = (Scratch::new(), environment("torch"));
     let mut command = scratch.command(project("tests/fake_gpu/with-fake-gpu"));
-    let job = Job::start(command.arg(&venv).arg(venv.join("bin/python")).arg(project("tests/programs/attach/on_gpu.py")));
+    let job =
+        Job::start(command.arg(&venv).arg(venv.join("bin/python")).arg(project("tests/programs/attach/on_gpu.py")));
     let finding = job.visit(&scratch, "run", "4")["findings"][0].take();
     let answer = ["memory", "bytes_per_iteration", "held_by"].map(|field| &finding[field]);
     assert_eq!(json!([answer, finding["kept_at"]["line"]]), json!([["cuda:0", MIB, "outputs[*]"], 11]));
@@ -137,7 +153,7 @@ fn cuda_tensors_are_seen_in_a_warm_cache() {
 #[test]
 fn a_job_with_files_of_its_own_is_reported_from_outside() {
     let scratch = Scratch::new();
-    let script = "mkdir own; mount -t tmpfs none own; cp $0 own; cd own; exec python3 running.py leak";
+    let script = "mkdir own; mount -t tmpfs none own; cp -p $0 own; cd own; exec python3 running.py leak";
     let mut command = scratch.command("unshare");
     command.args(["-rm", "sh", "-ec", script]);
     let job = Job::start(command.arg(project("tests/programs/attach/running.py")));
@@ -162,13 +178,14 @@ fn a_job_under_memcreep_is_only_reported_on() {
 #[test]
 fn refusals_name_the_cause_and_leave_the_job_untouched() {
     let scratch = Scratch::new();
-    let start = |flags| Job::start(scratch.command(scratch.compile("tests/programs/attach/waiting.c", flags)).arg("read"));
+    let start =
+        |flags| Job::start(scratch.command(scratch.compile("tests/programs/attach/waiting.c", flags)).arg("read"));
     let job = start(&["-static"]);
     job.refuses(&scratch, "statically linked");
     job.ends_well();
 
     let job = start(&[]);
-    let signal = |name| succeeded(scratch.command("kill").args([name, &job.pid()]).output().unwrap());
+    let signal = |name: &str| succeeded(scratch.command("kill").args([name, &job.pid()]).output().unwrap());
     signal("-STOP");
     wait_for("(stopped)", || job.status("status"));
     job.refuses(&scratch, "it is stopped");

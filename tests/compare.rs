@@ -11,11 +11,15 @@ fn record(scratch: &Scratch, run: &str, source: &str) {
 }
 
 fn leaking(epochs: u32, kept_kib: u32) -> String {
-    format!("outputs, SIZE = [], {kept_kib} << 10\nfor epoch in range({epochs}):\n    outputs.append(bytearray(SIZE))\n")
+    format!(
+        "outputs, SIZE = [], {kept_kib} << 10\nfor epoch in range({epochs}):\n    outputs.append(bytearray(SIZE))\n"
+    )
 }
 
 fn fates(scratch: &Scratch, before: &str, after: &str) -> Value {
-    Value::from_iter(scratch.json(&["diff", before, after])["leaks"].as_array().unwrap().iter().map(|it| it["change"].clone()))
+    Value::from_iter(
+        scratch.json(&["diff", before, after])["leaks"].as_array().unwrap().iter().map(|it| it["change"].clone()),
+    )
 }
 
 #[test]
@@ -70,6 +74,9 @@ for epoch in range(10):\n    rows.extend(bytes(900) + b'%d' % n for n in range(1
     for run in 1..=20 {
         scratch.watch(&run.to_string(), &["python3", "train.py"]);
         let text = stdout(&scratch.memcreep(&["diff", &(run - 1).to_string(), &run.to_string()]));
-        assert!(text.starts_with("memcreep: no change") && !text.contains("Grew") && !text.contains("Shrank"), "{text}");
+        assert!(
+            text.starts_with("memcreep: no change") && !text.contains("Grew") && !text.contains("Shrank"),
+            "{text}"
+        );
     }
 }

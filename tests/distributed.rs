@@ -15,8 +15,13 @@ fn two_torchrun_nodes_share_a_folder_and_a_report() {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let nodes = [0, 1].map(|node| {
         let (node, port) = (node.to_string(), port.to_string());
-        let options =
-            [("nnodes", "2"), ("nproc_per_node", "2"), ("node_rank", &node), ("master_addr", "127.0.0.1"), ("master_port", &port)];
+        let options = [
+            ("nnodes", "2"),
+            ("nproc_per_node", "2"),
+            ("node_rank", &node),
+            ("master_addr", "127.0.0.1"),
+            ("master_port", &port),
+        ];
         let mut command = here.command(MEMCREEP);
         command.args(["run", "-o", "run", "--check", "--"]).arg(torch.join("bin/torchrun"));
         // Kubeflow gives them as variables.

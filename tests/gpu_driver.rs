@@ -91,7 +91,9 @@ fn the_doctor_passes_and_names_the_call_that_a_disabled_hook_misses() {
     };
     let (status, checks) = examine(MEMCREEP);
     assert_eq!(status, Some(0), "{checks}");
-    ["loader", "Python", "cuda:0", "cuda:1"].iter().for_each(|name| assert_eq!(checks[name]["status"], "ok", "{checks}"));
+    ["loader", "Python", "cuda:0", "cuda:1"]
+        .iter()
+        .for_each(|name| assert_eq!(checks[name]["status"], "ok", "{checks}"));
 
     // A copy whose library exports `dlsym` under another name.
     let library = std::fs::read(stdout(&scratch.memcreep(&["lib-path"])).trim()).unwrap();

@@ -102,4 +102,7 @@ fn memory_that_sleeps_counts_once_and_the_cache_of_pinned_blocks_is_explained() 
     assert_eq!(used >> 20, 514, "{card}");
     let causes = Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| &finding["cause"]));
     assert_eq!(causes, ["pinned-cache"], "{report}");
+    std::fs::remove_dir_all(scratch.path("run")).unwrap();
+    succeeded(scratch.watch_on_fake_gpu(&environment("torch"), "sleeping.py").arg("bounded").output().unwrap());
+    assert_eq!(scratch.json(&["report", "run"])["verdict"], "clean");
 }

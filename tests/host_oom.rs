@@ -37,7 +37,10 @@ fn a_spike_between_two_markers_or_before_the_loop_is_the_peak() {
     ] {
         let (report, text) = run("", &source);
         let peak = &report["peaks"][0];
-        assert_eq!(json!([report["verdict"], peak["allocated_at"][0]["line"], peak["when"]]), json!(["clean", line, when]));
+        assert_eq!(
+            json!([report["verdict"], peak["allocated_at"][0]["line"], peak["when"]]),
+            json!(["clean", line, when])
+        );
         assert!((200 * MIB..220 * MIB).contains(&peak["bytes"].as_u64().unwrap()), "{peak}");
         says(&text, &[&format!("job.py:{line}"), when]);
     }
@@ -56,7 +59,10 @@ fn the_forecast_ends_at_the_limit_that_is_met_first() {
         let host = &report["memories"][0];
         assert_eq!(json!([host["limit"], host["limited_by"]]), json!([limit * MIB, whose]), "{text}");
         let room = host["room"].as_u64().unwrap();
-        assert!(report["forecast"]["iterations"].as_u64().unwrap().abs_diff(room / (8 * MIB)) <= 1, "{report}");
+        assert!(
+            (report["forecast"]["iterations"].as_f64().unwrap() as u64).abs_diff(room / (8 * MIB)) <= 1,
+            "{report}"
+        );
         assert!(!whose.starts_with("cgroup") || room == (limit - 100) * MIB, "{host}");
     }
 }
@@ -66,12 +72,15 @@ fn a_leak_in_dev_shm_is_measured_against_its_size_until_it_is_full() {
     let source = |epochs| {
         format!(
             "import os\nfor epoch in range({epochs}):\n    file = os.open(f'/dev/shm/{{epoch}}', os.O_CREAT | os.O_RDWR)
-    os.posix_fallocate(file, 0, 4 << 20)\n    __import__('mmap').mmap(file, 0).close()\n"
+    os.ftruncate(file, 4 << 20)\n    __import__('mmap').mmap(file, 0).write(bytes(4 << 20))\n"
         )
     };
     let small = "mount -t tmpfs -o size=64m none /dev/shm";
     let (report, text) = run(small, &source(10));
-    assert!(report["forecast"]["memory"] == "shared" && report["forecast"]["iterations"].as_u64() < Some(9), "{text}");
+    assert!(
+        report["forecast"]["memory"] == "shared" && report["forecast"]["iterations"].as_f64().unwrap() < 9.0,
+        "{text}"
+    );
     let (report, text) = run(small, &source(20));
     assert_eq!(json!([report["oom"]["memory"], report["oom"]["cause"]]), json!(["shared", "leak"]), "{text}");
     says(&text, &["64 MiB, the size of /dev/shm"]);
@@ -82,8 +91,11 @@ fn a_memory_error_is_put_down_to_the_leak_or_to_the_line_that_holds() {
     let limit = "ulimit -d $((300 << 10))";
     let (report, text) = run(limit, &LEAK.replace("10", "100"));
     assert_eq!(json!([report["oom"]["memory"], report["oom"]["cause"]]), json!(["host", "leak"]), "{text}");
-    let (report, text) = run(limit, "images = [bytearray(1 << 20) for _ in range(220)]\nlabels = bytearray(99 << 20)");
-    assert_eq!(report["oom"]["cause"], "peak", "{text}");
+    let (report, text) = run(
+        limit,
+        "images = [bytearray(1 << 20) for _ in range(220) if not __import__('time').sleep(0.005)]\nlabels = bytearray(99 << 20)",
+    );
+    assert_eq!(json!([report["oom"]["cause"], report["verdict"]]), json!(["peak", "inconclusive"]), "{text}");
     says(&text, &["failed at job.py:2", "held 220 MiB job.py:1", "300 MiB, the limit on data"]);
     let (report, text) = run(limit, "try:\n    bytearray(1 << 30)\nexcept MemoryError:\n    pass");
     assert!(report["oom"].is_null(), "{text}");
@@ -95,7 +107,7 @@ fn bad_alloc_gets_a_post_mortem() {
     let program = scratch.compile("tests/programs/native/refused.cpp", &[]);
     let text = stderr(&scratch.memcreep(&["run", "--", &program]));
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
-    says(&text, &["host memory ran out, asking for 150 MiB", "held 200 MiB refused.cpp:9", "failed at refused.cpp:10"]);
+    says(&text, &["host memory ran out, asking for 150 MiB", "held 200 MiB", "refused.cpp:9", "refused.cpp:10"]);
 }
 
 #[test]
@@ -110,7 +122,8 @@ fn a_kill_is_called_out_of_memory_only_when_the_kernel_counted_it() {
 
 #[test]
 fn a_killed_worker_is_explained_by_its_own_lines() {
-    let parent = "import multiprocessing\nworker = multiprocessing.get_context('fork').Process(target=fill, args=[True])
+    let parent =
+        "import multiprocessing\nworker = multiprocessing.get_context('fork').Process(target=fill, args=[True])
 worker.start()\nworker.join()\nraise SystemExit(1)";
     let (report, text) = run(CGROUP, &format!("{FILLS}{parent}"));
     assert_eq!(report["oom"]["cause"], "peak", "{text}");

@@ -2,17 +2,17 @@
 //!
 //! - A block fenced as ```` ```python title="train.py" ```` (in any language) is saved under that name.
 //! - In a ```` ```console ```` block, each line after `$ ` is run by `sh` and must succeed. `memcreep` is the one
-//!   under test, and `python` is `python3`.
+//!   under test, and `python` is `python3`, or has PyTorch on a page with a file that begins by importing it.
 //! - The other lines of such a block are its output. Their words must be printed, in that order. Numbers, units and
 //!   charts may differ, and `...` shows a reader that something is left out.
-//! - No other block is run: use `sh` for what needs a GPU, a framework or the network.
+//! - No other block is run: use `sh` for what needs a GPU, another framework or the network.
 
 mod common;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-use common::{MEMCREEP, Scratch, project, stdout, succeeded};
+use common::{MEMCREEP, Scratch, environment, project, stdout, succeeded};
 use rayon::prelude::*;
 
 const UNITS: [&str; 10] = ["B", "KiB", "MiB", "GiB", "TiB", "s", "min", "h", "day", "days"];
@@ -35,7 +35,9 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 /// Returns how many commands ran.
 fn run_examples(name: &str, page: &str) -> usize {
     let scratch = Scratch::new();
-    let python = scratch.write(".bin/python", "#!/bin/sh\nexec python3 \"$@\"\n");
+    let python =
+        if page.contains("\"\nimport torch") { environment("torch").join("bin/python") } else { "python3".into() };
+    let python = scratch.write(".bin/python", format!("#!/bin/sh\nexec {python:?} \"$@\"\n"));
     std::fs::set_permissions(python, PermissionsExt::from_mode(0o755)).unwrap();
     symlink(MEMCREEP, scratch.path(".bin/memcreep")).unwrap();
     let path = format!("{}:{}", scratch.path(".bin").display(), std::env::var("PATH").unwrap());

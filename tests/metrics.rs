@@ -12,7 +12,13 @@ use views::{make_up, printed, record};
 
 fn promtool(scratch: &Scratch, arguments: &str) {
     let mut command = scratch.command("sh");
-    succeeded(command.args(["-c", &format!("$0 {arguments}")]).arg(environment("monitoring").join("prometheus/bin/promtool")).output().unwrap());
+    succeeded(
+        command
+            .args(["-c", &format!("$0 {arguments}")])
+            .arg(environment("monitoring").join("prometheus/usr/bin/promtool"))
+            .output()
+            .unwrap(),
+    );
 }
 
 /// The name with its labels, and the value.
@@ -36,12 +42,15 @@ fn the_manuals_alert_fires_on_a_fresh_leak_only() {
         (series(&text, "memcreep_until_full_seconds"), series(&text, "memcreep_updated_timestamp_seconds"));
     let run = scratch.path("run").display().to_string();
     let summary = format!("host of rank 0 is leaking. Run: memcreep report {run}");
-    let alert = json!({"exp_labels": {"memory": "host", "rank": "0", "run": run}, "exp_annotations": {"summary": summary}});
-    let at = |time, alerts| json!({"eval_time": time, "alertname": "TrainingJobWillRunOutOfMemory", "exp_alerts": alerts});
+    let alert =
+        json!({"exp_labels": {"memory": "host", "rank": "0", "run": run}, "exp_annotations": {"summary": summary}});
+    let at =
+        |time, alerts| json!({"eval_time": time, "alertname": "TrainingJobWillRunOutOfMemory", "exp_alerts": alerts});
     // The job ends after ten minutes, and its file stays.
-    let input = json!([{"series": left, "values": format!("{seconds}x30")}, {"series": updated, "values": "0+60x10 600x20"}]);
+    let input =
+        json!([{"series": left, "values": format!("{seconds}x30")}, {"series": updated, "values": "0+60x10 600x20"}]);
     let checks = [at("2m", json!([])), at("8m", json!([alert])), at("25m", json!([]))];
-    let test = json!({"rule_files": ["rule.yml"], "tests": [{"input_series": input, "alert_rule_test": checks}]});
+    let test = json!({"rule_files": ["rule.yml"], "tests": [{"interval": "1m", "input_series": input, "alert_rule_test": checks}]});
     scratch.write("test.yml", test.to_string());
     promtool(&scratch, "test rules test.yml");
 }
@@ -71,7 +80,10 @@ print(tag, steps == sorted(set(steps)), round((last.value - first.value) / (last
 print(events.Tensors('memcreep/finding')[-1].tensor_proto.string_val[0].decode())";
     let python = environment("monitoring").join("bin/python");
     let text = stdout(&succeeded(scratch.command(python).args(["-c", read]).output().unwrap()));
-    assert!(text.starts_with("memcreep/host MiB/") && text.contains(" True 0.5\n") && text.contains("samples[*]"), "{text}");
+    assert!(
+        text.starts_with("memcreep/host MiB/") && text.contains(" True 0.5\n") && text.contains("samples[*]"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ const LIBRARY: [&str; 3] = ["-shared", "-fPIC", "-ldl"];
 fn watch(scratch: &Scratch, run: &str, preloaded: &str, source: &str) -> (String, Value) {
     scratch.write("job.py", source);
     let mut command = scratch.command(MEMCREEP);
-    command.env("LD_LIBRARY_PATH", fake_gpu()).env("LD_PRELOAD", preloaded);
+    command.env("LD_LIBRARY_PATH", format!("{}:.", fake_gpu().display())).env("LD_PRELOAD", preloaded);
     let output = succeeded(command.args(["run", "-o", run, "--", "python3", "job.py"]).output().unwrap());
     (stdout(&output), scratch.json(&["report", run]))
 }
@@ -24,7 +24,8 @@ fn peak(report: &Value, memory: &str) -> Option<u64> {
 fn a_library_with_variables_named_like_the_drivers_functions_works_and_is_seen() {
     let scratch = Scratch::new();
     scratch.compile("tests/programs/gpu/own_loader.c", &LIBRARY);
-    let source = "import ctypes\nprint(ctypes.CDLL('./own_loader', ctypes.RTLD_GLOBAL).take(ctypes.c_size_t(64 << 20)))";
+    let source =
+        "import ctypes\nprint(ctypes.CDLL('./own_loader', ctypes.RTLD_GLOBAL).take(ctypes.c_size_t(64 << 20)))";
     let (printed, report) = watch(&scratch, "run", "", source);
     assert_eq!((printed.as_str(), peak(&report, "cuda:0")), ("0\n", Some(64 * MIB)));
 }
@@ -56,7 +57,7 @@ fn a_deeply_bound_library_is_seen_or_said_not_to_be() {
     assert!(finding["allocated_at"][0]["line"] == 4 && !seen["notes"].to_string().contains("DEEPBIND"), "{seen}");
 
     // What this name means depends on who asks, so the call is left to the loader.
-    let (_, unseen) = watch(&scratch, "unseen", "", &source(&format!("/$LIB/../../{}", scratch.path("plugin").display())));
+    let (_, unseen) = watch(&scratch, "unseen", "", &source("plugin"));
     assert!(unseen["notes"].to_string().contains("RTLD_DEEPBIND"), "{unseen}");
 }
 

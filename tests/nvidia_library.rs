@@ -16,7 +16,11 @@ fn the_real_driver_has_every_hooked_name_and_the_real_runtimes_take_the_wrappers
         command.env("LD_LIBRARY_PATH", nvidia.join("driver/cuda-compat"));
         command
     };
-    for runtime in ["11/nvidia/cuda_runtime/lib/libcudart.so.11.0", "12/nvidia/cuda_runtime/lib/libcudart.so.12", "13/nvidia/cu13/lib/libcudart.so.13"] {
+    for runtime in [
+        "11/nvidia/cuda_runtime/lib/libcudart.so.11.0",
+        "12/nvidia/cuda_runtime/lib/libcudart.so.12",
+        "13/nvidia/cu13/lib/libcudart.so.13",
+    ] {
         let mut command = on_real();
         command.args(["run", "--", "python3"]).arg(project("tests/programs/gpu/nvidia_library.py"));
         let printed = stdout(&succeeded(command.arg(nvidia.join(runtime)).args(&hooked).output().unwrap()));

@@ -4,7 +4,7 @@ The job may patch anything: `open`, `__import__`, `os.stat`, `time.thread_time`,
 copy of the built-ins, and an `import` of its own that gives copies of the interpreter's modules as they were at the
 start. Its modules are not in `sys.modules`.
 
-After `memcreep attach` it is no module at all, and the shim calls `visit`.
+After `memcreep attach` it is no module at all, and the shim calls `call_late`.
 """
 
 import sys
@@ -81,14 +81,15 @@ class StandInFinder:
 
 
 def prepare() -> None:
+    sys.modules["posix"].register_at_fork(after_in_child=native.after_fork)
     for name in _COPIED:
         _loaded[name] = ModuleType(name)
         vars(_loaded[name]).update(vars(_usual_import(name)))
     _loaded["_memcreep.native"] = native
     _builtins["__import__"] = private_import
-    from _memcreep.start import hear_of_forks_and_exit
+    from _memcreep.start import hear_of_exit
 
-    hear_of_forks_and_exit()
+    hear_of_exit()
 
 
 def start_agent(_: None) -> None:
@@ -101,7 +102,7 @@ def start_agent(_: None) -> None:
     start()
 
 
-def visit(words: "tuple[Any, ...]") -> None:
+def call_late(words: "tuple[Any, ...]") -> None:
     """Calls the function of `late.py` that the first word names."""
     if not _loaded:
         prepare()

@@ -19,7 +19,7 @@ const MOST_LINES: usize = 10;
 pub struct Leak {
     pub memory: Memory,
     pub growth: Growth,
-    /// The standard error that sampling gives its size, as a share of that.
+    /// The standard error that sampling gives its rate, as a share of that.
     pub error: f64,
     pub unit: Unit,
     pub since_iteration: u64,
@@ -109,11 +109,14 @@ impl Leak {
         }
         // A shell has many names for each result, and its cure drops them all.
         let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
-        let variances = evidence.sites.iter().filter_map(|(site, _)| site.variance.last().copied().map(f64::from));
+        // The rate is measured over the last stretch only.
+        let (sites, from) = (evidence.sites.iter().map(|(site, _)| site), evidence.growth.current);
+        let variances = sites.clone().filter_map(|site| Some((site.variance.last()? - site.variance.get(from)?).abs()));
+        let added: f64 = sites.filter_map(|site| Some(site.bytes.last()? - site.bytes.get(from)?)).sum();
         Self {
             memory: evidence.memory,
             growth: evidence.growth,
-            error: variances.sum::<f64>().sqrt() / evidence.growth.added.max(1.0),
+            error: f64::from(variances.sum::<f32>().sqrt()) / added.max(1.0),
             unit,
             since_iteration,
             allocated_at,

@@ -11,7 +11,7 @@ use super::growth::{self, Pattern, Rule};
 use super::leak::Line;
 use super::phases::{self, Phase, Role, Unit};
 use super::remarks::{Doubt, Note};
-use super::thresholds::{LEAST_MARKERS, MOST_WORKERS, NOTABLE};
+use super::thresholds::{LASTING_SECONDS, LEAST_MARKERS, MOST_WORKERS, NOTABLE};
 use crate::knowledge::{self, pools};
 use crate::store::Recording;
 use crate::store::timeline::{Space, Timeline};
@@ -135,6 +135,11 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         let own = phase.timeline.filter(|_| !phase.can_be_judged());
         let few = phase.outer_timeline.or(own).filter(|few| few.source.as_loop().is_some());
         found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, process, names)));
+    }
+    let was_cut_short = recording.status != Some(0) && process.running_since.is_none();
+    if was_cut_short && series.source == Source::Timer && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
+        let added = found.leaks.drain(..).map(|leak| leak.growth.added).sum();
+        found.doubts.push(Doubt::Loading { added });
     }
     let outer = recording.series.iter().find(|outer| Some(outer.id) == series.within);
     JudgedPhase {

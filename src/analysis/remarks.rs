@@ -40,6 +40,10 @@ pub enum Doubt {
         unit: Unit,
         at: Option<Line>,
     },
+    /// Growth outside any loop, in a job that failed within seconds.
+    Loading {
+        added: f64,
+    },
     /// Growth in a loop whose snapshots were dropped.
     Undumped {
         added: f64,

@@ -88,7 +88,7 @@ pub const NODE_BYTES: f64 = 700.0;
 pub const SMALL_BLOCK: f64 = 16.0 * KIB;
 /// When no holder leaks enough alone, the largest speaks for them all if it has this share.
 pub const SPEAKING_SHARE: f64 = 1.0 / 3.0;
-/// Naming a variable reads its module's symbols, so only this many of a leak's heaviest origins are named.
+/// Naming a variable reads its module's symbols, so only this many of a leak's origins are named.
 pub const MOST_NAMED: usize = 24;
 /// Lines that add less than this share of a leak are left out: among sampled blocks they may be noise.
 pub const LEAST_LINE_SHARE: f64 = 0.002;

@@ -21,6 +21,13 @@ const LEAST_STACK: u64 = 96 << 10;
 const STOP_PATIENCE: Duration = Duration::from_millis(250);
 const BETWEEN_TRIES: Duration = Duration::from_millis(2);
 
+/// Faults, and the signal with which `setuid` waits for every thread.
+const NEVER_HELD_BACK: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGSYS) | bit(libc::SIGTRAP) | bit(33);
+
+const fn bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
 pub struct Errand {
     pub library: PathBuf,
     pub request: Vec<u8>,
@@ -72,11 +79,13 @@ impl Attempt<'_> {
         }
         let Errand { library, request, complaint } = self.errand;
         let strings = [library.as_os_str().as_bytes(), ENTRY.to_bytes(), request, complaint.as_os_str().as_bytes()];
-        let (lent, frame) = registers.for_errand(self.padding, self.functions, strings);
+        let Some(mask) = stopped.mask(libc::PTRACE_GETSIGMASK, 0) else { return Ok(false) };
+        let (lent, frame) = registers.for_errand(self.padding, self.functions, strings, mask);
         self.memory.write_all_at(x86_64::errand_code(), self.padding).context("its code may not be written to")?;
         let is_sent =
             self.memory.write_all_at(&frame, lent.stack_pointer()).and_then(|()| lent.give_to(thread)).is_ok();
-        drop(stopped);
+        // This comes second, as only the errand puts the mask back.
+        is_sent.then(|| stopped.mask(libc::PTRACE_SETSIGMASK, mask | !NEVER_HELD_BACK));
         Ok(is_sent)
     }
 
@@ -126,6 +135,12 @@ impl Stopped {
             let stopped = Self { thread, signal: if event == 0 { signal } else { 0 } };
             Ok((event == libc::PTRACE_EVENT_STOP && signal == libc::SIGTRAP).then_some(stopped))
         }
+    }
+
+    /// Gets or sets the signals that it blocks.
+    fn mask(&self, request: libc::c_uint, mut mask: u64) -> Option<u64> {
+        // SAFETY: the kernel's signal set is one word.
+        (unsafe { libc::ptrace(request, self.thread, size_of_val(&mask), &raw mut mask) } == 0).then_some(mask)
     }
 }
 

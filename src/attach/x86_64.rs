@@ -14,12 +14,17 @@ const VECTOR_BYTES: usize = 4096;
 const SYSCALL_BYTES: u64 = 2;
 
 /// The kernel's codes for a call that it will make again. With `RESTART_REST`, it waits only for the time that is left.
-const RESTART: [i64; 3] = [-512, -513, RESTART_UNLESS_HANDLED];
+const RESTART: [i64; 3] = [RESTART_IF_ASKED, RESTART_ALWAYS, RESTART_UNLESS_HANDLED];
+const RESTART_IF_ASKED: i64 = -512;
+const RESTART_ALWAYS: i64 = -513;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_REST: i64 = -516;
 
 // rbx points at `__errno_location`, `dlopen`, `dlsym` and `dlerror`, and then at four strings: the library, its entry, the
-// request, and the file for a complaint. r12 points at room for the vector registers, and r13 at the thread's own.
+// request, and the file for a complaint. Then come the thread's signal mask, the flags with which a handler lets its
+// interrupted call go on, and five words of room. r12 points at room for the vector registers, and r13 at the thread's own.
+//
+// Signals wait until the end. If one of them has a handler, the call fails with EINTR, as it would have without us.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl memcreep_errand, memcreep_errand_end",
@@ -36,6 +41,14 @@ std::arch::global_asm!(
     "3:", "cmp byte ptr [rsi + rdx], 0", "je 4f", "inc edx", "jmp 3b",
     "4:", "mov eax, {write}", "syscall", "mov eax, {close}", "syscall",
     "5:", "mov [r14], r15d",
+    "lea rdi, [rbx + 80]", "mov esi, 8", "mov eax, {pending}", "syscall",
+    "mov rbp, [rbx + 64]", "not rbp", "and rbp, [rbx + 80]", "mov r10d, 8",
+    "6:", "bsf rdi, rbp", "jz 7f", "btr rbp, rdi", "inc edi",
+    "xor esi, esi", "lea rdx, [rbx + 88]", "mov eax, {action}", "syscall",
+    "cmp qword ptr [rbx + 88], 1", "jbe 6b",
+    "mov rax, [rbx + 96]", "bts rax, 63", "test rax, [rbx + 72]", "jnz 6b",
+    "mov qword ptr [r13], {interrupted}", "add qword ptr [r13 + 128], {syscall_bytes}",
+    "7:", "mov edi, {set}", "lea rsi, [rbx + 64]", "xor edx, edx", "mov eax, {mask}", "syscall",
     "mov eax, 0xe7", "xor edx, edx", "xrstor64 [r12]",
     "mov rsp, r13",
     "pop rax", "pop rbx", "pop rcx", "pop rdx", "pop rsi", "pop rdi", "pop rbp", "pop r8",
@@ -49,6 +62,12 @@ std::arch::global_asm!(
     open = const libc::SYS_open,
     write = const libc::SYS_write,
     close = const libc::SYS_close,
+    pending = const libc::SYS_rt_sigpending,
+    action = const libc::SYS_rt_sigaction,
+    mask = const libc::SYS_rt_sigprocmask,
+    set = const libc::SIG_SETMASK,
+    interrupted = const -libc::EINTR,
+    syscall_bytes = const SYSCALL_BYTES,
     red_zone = const RED_ZONE,
 );
 
@@ -118,16 +137,17 @@ impl Registers {
     }
 
     /// Whether it was woken from a call that waits for something other than a plain lock. glibc makes none of those
-    /// while it holds a lock of malloc's.
+    /// while it holds a lock of malloc's. It does call `clone` then, which is always made again.
     pub fn is_sleeping(&self) -> bool {
         let waits_for_lock = |call| call == libc::SYS_futex && self.0.rsi as i32 & 0x7f != libc::FUTEX_WAIT_BITSET;
         self.call().is_some_and(|(call, result)| {
-            (RESTART.contains(&result) || result == RESTART_REST) && !waits_for_lock(call)
+            [RESTART_IF_ASKED, RESTART_UNLESS_HANDLED, RESTART_REST].contains(&result) && !waits_for_lock(call)
         })
     }
 
     /// The registers with which to run the errand at `code`, and the bytes that must then be at its stack pointer.
-    pub fn for_errand(&self, code: u64, functions: [u64; 4], strings: [&[u8]; 4]) -> (Self, Vec<u8>) {
+    pub fn for_errand(&self, code: u64, functions: [u64; 4], strings: [&[u8]; 4], mask: u64) -> (Self, Vec<u8>) {
+        const ANY_HANDLER: u64 = 1 << 63;
         let own = self.0;
         // The kernel would make an interrupted call again on the way back, and we are taking its place.
         let (rax, rip) = match self.call() {
@@ -135,20 +155,26 @@ impl Registers {
             Some((_, RESTART_REST)) => (libc::SYS_restart_syscall as u64, own.rip - SYSCALL_BYTES),
             _ => (own.rax, own.rip),
         };
+        let goes_on_with = match self.call() {
+            Some((_, RESTART_IF_ASKED)) => libc::SA_RESTART as u64,
+            Some((_, RESTART_UNLESS_HANDLED | RESTART_REST)) => 0,
+            _ => ANY_HANDLER,
+        };
+        let for_signals = [mask, goes_on_with, 0, 0, 0, 0, 0];
         let saved = [
             rax, own.rbx, own.rcx, own.rdx, own.rsi, own.rdi, own.rbp, own.r8, own.r9, own.r10, own.r11, own.r12,
             own.r13, own.r14, own.r15, own.eflags, rip,
         ];
         let saved_at = own.rsp - RED_ZONE - size_of_val(&saved) as u64;
         let texts = Vec::from_iter(strings.iter().flat_map(|text| text.iter().copied().chain([0])));
-        let table_bytes = (functions.len() + strings.len()) * 8;
+        let table_bytes = (functions.len() + strings.len() + for_signals.len()) * 8;
         let bottom = (saved_at - (VECTOR_BYTES + table_bytes + texts.len()) as u64) & !63;
         let table_at = bottom + VECTOR_BYTES as u64;
         let starts = strings.iter().scan(table_at + table_bytes as u64, |next, text| {
             Some(std::mem::replace(next, *next + text.len() as u64 + 1))
         });
         let mut frame = vec![0; VECTOR_BYTES];
-        frame.extend(functions.into_iter().chain(starts).flat_map(u64::to_ne_bytes).chain(texts));
+        frame.extend(functions.into_iter().chain(starts).chain(for_signals).flat_map(u64::to_ne_bytes).chain(texts));
         frame.resize((saved_at - bottom) as usize, 0);
         frame.extend(saved.into_iter().flat_map(u64::to_ne_bytes));
         (

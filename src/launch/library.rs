@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use memcreep_format::attach::LATE_ENDING;
 
-pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
+pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
 const NAME: &str = concat!("libmemcreep-", env!("PRELOAD_LIBRARY_HASH"), ".so");
 const CHOSEN_FOLDER: &str = "MEMCREEP_LIB_DIR";
 

@@ -10,11 +10,10 @@ import sys
 from _memcreep import ending, facts, loops, native, project
 
 
-def hear_of_forks_and_exit() -> None:
+def hear_of_exit() -> None:
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
     atexit.register(native.stop)
     atexit.register(native.enter, ending.report, None)
-    posix.register_at_fork(after_in_child=native.after_fork)
 
 
 def start() -> None:

@@ -26,6 +26,8 @@ macro_rules! api {
             pub code_type: usize,
             pub definition_type: usize,
             pub float_type: usize,
+            /// `_PyEval_SetTrace`, in the versions that have it.
+            pub set_trace_of: Option<symbols::Address>,
             /// Where these classes are kept.
             pub exception: *const Object,
             pub recursion_error: *const Object,
@@ -45,6 +47,7 @@ macro_rules! api {
                     memory_error: find("PyExc_MemoryError\0")?.get() as _,
                     code_type: find("PyCode_Type\0")?.get(),
                     float_type: find("PyFloat_Type\0")?.get(),
+                    set_trace_of: find("_PyEval_SetTrace\0"),
                     definition_type: find("PyModuleDef_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
                     $($name: unsafe { symbols::function(find(concat!(stringify!($name), "\0"))?) },)*
@@ -85,6 +88,7 @@ api! {
     PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
     PyImport_AddModule: unsafe extern "C" fn(Text) -> Object,
     PyImport_AppendInittab: unsafe extern "C" fn(Text, unsafe extern "C" fn() -> Object) -> c_int,
+    PyImport_ImportModule: unsafe extern "C-unwind" fn(Text) -> Object,
     PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
     PyInterpreterState_ThreadHead: unsafe extern "C" fn(usize) -> usize,
     PyList_Append: unsafe extern "C" fn(Object, Object) -> c_int,

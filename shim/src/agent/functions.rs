@@ -155,6 +155,7 @@ function!(fn stop(api, c"") {
 });
 
 function!(fn after_fork(api, c"") {
+    super::collector::release(api);
     if recorder::in_place(|recorder| recorder.is_unmarked_fork()) == Some(true) && allocator::switch(api, false) {
         OBJECTS_PAUSED.store(true, Relaxed);
         recorder::with(|recorder, _| recorder.ledger.remove_objects());

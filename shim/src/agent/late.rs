@@ -8,7 +8,9 @@ use memcreep_format::attach::Request;
 
 use super::api::{Api, Object};
 use super::door::{self, Entry};
-use super::{OBJECTS_PAUSED, RUNNING, allocator, around_snapshot, boot, call_soon, stop, tracing, wanted_search};
+use super::{
+    OBJECTS_PAUSED, RUNNING, allocator, around_snapshot, boot, call_soon, collector, stop, tracing, wanted_search,
+};
 
 const NOT_TRIED: u8 = 0;
 const READY: u8 = 1;
@@ -23,7 +25,7 @@ pub fn look(request: &Request) {
     // SAFETY: the GIL is held, and the dictionary keeps the function alive.
     with_gil(|api| unsafe {
         if BOOT.load(Relaxed) == NOT_TRIED {
-            let visit = boot().map(|variables| (api.PyDict_GetItemString)(variables, c"visit".as_ptr()));
+            let visit = boot().map(|variables| (api.PyDict_GetItemString)(variables, c"call_late".as_ptr()));
             BOOT.store(
                 visit.inspect(|visit| door::register(Entry::Visit, api.share(*visit))).map_or(FAILED, |_| READY),
                 Relaxed,
@@ -78,13 +80,17 @@ unsafe fn visit(api: &Api, words: Object) {
 }
 
 /// Does nothing unless an interpreter is running. No exception on this thread is the job's.
+///
+/// `work` may look no symbol up: the thread that has the loader's lock may be waiting for the GIL.
 fn with_gil<R>(work: impl FnOnce(&Api) -> R) -> Option<R> {
     // SAFETY: any thread may ask for the GIL of an interpreter that is initialised, and gives it back here.
     unsafe {
         let api = Api::is_loaded().then(Api::get).filter(|api| (api.Py_IsInitialized)() != 0)?;
         let state = (api.PyGILState_Ensure)();
+        collector::hold(api);
         let result = work(api);
         (api.PyErr_Clear)();
+        collector::release(api);
         (api.PyGILState_Release)(state);
         Some(result)
     }

@@ -5,6 +5,7 @@ mod allocator;
 pub mod api;
 pub mod blocks;
 mod claims;
+mod collector;
 mod door;
 mod events;
 pub mod extension;

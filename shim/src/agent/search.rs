@@ -13,7 +13,7 @@ use super::door::{self, Entry};
 use crate::recorder;
 use crate::search::Request;
 use crate::search::copy::{self, Side};
-use crate::sys::signals;
+use crate::sys::{signals, slots, symbols};
 use crate::writer::disk::Pending;
 
 /// The agent's copy of the module `gc`.
@@ -38,15 +38,19 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let publish = |census: &Census| serde_json::to_vec(census).ok().map(|json| pending.publish(&json));
     // The copy never gets back to where signals are let through again, so it runs none of the job's handlers.
     let _signals = signals::Deferred::begin();
-    let (census, outcome) = recorder::with(|recorder, _| {
-        let (census, plan) = recorder.prepare_search(request);
-        // SAFETY: the lock is held and signals are blocked. This thread has any GIL, so no object is half changed.
-        let outcome = plan.map(|plan| (unsafe { copy::make(&recorder.ledger) }, plan));
-        if let Ok((Some(Side::Job(copy, _)), _)) = outcome {
-            recorder.searches.add(copy);
-        }
-        (census, outcome)
-    })?;
+    let copy = || {
+        recorder::with(|recorder, _| {
+            let (census, plan) = recorder.prepare_search(request);
+            // SAFETY: the lock is held and signals are blocked. This thread has any GIL, so no object is half changed.
+            let outcome = plan.map(|plan| (unsafe { copy::make(&recorder.ledger) }, plan));
+            if let Ok((Some(Side::Job(copy, _)), _)) = outcome {
+                recorder.searches.add(copy);
+            }
+            (census, outcome)
+        })
+    };
+    // A fork meanwhile would lack the pinned blocks. It waits for the recorder's lock, unless we came late.
+    let (census, outcome) = if symbols::is_late() { slots::between_forks(copy)? } else { copy() }?;
     match outcome {
         Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
         Ok((None, _)) => publish(&Census { stopped: Some(Stop::NoRoom), ..census }),

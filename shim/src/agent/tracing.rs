@@ -38,12 +38,12 @@ pub unsafe fn trace_threads(api: &Api, on: bool) {
     let (old, new) = if on { (0, ours) } else { (ours, 0) };
     // SAFETY: a thread's state is deleted only under the GIL. Each function has its signature in the versions that have it.
     unsafe {
-        let (own, set) = ((api.PyGILState_GetThisThreadState)(), symbols::global(c"_PyEval_SetTrace"));
+        let own = (api.PyGILState_GetThisThreadState)();
         let first = Some((api.PyInterpreterState_ThreadHead)((api.PyInterpreterState_Main)())).filter(|it| *it != 0);
         let threads =
             std::iter::successors(first, |thread| Some((api.PyThreadState_Next)(*thread)).filter(|it| *it != 0));
         for thread in threads.filter(|thread| *thread != own && field::<usize>(*thread, slot) == old) {
-            match set {
+            match api.set_trace_of {
                 Some(set) => _ = symbols::function::<extern "C" fn(usize, usize, usize) -> c_int>(set)(thread, new, 0),
                 // Before 3.9 only the current thread's can be set.
                 None => {

@@ -63,6 +63,7 @@ unsafe extern "C-unwind" fn keep(request: *mut c_void) -> usize {
     // SAFETY: `memcreep_attach` gave up the box. The name is a terminated string.
     let request =
         unsafe { (libc::prctl(libc::PR_SET_NAME, c"memcreep".as_ptr()), Box::from_raw(request.cast::<Request>())).1 };
+    signals::admit_glibcs_own();
     let own = std::process::id();
     if !(0..PAUSES_FOR_LAST_KEEPER).any(|_| KEPT.swap(own, SeqCst) != own || (std::thread::sleep(PAUSE), false).1) {
         answer(&request, &Answer::Refused("another `memcreep attach` is watching it".into()));

@@ -56,13 +56,14 @@ pub fn hook_new_libraries() {
     let since = Progress { libraries: since as u32, unloaded: (since >> 32) as u32 };
     // SAFETY: a terminated string, which is read no further than its end.
     let is_drivers = |name: *const c_char| unsafe { *name as u8 == b'c' && cuda::is_hooked(CStr::from_ptr(name)) };
-    let (found, now) = slots::find(since, is_drivers);
-    let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
-        let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
-        Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))
+    let now = repoint(|| {
+        let (found, now) = slots::find(since, is_drivers);
+        let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
+            let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
+            Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))
+        });
+        (wrapped.collect(), now)
     });
-    // SAFETY: each wrapper forwards to the function that its slot leads to.
-    unsafe { slots::point(&Vec::from_iter(wrapped)) };
     if symbols::is_late() && switch::is_on() && now != since {
         redirect(since, &all_hooks(), original);
     }
@@ -72,17 +73,29 @@ pub fn hook_new_libraries() {
 /// Gives a process that was attached to its own functions back. The driver's wrappers stay, and only forward.
 pub fn unhook_all() {
     let names = all_hooks();
-    let hooked = Vec::from_iter(
-        find(Progress::default(), &names).into_iter().filter(|it| it.target().is_some_and(symbols::is_ours)),
-    );
-    let mut changes = Vec::new();
-    for name in names.into_iter().filter(|name| hooked.iter().any(|slot| *slot.name == **name)) {
-        let Some(original) = original(name) else { continue };
-        changes.extend(hooked.iter().filter(|slot| *slot.name == *name).map(|slot| (slot.clone(), original)));
-    }
-    // SAFETY: those are the functions that our exports forward to.
-    unsafe { slots::point(&changes) };
+    repoint(|| {
+        let mut hooked = find(Progress::default(), &names);
+        hooked.retain(|slot| slot.target().is_some_and(symbols::is_ours));
+        let mut changes = Vec::new();
+        for name in names.iter().filter(|name| hooked.iter().any(|slot| *slot.name == ***name)) {
+            let Some(original) = original(name) else { continue };
+            changes.extend(hooked.iter().filter(|slot| *slot.name == **name).map(|slot| (slot.clone(), original)));
+        }
+        (changes, ())
+    });
     HOOKED.store(0, Relaxed);
+}
+
+/// Makes the changes that `plan` gives, and plans again if a library was unloaded meanwhile. Each change is between one of
+/// our hooks and the function that it forwards to.
+fn repoint<R>(plan: impl Fn() -> (Vec<(Slot, Address)>, R)) -> R {
+    loop {
+        let (changes, result) = plan();
+        // SAFETY: either of those two can stand in for the other.
+        if unsafe { slots::point(&changes) } {
+            return result;
+        }
+    }
 }
 
 fn all_hooks() -> Vec<&'static CStr> {
@@ -108,20 +121,23 @@ fn find(since: Progress, names: &[&CStr]) -> Vec<Slot> {
 ///
 /// `scope` is where the loader looks for what it has yet to bind.
 fn redirect(since: Progress, names: &[&CStr], scope: impl Fn(&CStr) -> Option<Address>) -> bool {
-    let found = find(since, names);
-    let (mut changes, mut is_whole) = (Vec::new(), true);
-    for name in names.iter().filter(|name| found.iter().any(|slot| *slot.name == ***name)) {
-        let (Some(ours), next, bound_later) = (symbols::own(name), original(name), scope(name)) else { continue };
-        for slot in found.iter().filter(|slot| *slot.name == **name) {
-            match if slot.is_waiting { bound_later } else { slot.target() } {
-                target if target.is_some() && target == next => changes.push((slot.clone(), ours)),
-                target => is_whole &= target.is_none_or(|target| target == ours),
+    repoint(|| {
+        let found = find(since, names);
+        let (mut changes, mut is_whole, mut apart) = (Vec::new(), true, Vec::new());
+        for name in names.iter().filter(|name| found.iter().any(|slot| *slot.name == ***name)) {
+            let (Some(ours), next, bound_later) = (symbols::own(name), original(name), scope(name)) else { continue };
+            for slot in found.iter().filter(|slot| *slot.name == **name) {
+                match if slot.is_waiting { bound_later } else { slot.target() } {
+                    target if target.is_some() && target == next => changes.push((slot.clone(), ours)),
+                    Some(target) if target != ours => (is_whole = false, apart.push(slot.library)).0,
+                    _ => {}
+                }
             }
         }
-    }
-    // SAFETY: each export forwards to the function that its slot leads to.
-    unsafe { slots::point(&changes) };
-    is_whole
+        // A library that has found another `malloc` would find another `free` too.
+        changes.retain(|(slot, _)| !(slot.is_waiting && apart.contains(&slot.library)));
+        (changes, is_whole)
+    })
 }
 
 /// For the libraries that `RTLD_DEEPBIND` has bound straight to glibc. Returns whether all their memory will be seen.

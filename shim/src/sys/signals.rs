@@ -16,6 +16,9 @@ const USUAL: u64 = FAULTS
     | bit(libc::SIGILL)
     | bit(libc::SIGFPE);
 
+/// glibc catches these two for its threads.
+const GLIBCS_OWN: u64 = bit(32) | bit(33);
+
 static IS_PYTHON: AtomicBool = AtomicBool::new(false);
 static CATCHES_OTHERS: AtomicBool = AtomicBool::new(false);
 
@@ -35,10 +38,14 @@ pub fn note_handler(signal: i32) {
 pub fn note_earlier_handlers() {
     let status = super::fs::text("/proc/self/status");
     let caught = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
-    // glibc catches these two for its threads.
-    if caught.is_none_or(|caught| caught & !(USUAL | bit(32) | bit(33)) != 0) {
+    if caught.is_none_or(|caught| caught & !(USUAL | GLIBCS_OWN) != 0) {
         CATCHES_OTHERS.store(true, Relaxed);
     }
+}
+
+/// `setuid` and its family wait until every thread has had one of glibc's signals.
+pub fn admit_glibcs_own() {
+    change_mask(libc::SIG_UNBLOCK, GLIBCS_OWN);
 }
 
 const fn bit(signal: i32) -> u64 {

@@ -24,8 +24,9 @@ static FORKING: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone)]
 pub struct Slot {
-    /// Where the program headers of its library are, which tells that from any other that is loaded.
-    library: usize,
+    /// Where the program headers of its library are, which tells that from any other until one is unloaded.
+    pub library: usize,
+    unloaded: u64,
     address: usize,
     pub name: CString,
     /// Whether the library has a definition of its own.
@@ -97,21 +98,29 @@ pub fn find(since: Progress, is_wanted: impl Fn(*const c_char) -> bool) -> (Vec<
     }
 }
 
-/// Points each slot at a new function, unless its library has gone or someone else has changed it.
+/// Points each slot at a new function, unless someone else has changed it.
+///
+/// Changes nothing, and returns false, if a library was unloaded since they were found: another may be in its place.
 ///
 /// # Safety
 /// Each new function can stand in for the one that the slot is named for.
-pub unsafe fn point(changes: &[(Slot, Address)]) {
+pub unsafe fn point(changes: &[(Slot, Address)]) -> bool {
     if changes.is_empty() {
-        return;
+        return true;
     }
+    let mut is_current = true;
     each_library(|library| {
+        is_current = changes.iter().all(|(slot, _)| slot.unloaded == library.0.dlpi_subs);
+        if !is_current {
+            return ControlFlow::Break(());
+        }
         for (slot, target) in changes.iter().filter(|(slot, _)| slot.library == library.0.dlpi_phdr as usize) {
             // SAFETY: the caller's promise.
             unsafe { library.write(slot, *target) };
         }
         ControlFlow::Continue(())
     });
+    is_current
 }
 
 fn each_library(mut visit: impl FnMut(Library) -> ControlFlow<()>) {
@@ -120,14 +129,26 @@ fn each_library(mut visit: impl FnMut(Library) -> ControlFlow<()>) {
         // SAFETY: the loader passes a valid entry, and `visit` is the variable below.
         unsafe { (*visit.cast::<Visit>())(Library(&*info)) }.is_break().into()
     }
-    // Another library's fork handler may load one.
+    let mut visit: Visit = &mut visit;
+    // SAFETY: `visit` outlives the call.
+    between_forks(|| unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) });
+}
+
+/// Keeps other threads from forking meanwhile. Does nothing inside another such call.
+pub fn between_forks<R>(work: impl FnOnce() -> R) -> Option<R> {
+    // Another library's fork handler may load a library.
     let is_held = FORKING.load(Relaxed) == thread::current().id();
-    if is_held || WALKING.acquire() {
-        let mut visit: Visit = &mut visit;
-        // SAFETY: `visit` outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
-        (!is_held).then(|| WALKING.release());
-    }
+    (is_held || WALKING.acquire()).then(|| (work(), (!is_held).then(|| WALKING.release())).0)
+}
+
+pub fn library_names() -> Vec<CString> {
+    let mut names = Vec::new();
+    each_library(|library| {
+        // SAFETY: the loader's own string.
+        names.extend(Some(unsafe { CStr::from_ptr(library.0.dlpi_name) }.to_owned()).filter(|name| !name.is_empty()));
+        ControlFlow::Continue(())
+    });
+    names
 }
 
 struct Library<'a>(&'a dl_phdr_info);
@@ -189,7 +210,15 @@ impl Library<'_> {
                     let is_own = is_defined && value as u64 == self.0.dlpi_addr.wrapping_add((*symbol).st_value);
                     let is_waiting = kind == arch::JUMP_SLOT && self.has(value, libc::PF_X) && !is_own;
                     let (library, name) = (self.0.dlpi_phdr as usize, CStr::from_ptr(name()).to_owned());
-                    slots.push(Slot { library, address, name, is_defined, value, is_waiting });
+                    slots.push(Slot {
+                        library,
+                        unloaded: self.0.dlpi_subs,
+                        address,
+                        name,
+                        is_defined,
+                        value,
+                        is_waiting,
+                    });
                 }
             }
         }

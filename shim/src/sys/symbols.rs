@@ -76,7 +76,7 @@ pub fn next(name: &CStr) -> Option<Address> {
     // An executable that is not relocated gives out the address of its own stub, which will lead back to our hook.
     let found = global(name).filter(|address| !is_ours(*address))?;
     let is_defined_in = |library: &CString| in_library(library, name).filter(|it| file_of(*it) == Some(library));
-    if is_stub(found) { loaded_libraries().iter().find_map(is_defined_in) } else { Some(found) }
+    if is_stub(found) { super::slots::library_names().iter().find_map(is_defined_in) } else { Some(found) }
 }
 
 /// The first definition in the process, which may be in the executable.
@@ -104,7 +104,7 @@ pub fn in_library(library: &CStr, name: &CStr) -> Option<Address> {
 pub fn anywhere(likely: &CStr, name: &CStr) -> Option<Address> {
     next(name)
         .or_else(|| in_library(likely, name))
-        .or_else(|| loaded_libraries().iter().find_map(|library| in_library(library, name)))
+        .or_else(|| super::slots::library_names().iter().find_map(|library| in_library(library, name)))
 }
 
 /// Where the library that holds `address` begins.
@@ -168,19 +168,6 @@ pub fn is_ours(address: Address) -> bool {
         static _end: u8;
     }
     (&raw const __ehdr_start as usize..&raw const _end as usize).contains(&address.get())
-}
-
-pub fn loaded_libraries() -> Vec<CString> {
-    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid entry, and `names` is the vector below.
-        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).to_owned()) };
-        0
-    }
-    let mut names: Vec<CString> = Vec::new();
-    // SAFETY: `names` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut names).cast()) };
-    names.retain(|name| !name.is_empty());
-    names
 }
 
 /// `handle` is from `dlopen`, or one of the two special ones.

@@ -56,9 +56,17 @@ impl Scan {
         let mut all = Vec::from_iter(self.0.iter().map(|(reach, known)| (bytes(&reach.blocks), &reach.from, known)));
         all.sort_by(|a, b| b.0.total_cmp(&a.0));
         let total: f64 = all.iter().map(|(bytes, ..)| bytes).sum();
+        all.retain(|(bytes, ..)| *bytes > 0.0);
+        if all.len() > MOST_NAMED {
+            // Each word of an array of pointers is an origin. Those at equal steps through the bytes stand for them all.
+            let ends = Vec::from_iter(all.iter().scan(0.0, |sum, (bytes, ..)| Some((*sum += bytes, *sum).1)));
+            let step = total / MOST_NAMED as f64;
+            let at = |index| all[ends.partition_point(|end| *end < (index as f64 + 0.5) * step)];
+            all = (0..MOST_NAMED).map(at).map(|(_, origin, known)| (step, origin, known)).collect();
+        }
         // One variable has several words.
         let mut sums: Vec<(Option<Anchor>, f64)> = Vec::new();
-        for (bytes, origin, known) in all.into_iter().take(MOST_NAMED).filter(|(bytes, ..)| *bytes > 0.0) {
+        for (bytes, origin, known) in all {
             let anchor = known.clone().or_else(|| anchor(origin, names));
             match sums.iter_mut().find(|(other, _)| *other == anchor) {
                 Some((_, sum)) => *sum += bytes,
@@ -112,5 +120,6 @@ mod tests {
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Unknown, 1, 90)]), None);
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Thread, 1, 10)]), Some(Anchor::Nothing));
         assert_eq!(anchor(&[(Origin::Nothing, 2, 10)]), None);
+        assert!(matches!(anchor(&vec![(Origin::Thread, 1, 10); 500]), Some(Anchor::Held(..))), "many words");
     }
 }

@@ -62,7 +62,7 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
             chosen.push((index, items));
         }
     };
-    let counted = |index: usize| tree.count(index).map(|count| (count, gain(seen, index, &earlier)));
+    let counted = |index: usize| tree.count(index).map(|count| (count, gain(seen, index, &earlier, timeline)));
     let stands_still = |index: usize| {
         let then =
             earlier.first().and_then(|before| Some(&before.census.holders[before.tree.find(tree.path(index).iter())?]));
@@ -131,14 +131,16 @@ fn is_level(Seen { tree, .. }: &Seen, index: usize, earlier: &[&Seen]) -> bool {
     })
 }
 
-/// The items that a holder gains in an iteration.
-fn gain(seen: &Seen, index: usize, earlier: &[&Seen]) -> Option<f64> {
+/// The items that a holder gains in an iteration, or in a second where the markers are the clock's.
+fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Option<f64> {
+    let when =
+        |seen: &Seen| seen.census.seconds.filter(|_| timeline.source.is_timed()).unwrap_or(seen.iteration as f64);
     let count = seen.tree.count(index)?;
     // A container that has filled up stopped gaining some time ago.
     seen.tree.capacity(index).is_none_or(|capacity| count < capacity).then_some(())?;
     earlier.iter().find_map(|before| {
         let then = before.tree.count(before.tree.find(seen.tree.path(index).iter())?)?;
-        (count > then).then(|| (count - then) as f64 / (seen.iteration - before.iteration) as f64)
+        (count > then).then(|| (count - then) as f64 / (when(seen) - when(before)))
     })
 }
 

@@ -8,6 +8,7 @@ use crate::analysis::books::{Books, Other};
 use crate::analysis::oom::{
     Growing, IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim,
 };
+use crate::analysis::phases::Unit;
 use crate::knowledge::pytorch;
 use crate::symbols::file_name;
 use crate::units::{Bytes, counted};
@@ -114,6 +115,17 @@ fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
 /// The explanation, the sizes if those are all that shows the leak, and the fix.
 pub(super) fn leak(growing: &Growing, memory: &str) -> (String, Option<Row>, String) {
     match growing {
+        Growing::Leak { added, rate, unit: Unit::Second } => (
+            format!(
+                "Steady growth had taken at least {} of {memory}, at {} per second. No loop was found, so it is either a \
+                 leak or data that is still being loaded.",
+                Bytes(*added),
+                Bytes(*rate)
+            ),
+            None,
+            "Release what these lines make, or load it in pieces. More memory helps only if the data has an end."
+                .into(),
+        ),
         Growing::Leak { added, rate, unit } => (
             format!(
                 "A leak had taken at least {} of {memory}, at {} per {}. Whatever failed was only the next to ask.",

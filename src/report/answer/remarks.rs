@@ -45,6 +45,10 @@ pub fn doubt(doubt: &Doubt) -> String {
             name(unit),
             place(" from ", at.as_ref())
         ),
+        Doubt::Loading { added } => format!(
+            "Memory grew by {} outside any loop, and the job ended within seconds. It may have been loading its data.",
+            Bytes(*added)
+        ),
         Doubt::Undumped { added, at } => format!(
             "Memory grew by {} in the loop{}, of which no dump was kept. Name that loop with --loop FILE:LINE.",
             Bytes(*added),

@@ -1,7 +1,7 @@
 """usage: training.py [STEPS]
 
-Trains with DataLoader workers, beside threads that allocate and import, until its input ends or for so many steps. Prints
-how many it made, and a digest of their losses.
+Trains with DataLoader workers, beside threads that allocate and import, until its input ends or for so many steps.
+Prints how many it made, and a digest of their losses.
 """
 
 import ctypes

@@ -1,6 +1,10 @@
-"""Puts 512 MiB to sleep again and again, while PyTorch's cache of pinned blocks grows."""
+"""usage: sleeping.py [bounded]
+
+Puts 512 MiB to sleep again and again, while PyTorch's cache of pinned blocks grows.
+"""
 
 import ctypes
+import sys
 
 import torch
 
@@ -13,4 +17,4 @@ with torch.cuda.memory.use_mem_pool(pool):
 for step in range(30):
     sleeper.doze()
     sleeper.wake()
-    len([torch.empty(1 << 18, pin_memory=True) for _ in range(step + 1)])
+    len([torch.empty(1 << 18, pin_memory=True) for _ in range(8 if sys.argv[1:] else step + 1)])

@@ -17,7 +17,7 @@ const isTall = (it) => {
   range.selectNodeContents(it);
   return range.getClientRects().length > 1;
 };
-const [source, numbers] = ["figure *, #lines *", "figure .number"].map((all) => [...document.querySelectorAll(all)]);
+const [source, numbers] = ["figure *, #lines *", "pre i"].map((all) => [...document.querySelectorAll(all)]);
 return numbers.length ? [...source.filter(isCut), ...numbers.filter(isTall)].map((it) => it.outerHTML) : null;
 """
 
@@ -61,7 +61,11 @@ def touch(driver, target, start, end):
 def focus_always_shows(driver):
     """At each stop of the Tab key, the picture of the control changes when it loses the focus."""
     seen = []
-    while press(driver, Keys.TAB) or (control := driver.switch_to.active_element) not in seen:
+    while True:
+        press(driver, Keys.TAB)
+        control = driver.switch_to.active_element
+        if control in seen:
+            break
         seen.append(control)
         if control.tag_name != "body":
             focused = driver.get_screenshot_as_png()

@@ -128,4 +128,6 @@ class Watcher:
             self._seconds += time.thread_time() - began
 
     def _instrument(self, code: CodeType, source: bytes) -> CodeType:
-        return self.with_loops(source, code.co_filename, lambda tree, found: instrument(code, tree, source, found)) or code
+        return (
+            self.with_loops(source, code.co_filename, lambda tree, found: instrument(code, tree, source, found)) or code
+        )

@@ -324,6 +324,7 @@ pub fn describe_cards() {
 
 /// Keeps what the driver has just said of a card.
 pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) {
+    recorder.ledger.cards.entry(memory).or_default();
     let Some(card) = card else { return };
     if let Some((capacity, free)) = card.capacity.zip(card.free) {
         let segments = &mut recorder.ledger.segments;
