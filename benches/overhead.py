@@ -21,13 +21,13 @@ HERE = Path(__file__).resolve().parent
 # Each workload's environment, and the most that its loop may cost.
 WORKLOADS = {
     "torch_transformer": ("torch", 1.02),
-    "dataloader": ("torch", 1.03),
-    "keras_fit": ("tf", 1.03),
-    "torch_mlp": ("torch", 1.05),
-    "torch_leaking": ("torch", 1.15),
-    "malloc_storm": ("", 1.20),
+    "dataloader": ("torch", 1.02),
+    "keras_fit": ("tf", 1.02),
+    "torch_mlp": ("torch", 1.03),
+    "torch_leaking": ("torch", 1.05),
+    "malloc_storm": ("", 1.10),
 }
-PROCESS_RATIO, EXTRA_MIB = 1.10, 32
+PROCESS_RATIO, EXTRA_MIB = 1.05, 24
 PATIENCE_SECONDS = 240
 
 

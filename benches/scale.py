@@ -18,7 +18,7 @@ import sys
 steps, kept = int(sys.argv[1]), []
 for step in range(steps):
     if step >= steps // 2:
-        kept.append(bytes(1200))
+        kept.append(bytes(300))
 """
 FRESH_WORKERS = """
 import sys, torch
@@ -41,6 +41,17 @@ for epoch in range(8):
     kept.append(bytes(4 << 20))
     last = time.thread_time()
 print(round(max(pauses) * 1e3))
+"""
+MANY_OBJECTS = """
+import gc, sys, time
+rows, kept, pauses = [(row, str(row)) for row in range(int(sys.argv[1]) // 3)], [], []
+gc.collect()
+last = time.monotonic()
+for epoch in range(8):
+    pauses.append(time.monotonic() - last)
+    kept.append(bytes(4 << 20))
+    last = time.monotonic()
+print(round(max(*pauses, time.monotonic() - last) * 1e3))
 """
 # It prints its peak, with those of the processes below it, as a share of its size before the loop.
 REWRITTEN_STATE = """
@@ -78,7 +89,7 @@ class Run:
         )
         self.printed = done.stdout.strip()
         began = time.monotonic()
-        self.report: Any = json.loads(subprocess.check_output([memcreep, "report", self.folder, "--json"]))
+        self.report: Any = json.loads(subprocess.check_output([memcreep, "report", self.folder, "--json", "--min-rate", "100"]))
         self.report_seconds = time.monotonic() - began
         self.mebibytes = sum(file.stat().st_size for file in self.folder.rglob("*.json")) / (1 << 20)
         self.processes = sum(entry.is_dir() for entry in self.folder.iterdir())
@@ -101,7 +112,7 @@ def measure(memcreep: str, only: str) -> bool:
         for size in sizes("live_blocks", 100_000):
             pause = float(Run(memcreep, work, ["--exact", str(work / "live_blocks"), str(size)]).printed)
             row("live_blocks", size, f"a marker pauses {pause} ms", pause < 50)
-        for size in sizes("iterations", 100_000):
+        for size in sizes("iterations", 1_000_000):
             run = Run(memcreep, work, [sys.executable, "-c", LATE_LEAK, str(size)])
             onset = next((finding["since_iteration"] for finding in run.report["findings"]), 0)
             text = f"{run.mebibytes:.1f} MiB; onset {onset:,} for {size // 2:,}; report in {run.report_seconds:.2f} s"
@@ -136,6 +147,11 @@ def measure(memcreep: str, only: str) -> bool:
                 f"GiB resident: the longest marker, with its search, takes {run.printed} ms",
                 found and int(run.printed) <= 100,
             )
+        for size in sizes("many_objects", 1_000_000):
+            run = Run(memcreep, work, [sys.executable, "-c", MANY_OBJECTS, str(size)])
+            found = [finding["held_by"] for finding in run.report["findings"]]
+            text = f"held by {found}; the longest pause is {run.printed} ms"
+            row("many_objects", size, text, found == ["kept[*]"] and int(run.printed) < 200)
         for kind in ("plain", "pinned") if re.search(only, "search_memory") else ():
             run = Run(memcreep, work, [sys.executable, "-c", REWRITTEN_STATE, kind])
             found, added = any(finding["held_by"] for finding in run.report["findings"]), float(run.printed) - 1

@@ -202,7 +202,7 @@ fn a_refusal_while_the_card_has_room_is_the_drivers() {
 #[test]
 fn refused_pinned_memory_names_what_was_pinned() {
     let outcome = native(&["pinned:60", "addresses:100", "pinned:150"], &[]);
-    outcome.says(Some("peak"), &["pinned memory ran out", "held 60 MiB takes.cpp:"]);
+    outcome.says(Some("peak"), &["pinned memory ran out", "held 60 MiB", "takes.cpp:"]);
 }
 
 #[test]

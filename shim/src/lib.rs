@@ -6,8 +6,8 @@
 // Unit tests leave the hooks out, or the test program would interpose on itself.
 #![cfg_attr(test, allow(dead_code, unused_imports, unused_macros))]
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-compile_error!("memcreep needs x86-64 Linux with glibc");
+#[cfg(not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("memcreep needs Linux with glibc, on x86-64 or aarch64");
 
 mod agent;
 #[cfg(not(test))]

@@ -4,10 +4,9 @@
 //! lease, and takes itself out when this process lets go of that, by choice or by dying.
 
 mod exchange;
+#[cfg(target_arch = "x86_64")]
 mod inject;
-mod safe_point;
 mod target;
-mod x86_64;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -28,6 +27,21 @@ const PATIENCE_BELOW: Duration = Duration::from_secs(2);
 /// The library needs the GIL to leave, and may have to wait for another visit to end before it begins.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(5);
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+struct Errand {
+    library: PathBuf,
+    request: Vec<u8>,
+    /// Where the thread writes what `dlerror` says.
+    complaint: PathBuf,
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod inject {
+    pub(super) fn run(_: &super::Target, _: &super::Errand, _: std::time::Duration) -> anyhow::Result<()> {
+        anyhow::bail!("attaching needs an x86-64 processor. Start the job with `memcreep run`")
+    }
+}
 
 pub struct Visit {
     first: Target,
@@ -116,7 +130,7 @@ fn enter(target: &Target, request: &Request, exchange: &Exchange, patience: Dura
         let [answer, complaint] = exchange.files_in_job(target);
         let request = Request { answer, began: target.began, ..request.clone() };
         let library = target.loaded_library().unwrap_or_else(|| exchange.library.clone());
-        inject::run(target, &inject::Errand { library, request: serde_json::to_vec(&request)?, complaint }, patience)?;
+        inject::run(target, &Errand { library, request: serde_json::to_vec(&request)?, complaint }, patience)?;
         let deadline = Instant::now() + ANSWER_PATIENCE;
         while target.is_running() && Instant::now() < deadline {
             match (exchange.answer(target), exchange.complaint(target)) {

@@ -108,7 +108,6 @@ impl Target {
     /// Says why it cannot be attached to, before anything is done to it.
     pub fn check(&self) -> Result<()> {
         let check = || {
-            ensure!(cfg!(target_arch = "x86_64"), "attaching needs an x86-64 processor. {RESTART}");
             let status = self.process.status()?;
             // SAFETY: no preconditions.
             let ours = unsafe { libc::geteuid() };

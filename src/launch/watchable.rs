@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectSymbol};
 
+const OURS: Architecture = if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
+
 /// Why the program itself cannot be watched. Its children still may be.
 pub fn obstacle(program: &OsStr) -> Option<String> {
     let path = find(program)?;
@@ -29,10 +31,11 @@ pub fn obstacle_in(path: &Path, name: &str) -> Option<String> {
     if !content.starts_with(b"\x7fELF") {
         return None;
     }
-    let Some(elf) =
-        ElfFile64::<Endianness>::parse(&*content).ok().filter(|elf| elf.architecture() == Architecture::X86_64)
-    else {
-        return Some(format!("{name} is not an x86-64 program"));
+    let Some(elf) = ElfFile64::<Endianness>::parse(&*content).ok().filter(|elf| elf.architecture() == OURS) else {
+        return Some(format!(
+            "{name} is not an {} program",
+            if OURS == Architecture::X86_64 { "x86-64" } else { "aarch64" }
+        ));
     };
     let interpreter =
         elf.elf_program_headers().iter().find_map(|header| header.interpreter(elf.endian(), &*content).ok()?);

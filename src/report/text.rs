@@ -8,6 +8,7 @@ use super::{Page, oom, place, secrets, wording};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::leak::Line;
 use crate::analysis::process::Course;
+use crate::analysis::thresholds::{MIN_GROWTH, SAME_FACTOR};
 use crate::report::answer::{Finding, Peak, Report, Verdict};
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted};
@@ -57,10 +58,17 @@ fn phases(page: &mut Page, report: &Report) {
     }
 }
 
-/// On one line, as a clean job's report is short. A post-mortem has told its own memory's.
+/// On one line, as a clean job's report is short. A post-mortem has told its own memory's, and the chart of
+/// a clean job those that it stays near.
 fn peaks(page: &mut Page, report: &Report) {
     let is_untold = |peak: &&Peak| report.oom.as_ref().is_none_or(|oom| oom.memory != peak.memory);
-    let peaks = Vec::from_iter(wording::peaks(report).filter(is_untold).take(MOST_CHARTS).map(wording::peak));
+    let is_level = |peak: &&Peak| {
+        let is_near = |live: f64| peak.bytes as f64 <= (live * SAME_FACTOR).max(live + MIN_GROWTH);
+        let course = report.memories.iter().find(|course| course.memory == peak.memory);
+        report.verdict == Verdict::Clean && course.is_some_and(|course| is_near(course.live as f64))
+    };
+    let peaks = wording::peaks(report).filter(|peak| is_untold(peak) && !is_level(peak));
+    let peaks = Vec::from_iter(peaks.take(MOST_CHARTS).map(wording::peak));
     if !peaks.is_empty() {
         page.wrapped("  ", &format!("Peak: {}.", peaks.join("; ")));
     }

@@ -60,8 +60,12 @@ pub fn pythons() -> &'static [PathBuf] {
             return vec![path_from(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))];
         }
         let find = |minor| path_from(Command::new(project("scripts/find-python")).arg(format!("3.{minor}")));
-        (7..=14).map(find).collect()
+        (7..=15).map(find).collect()
     })
+}
+
+pub fn free_threaded_python() -> PathBuf {
+    path_from(Command::new(project("scripts/find-python")).arg("3.14t"))
 }
 
 /// The folder of the fake GPU's libraries, for `-L` and `LD_LIBRARY_PATH`.

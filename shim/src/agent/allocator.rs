@@ -1,5 +1,7 @@
 //! Hooks on Python's small-object allocator, whose blocks come from arenas and never reach malloc.
 
+mod heaps;
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -9,6 +11,7 @@ use super::api::Api;
 use super::blocks;
 use crate::ledger::storage;
 use crate::recorder::ARENA_BYTES;
+use crate::stack::python::members::is_free_threaded;
 use crate::sys::thread;
 
 type Pointer = *mut c_void;
@@ -60,6 +63,9 @@ pub unsafe fn install(api: &Api) -> bool {
         // Another tool's hook may be calling ours by now, so the originals are stored only once.
         if NEXT[0].load(Relaxed) != 0 {
             return switch(api, true);
+        }
+        if is_free_threaded() {
+            return heaps::install(api);
         }
         let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| current(api, domain));
         if object.functions == raw.functions || object.functions != memory.functions {
@@ -125,7 +131,7 @@ fn allocate(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
 unsafe extern "C" fn malloc(context: usize, size: usize) -> Pointer {
     #[inline(never)]
     extern "C" fn table(context: usize, size: usize) -> Pointer {
-        allocate_storage(size, move || forward!(0, (context, size) -> Pointer))
+        allocate_storage(size, move || forward!(0, (context, size) -> Pointer), |forward| allocate(size, forward))
     }
     if storage::may_be_table(size) {
         return table(context, size);
@@ -147,22 +153,24 @@ unsafe extern "C" fn realloc(context: usize, block: Pointer, size: usize) -> Poi
 unsafe extern "C" fn realloc_array(context: usize, block: Pointer, size: usize) -> Pointer {
     let resize = move || forward!(2, (context, block, size) -> Pointer);
     let is_watched = storage::may_be_array(size);
-    blocks::reallocate(
-        block,
-        size,
-        move || if is_watched { allocate_storage(size, resize) } else { allocate(size, resize) },
-    )
+    blocks::reallocate(block, size, move || {
+        if is_watched {
+            allocate_storage(size, resize, |resize| allocate(size, resize))
+        } else {
+            allocate(size, resize)
+        }
+    })
 }
 
 /// For a block that may be a container's own storage.
 #[inline(always)]
-fn allocate_storage(size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+fn allocate_storage<F: FnOnce() -> Pointer>(size: usize, forward: F, sample: impl FnOnce(F) -> Pointer) -> Pointer {
     // SAFETY: storage is watched only while stacks are read.
     let frame = unsafe { Api::get().innermost_frame() };
     if frame.is_some_and(|it| storage::is_novel((it.code as u64) << 16 ^ (it.offset as u64).rotate_right(20), size)) {
         blocks::record(forward(), size.next_multiple_of(16), Kind::Object, 1.0)
     } else {
-        allocate(size, forward)
+        sample(forward)
     }
 }
 

@@ -9,6 +9,7 @@ use once_cell::race::OnceBox;
 
 use crate::stack::python::LAYOUTS;
 use crate::stack::python::layout::{Direct, Layout, RawFrame};
+use crate::stack::python::members::{Member, is_free_threaded};
 use crate::sys::symbols;
 
 pub type Object = *mut c_void;
@@ -26,6 +27,8 @@ macro_rules! api {
             pub code_type: usize,
             pub definition_type: usize,
             pub float_type: usize,
+            /// The functions that stop and start the other threads of a free-threaded build.
+            pub world: Option<[symbols::Address; 2]>,
             /// `_PyEval_SetTrace`, in the versions that have it.
             pub set_trace_of: Option<symbols::Address>,
             /// Where these classes are kept.
@@ -40,13 +43,17 @@ macro_rules! api {
                 let find = |name: &str| symbols::global(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
                 let api = Self {
                     minor,
-                    layout: LAYOUTS.iter().find(|layout| layout.minor == minor),
+                    layout: LAYOUTS.iter().find(|it| (it.minor, it.copies.is_some()) == (minor, is_free_threaded())),
                     none: find("_Py_NoneStruct\0")?.get() as Object,
                     exception: find("PyExc_Exception\0")?.get() as _,
                     recursion_error: find("PyExc_RecursionError\0")?.get() as _,
                     memory_error: find("PyExc_MemoryError\0")?.get() as _,
                     code_type: find("PyCode_Type\0")?.get(),
                     float_type: find("PyFloat_Type\0")?.get(),
+                    world: match is_free_threaded() {
+                        true => Some([find("_PyEval_StopTheWorld\0")?, find("_PyEval_StartTheWorld\0")?]),
+                        false => None,
+                    },
                     set_trace_of: find("_PyEval_SetTrace\0"),
                     definition_type: find("PyModuleDef_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
@@ -98,7 +105,7 @@ api! {
     PyModule_AddFunctions: unsafe extern "C" fn(Object, *const Method) -> c_int,
     PyModule_GetDict: unsafe extern "C" fn(Object) -> Object,
     PyModule_New: unsafe extern "C" fn(Text) -> Object,
-    PyModuleDef_Init: unsafe extern "C" fn(*mut ModuleDefinition) -> Object,
+    PyModuleDef_Init: unsafe extern "C" fn(Object) -> Object,
     PyObject_CallFunctionObjArgs: unsafe extern "C-unwind" fn(Object, ...) -> Object,
     PyObject_CallMethod: unsafe extern "C" fn(Object, Text, Text, ...) -> Object,
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
@@ -152,6 +159,22 @@ impl Api {
         innermost
     }
 
+    /// Runs `work` while no other thread runs Python, which the GIL sees to where there is one.
+    ///
+    /// # Safety
+    /// This thread may call the interpreter, and holds no lock that another may be waiting for.
+    pub unsafe fn alone<R>(&self, work: impl FnOnce() -> R) -> R {
+        let Some(world) = self.world else { return work() };
+        // SAFETY: the caller's promise, and both functions take the interpreter.
+        unsafe {
+            let [stop, start] = world.map(|address| symbols::function::<extern "C" fn(usize)>(address));
+            stop((self.PyInterpreterState_Main)());
+            let result = work();
+            start((self.PyInterpreterState_Main)());
+            result
+        }
+    }
+
     /// Whether `sys.exc_info()` has a `MemoryError`.
     ///
     /// # Safety
@@ -198,7 +221,7 @@ impl Slot {
     pub const EXECUTE: c_int = 2;
 }
 
-/// `PyModuleDef`
+/// `PyModuleDef`, without the first two words that it has in a free-threaded build.
 #[repr(C)]
 pub struct ModuleDefinition {
     base: [usize; 5],
@@ -209,16 +232,27 @@ pub struct ModuleDefinition {
 }
 
 impl ModuleDefinition {
-    pub fn new(name: &'static CStr, slots: &'static [Slot]) -> Self {
+    /// A definition that is never freed.
+    pub fn leak(name: &'static CStr, slots: &'static [Slot]) -> Object {
         /// High enough that it never falls to zero.
         const REFERENCES: usize = 1 << 30;
-        Self {
-            base: [REFERENCES, 0, 0, 0, 0],
+        /// No owning thread; then the flag of a static object, and the count that makes it immortal.
+        const WITHOUT_GIL: [usize; 2] = [0, 4 | (u32::MAX as usize) << 32];
+        #[repr(C)]
+        struct Longest([usize; 2], ModuleDefinition);
+        let definition = Self {
+            base: [if is_free_threaded() { 0 } else { REFERENCES }, 0, 0, 0, 0],
             name: name.as_ptr(),
             documentation_size_methods: [0; 3],
             slots: slots.as_ptr(),
             traverse_clear_free: [0; 3],
-        }
+        };
+        let longest = Box::into_raw(Box::new(Longest(WITHOUT_GIL, definition)));
+        longest.wrapping_byte_add(size_of_val(&WITHOUT_GIL) - Member(0).offset()).cast()
+    }
+
+    pub fn of(object: Object) -> *mut Self {
+        object.wrapping_byte_add(Member(0).offset()).cast()
     }
 
     /// # Safety

@@ -37,7 +37,7 @@ pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer
             let has_errand = recorder.poll();
             let block = Block { weight, ..recorder.new_block(from, Memory::Host, kind, size as u64) };
             recorder.ledger.insert_host(address as usize, block);
-            recorder.record_grant(size as u64);
+            recorder.record_grant(Memory::Host, size as u64);
             has_errand
         });
         if has_errand == Some(true) {

@@ -13,7 +13,8 @@ use crate::search::allowance::Allowance;
 use crate::search::graph::HolderId;
 use crate::search::scan;
 use crate::search::suspects::Suspects;
-use crate::stack::python::layout::{OBJECT_TYPE, TYPE_BASIC_SIZE, field};
+use crate::stack::python::layout::field;
+use crate::stack::python::members::{self, Member, OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE};
 use crate::sys::pages;
 
 struct Search {
@@ -83,11 +84,11 @@ function!(pub fn refer(api, c"Oi", object: Object, holder: c_int) {
 function!(pub fn claim(api, c"IOp", holder: u32, object: Object, owns_small: c_int) {
     const MOST_WORDS: usize = 32;
     let object = object as usize;
-    let words = field::<usize>(field(object, OBJECT_TYPE), TYPE_BASIC_SIZE) / 8;
+    let words = field::<usize>(field(object, OBJECT_TYPE.offset()), TYPE_BASIC_SIZE.offset()) / 8;
     with_suspects(|suspects| {
         suspects.claim_object(holder, object);
         // A compact string is shorter than its type says, so the end of the page bounds the read too.
-        for word in 2..words.min(MOST_WORDS).min((pages::round_up(object + 1) - object) / 8) {
+        for word in OBJECT_SIZE.offset() / 8..words.min(MOST_WORDS).min((pages::round_up(object + 1) - object) / 8) {
             suspects.claim_pointee(holder, field(object, word * 8), owns_small != 0);
         }
     });
@@ -124,7 +125,7 @@ function!(pub fn lingering(api, c"") {
 
 function!(pub fn shared_bytes(api, c"") {
     // The walk keeps one reference to each object that it has met, and so keeps it alive.
-    let count = |object| field::<u32>(object, 0).saturating_sub(1) as usize;
+    let count = |object| members::references(object).saturating_sub(1);
     let shared = with_suspects(|suspects| suspects.graph.bytes_with_unknown_referrers(count)) as u64;
     (api.Py_BuildValue)(c"K".as_ptr(), shared)
 });
@@ -154,7 +155,10 @@ function!(pub fn has_room(api, c"") {
 });
 
 function!(pub fn storage_site(api, c"On", container: Object, word: usize) {
-    let site = with_suspects(|suspects| suspects.site_at(field(container as usize, word * 8)));
+    let storage: usize = field(container as usize, Member(word * 8).offset());
+    // In a free-threaded build a list's array comes after its length.
+    let with_length = members::is_free_threaded().then(|| storage.wrapping_sub(8));
+    let site = with_suspects(|suspects| suspects.site_at(storage).or_else(|| suspects.site_at(with_length?)));
     (api.Py_BuildValue)(c"L".as_ptr(), site.map_or(-1, |site| i64::from(site.0)))
 });
 

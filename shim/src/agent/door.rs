@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::api::{Api, Object};
 use crate::recorder;
-use crate::stack::python::layout::{TYPE_NAME, field};
+use crate::stack::python::layout::field;
+use crate::stack::python::members::TYPE_NAME;
 
 /// The agent's functions that the shim calls. Each takes one argument.
 #[derive(Clone, Copy)]
@@ -79,7 +80,7 @@ unsafe fn built_in_name(class: Object) -> Option<String> {
     let api = Api::get();
     // SAFETY: the GIL is held, no exception is set, and a class's name lives as long as it does.
     unsafe {
-        let name = field::<*const c_char>(class as usize, TYPE_NAME);
+        let name = field::<*const c_char>(class as usize, TYPE_NAME.offset());
         let is_built_in = (api.PyDict_GetItemString)(BUILTINS.load(Relaxed), name) == class;
         is_built_in.then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
     }

@@ -13,7 +13,8 @@ use super::{search_after_loop, snapshot};
 use crate::recorder;
 use crate::schedule::loops::{Event, LoopId};
 use crate::schedule::{Schedule, Tick};
-use crate::stack::python::layout::{FLOAT_VALUE, NUMBER_POSITIVE, OBJECT_SIZE, TYPE_AS_NUMBER, field};
+use crate::stack::python::layout::field;
+use crate::stack::python::members::{FLOAT_VALUE, OBJECT_SIZE, TYPE_AS_NUMBER};
 
 /// Each loop has two numbers: an even one for its iterations, and the next for its end.
 const NUMBERS: usize = 1 << 16;
@@ -21,6 +22,7 @@ const NUMBERS: usize = 1 << 16;
 const FIRST: u64 = u64::from_be_bytes(*b"memcre\0\0");
 /// The same for the lines that may keep something, which have one number each.
 const FIRST_LINE: u64 = FIRST + NUMBERS as u64;
+const NUMBER_POSITIVE: usize = 56;
 /// What stands for the offset at a function's start and at its returns.
 const START: i64 = -1;
 pub const RETURN: i64 = -2;
@@ -74,7 +76,7 @@ unsafe fn watched_float(api: &Api, bits: u64) -> Object {
     // SAFETY: the caller's promise, and float has that slot in every version.
     unsafe {
         if POSITIVE.load(Relaxed) == 0 {
-            let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER) + NUMBER_POSITIVE) as *mut usize;
+            let slot = (field::<usize>(api.float_type, TYPE_AS_NUMBER.offset()) + NUMBER_POSITIVE) as *mut usize;
             POSITIVE.store(slot.replace(positive as *const () as usize), Relaxed);
         }
         (api.Py_BuildValue)(c"d".as_ptr(), f64::from_bits(bits))
@@ -84,7 +86,7 @@ unsafe fn watched_float(api: &Api, bits: u64) -> Object {
 unsafe extern "C" fn positive(number: Object) -> Object {
     // SAFETY: the interpreter's call of float's slot, with the GIL held, after `value` stored the original.
     unsafe {
-        let index = field::<u64>(number as usize, FLOAT_VALUE).wrapping_sub(FIRST) as usize;
+        let index = field::<u64>(number as usize, FLOAT_VALUE.offset()).wrapping_sub(FIRST) as usize;
         if let Some(muted) = MUTED.get(index).filter(|muted| !muted.load(Relaxed)) {
             let event = event(index / 2, index % 2 == 1);
             let in_full = || recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks));
@@ -142,7 +144,8 @@ pub unsafe fn at_place(code: Object, offset: i64) -> Option<bool> {
     const MOST_INSTRUCTIONS: usize = 12_000;
     let place = (code as usize, offset);
     // SAFETY: the code is running, and from 3.11 its size counts its instructions.
-    let is_short = Api::get().minor < 11 || unsafe { field::<usize>(code as usize, OBJECT_SIZE) } <= MOST_INSTRUCTIONS;
+    let is_short =
+        Api::get().minor < 11 || unsafe { field::<usize>(code as usize, OBJECT_SIZE.offset()) } <= MOST_INSTRUCTIONS;
     let tick = quickly(|schedule| schedule.loops.only_event(place)).or_else(|| {
         recorder::with(|recorder, _| {
             let tick = recorder.schedule.on_place(place, &mut recorder.stacks);

@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_int, c_void};
 
 use super::api::{Api, ModuleDefinition, Object, Slot};
-use crate::stack::python::layout::{OBJECT_TYPE, field};
+use crate::stack::python::layout::field;
+use crate::stack::python::members::OBJECT_TYPE;
 
 /// Has `then` called with a module once that has initialised itself. `loaded` is what its entry point returned: the
 /// module, its definition, or null.
@@ -14,8 +15,8 @@ pub unsafe fn after_loading(loaded: Object, then: unsafe extern "C" fn(Object) -
     // SAFETY: the caller's promise. The interpreter reads a definition's slots only after the entry point returns.
     unsafe {
         if loaded.is_null() {
-        } else if field::<usize>(loaded as usize, OBJECT_TYPE) == Api::get().definition_type {
-            (*loaded.cast::<ModuleDefinition>()).add_slot(Slot(Slot::EXECUTE, then as usize));
+        } else if field::<usize>(loaded as usize, OBJECT_TYPE.offset()) == Api::get().definition_type {
+            (*ModuleDefinition::of(loaded)).add_slot(Slot(Slot::EXECUTE, then as usize));
         } else {
             then(loaded);
         }

@@ -18,7 +18,7 @@ use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, events, main_script, obj
 use super::{search_after_loop, snapshot, sources, tracing};
 use crate::search::Request;
 use crate::stack::python::Interpreter;
-use crate::stack::python::layout::TYPE_DEALLOC;
+use crate::stack::python::members::TYPE_DEALLOC;
 use crate::sys::{signals, symbols};
 use crate::{recorder, settings};
 
@@ -129,7 +129,7 @@ function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: O
 function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, line: u32) {
     let expected = (CStr::from_ptr(function).to_string_lossy(), line);
     let layout = api.layout.filter(|layout| {
-        let slot = (api.code_type + TYPE_DEALLOC) as *mut usize;
+        let slot = (api.code_type + TYPE_DEALLOC.offset()) as *mut usize;
         if CODE_DEALLOC.load(Relaxed) == 0 {
             CODE_DEALLOC.store(slot.replace(deallocate_code as *const () as usize), Relaxed);
         }

@@ -1,5 +1,7 @@
 //! The native half of the Python agent: it gets the agent into the interpreter and gives it the functions it calls.
 //! The Python half is in `shim/agent`.
+//!
+//! In a free-threaded build, "the GIL is held" means that the thread is attached to the interpreter.
 
 mod allocator;
 pub mod api;
@@ -29,6 +31,7 @@ use memcreep_format::{Python, SeriesId};
 use crate::ledger::storage;
 use crate::recorder;
 use crate::search::Request;
+use crate::stack::python::{LAYOUTS, members};
 use crate::sys::symbols;
 
 /// Whether the agent has started, and the interpreter has not begun to shut down.
@@ -56,8 +59,12 @@ pub fn load() -> Option<&'static Api> {
     let version = version.to_string_lossy();
     let version = version.split(' ').next().unwrap_or_default().to_owned();
     let minor = version.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse().ok()).unwrap_or(0);
-    // Free-threaded and debug builds lay their objects out differently.
-    let usual = symbols::global(c"_Py_DecRefShared").or_else(|| symbols::global(c"_Py_RefTotal")).is_none();
+    if symbols::global(c"_Py_DecRefShared").is_some() {
+        members::use_free_threaded();
+    }
+    // Debug builds lay their objects out differently. The keeper relies on a GIL.
+    let is_free_supported = LAYOUTS.iter().any(|it| it.minor == minor && it.copies.is_some()) && !symbols::is_late();
+    let usual = symbols::global(c"_Py_RefTotal").is_none() && (is_free_supported || !members::is_free_threaded());
     recorder::with(|recorder, _| recorder.writer.process.python = Some(Python { version, ..Python::default() }));
     (minor >= 7 && usual).then(|| Api::load(minor))?
 }
@@ -65,12 +72,16 @@ pub fn load() -> Option<&'static Api> {
 unsafe extern "C" fn define_module() -> Object {
     const MULTIPLE_INTERPRETERS: c_int = 3;
     const OWN_GIL_SUPPORTED: usize = 2;
+    const GIL: c_int = 4;
+    const NOT_USED: usize = 1;
     let api = Api::get();
     let mut slots = vec![Slot(Slot::EXECUTE, execute_module as *const () as usize)];
     slots.extend((api.minor >= 12).then_some(Slot(MULTIPLE_INTERPRETERS, OWN_GIL_SUPPORTED)));
+    // Without this, importing us would turn the GIL on.
+    slots.extend(members::is_free_threaded().then_some(Slot(GIL, NOT_USED)));
     slots.push(Slot::END);
     // SAFETY: the definition and its slots are leaked, so they outlive the interpreter.
-    unsafe { (api.PyModuleDef_Init)(Box::leak(Box::new(ModuleDefinition::new(c"sitecustomize", slots.leak())))) }
+    unsafe { (api.PyModuleDef_Init)(ModuleDefinition::leak(c"sitecustomize", slots.leak())) }
 }
 
 /// Runs `boot.py`. Only the first interpreter gets the agent; the others just find their own `sitecustomize`.

@@ -5,12 +5,10 @@ use std::ptr::null_mut;
 
 use super::api::{Api, Object};
 use super::functions::function;
-use crate::stack::python::layout::{Frames, OBJECT_TYPE, TYPE_BASIC_SIZE, field};
+use crate::stack::python::layout::{Frames, field};
+use crate::stack::python::members::{OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_TRAVERSE};
 use crate::sys::pages;
 
-const TYPE_FLAGS: usize = 168;
-const TYPE_TRAVERSE: usize = 184;
-const TYPE_NEXT: usize = 224;
 const IS_TYPE: usize = 1 << 31;
 const HAS_COLLECTOR: usize = 1 << 14;
 /// The size from 3.8, and those of the releases of 3.7.
@@ -47,7 +45,7 @@ function!(pub fn some_referents(api, c"OOnn", base: Object, container: Object, f
         }
     }
     let mut choice = Choice { skip: first, stride, list: (api.Py_BuildValue)(c"[]".as_ptr()) };
-    let traverse: unsafe extern "C" fn(Object, Visit, *mut c_void) -> c_int = field(base as usize, TYPE_TRAVERSE);
+    let traverse: unsafe extern "C" fn(Object, Visit, *mut c_void) -> c_int = field(base as usize, TYPE_TRAVERSE.offset());
     traverse(container, visit, (&raw mut choice).cast());
     choice.list
 });
@@ -58,25 +56,26 @@ function!(pub fn iterators_in(api, c"Onn", frame: Object, variables: usize, dept
     /// From 3.11 a frame object points at the real frame from here.
     const INNER_FRAME: usize = 24;
     let word = |address: usize| (address.is_multiple_of(8) && pages::is_readable(address)).then(|| field::<usize>(address, 0));
-    let class_of_classes: usize = field(api.code_type, OBJECT_TYPE);
+    let class_of_classes: usize = field(api.code_type, OBJECT_TYPE.offset());
     // Only a live object is in one of the collector's lists, whose links have flags in their lowest bits.
     let is_linked = |header: usize| Some(word((word(header)? & !3).checked_add(8)?)? & !3 == header);
     let is_iterator = |object: &usize| {
         let check = || {
-            let class = word(object.checked_add(OBJECT_TYPE)?)?;
+            let class = word(object.checked_add(OBJECT_TYPE.offset())?)?;
             // A class's class is `type`, or a metaclass, whose class is.
-            let is_class = word(word(class.checked_add(OBJECT_TYPE)?)?.checked_add(OBJECT_TYPE)?)? == class_of_classes
-                && word(word(class + OBJECT_TYPE)? + TYPE_FLAGS)? & IS_TYPE != 0;
-            let iterates = is_class && word(class + TYPE_NEXT)? != 0 && word(class + TYPE_FLAGS)? & HAS_COLLECTOR != 0;
+            let is_class = word(word(class.checked_add(OBJECT_TYPE.offset())?)?.checked_add(OBJECT_TYPE.offset())?)? == class_of_classes
+                && word(word(class + OBJECT_TYPE.offset())? + TYPE_FLAGS.offset())? & IS_TYPE != 0;
+            let iterates = is_class && word(class + TYPE_NEXT.offset())? != 0 && word(class + TYPE_FLAGS.offset())? & HAS_COLLECTOR != 0;
             Some(iterates && COLLECTOR_HEADERS.iter().any(|size| is_linked(object.wrapping_sub(*size)) == Some(true)))
         };
         check() == Some(true)
     };
     let list = (api.Py_BuildValue)(c"[]".as_ptr());
-    let values = match api.layout.map(|layout| &layout.frames) {
+    // A free-threaded build has no such lists.
+    let values = match api.layout.filter(|layout| layout.copies.is_none()).map(|layout| &layout.frames) {
         Some(Frames::Inline { owner, .. }) => field::<usize>(frame as usize, INNER_FRAME) + (owner + 1).next_multiple_of(8),
         // The variables are the last field of a frame object, whose size has room for one.
-        Some(Frames::Objects { .. }) => frame as usize + field::<usize>(field(frame as usize, OBJECT_TYPE), TYPE_BASIC_SIZE) - 8,
+        Some(Frames::Objects { .. }) => frame as usize + field::<usize>(field(frame as usize, OBJECT_TYPE.offset()), TYPE_BASIC_SIZE.offset()) - 8,
         None => return list,
     };
     // 3.14 tags references in the lowest bit.

@@ -50,7 +50,9 @@ pub unsafe fn start(request: Request) -> Option<()> {
         })
     };
     // A fork meanwhile would lack the pinned blocks. It waits for the recorder's lock, unless we came late.
-    let (census, outcome) = if symbols::is_late() { slots::between_forks(copy)? } else { copy() }?;
+    let copy = || if symbols::is_late() { slots::between_forks(copy)? } else { copy() };
+    // SAFETY: the caller's promise, and the recorder's lock is not yet held.
+    let (census, outcome) = if Api::is_loaded() { unsafe { Api::get().alone(copy) } } else { copy() }?;
     match outcome {
         Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
         Ok((None, _)) => publish(&Census { stopped: Some(Stop::NoRoom), ..census }),

@@ -136,7 +136,7 @@ fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
             if file.is_some_and(|file| fs::cannot_be_filled(file, length as u64)) {
                 recorder.record_refusal(from, memory, Kind::Mapping, length as u64);
             } else {
-                recorder.record_grant(length as u64);
+                recorder.record_grant(memory, length as u64);
             }
             recorder.ledger.insert_mapping(start as usize, block);
             let is_own = |path: &PathBuf| !path.to_string_lossy().contains(HANDED_ON);
@@ -149,7 +149,7 @@ fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
 
 /// A call with an unaligned address fails, and releases nothing.
 fn forget(start: Pointer, length: usize) -> Option<Block> {
-    (start as usize).is_multiple_of(sys::arch::PAGE).then_some(())?;
+    (start as usize).is_multiple_of(sys::arch::page_size()).then_some(())?;
     undisturbed(|recorder, _| recorder.ledger.remove_mapping(start as usize, pages::round_up(length)))?
 }
 

@@ -8,7 +8,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
-use crate::sys::arch::PAGE;
+const FIRST_BYTES: usize = 4096;
 
 #[repr(C, align(4096))]
 pub struct Filter {
@@ -35,7 +35,7 @@ impl<const WORDS: usize, const SLOTS: usize> Level<WORDS, SLOTS> {
     /// also tells apart the large blocks, which all lie at the same place in a page.
     #[inline(always)]
     fn slot(address: usize) -> usize {
-        ((address >> 4) ^ if WORDS * 8 > PAGE { address >> (4 + SLOTS.ilog2()) } else { 0 }) % SLOTS
+        ((address >> 4) ^ if WORDS * 8 > FIRST_BYTES { address >> (4 + SLOTS.ilog2()) } else { 0 }) % SLOTS
     }
 
     #[inline(always)]

@@ -23,6 +23,8 @@ pub enum Pace {
     /// A forked child before its first marker. Most are workers that never see one.
     Forked,
     Steady,
+    /// Growth that has been searched for, and is so large that this interval measures it well.
+    Explained(u64),
     Growing,
     /// The process grows and its live blocks do not, as when small ones pin free space.
     Fragmenting,
@@ -43,6 +45,7 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
         Pace::Forked => (32 * KIB, 10_000_000),
         Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 6_000_000),
         Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 120_000),
+        Pace::Explained(interval) => (interval.max(4 * KIB * crowding * crowding).min(COARSEST), 120_000),
         Pace::Exact => (EXACT, 0),
     };
     FINEST.store(finest, Relaxed);

@@ -46,9 +46,9 @@ impl Recorder {
 
     /// Hears of a request for host, shared or pinned memory that has succeeded.
     #[inline]
-    pub fn record_grant(&mut self, size: u64) {
+    pub fn record_grant(&mut self, memory: Memory, size: u64) {
         if size >= LEAST_RETRY {
-            self.writer.tell_refusals(|refusals| refusals.hear_of_block(size));
+            self.writer.tell_refusals(|refusals| refusals.hear_of_block(memory, size));
         }
     }
 

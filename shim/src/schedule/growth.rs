@@ -32,6 +32,11 @@ const LEAST_LEFT_GROWTH: u64 = 4 * MIB;
 const LEFT_DIVISOR: u64 = 50;
 /// Growth slower than this an iteration may be a list of losses, and is searched only once it is large.
 const LEAST_RATE: u64 = 512;
+/// After a search, the interval widens while it leaves about this many samples in the growth of small blocks. So their
+/// rate keeps its precision, and the cost falls as the leak goes on.
+const SAMPLES: u64 = 512;
+/// A second leak of a hundredth the size, beside one of large blocks, then has some tens.
+const SAMPLES_OF_ALL: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Gauge {
@@ -169,6 +174,11 @@ impl Growth {
         match self.quiet {
             None | Some(3..) => Pace::Steady,
             _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
+            _ if self.was_searched() => {
+                let live = self.tracks.keys().filter(|gauge| matches!(gauge, Gauge::Live(_)));
+                let small = added(Gauge::Live(Memory::Host)).saturating_sub(added(Gauge::Bulk));
+                Pace::Explained((small / SAMPLES).max(live.copied().map(added).sum::<u64>() / SAMPLES_OF_ALL))
+            }
             _ => Pace::Growing,
         }
     }
@@ -261,6 +271,17 @@ mod tests {
             growth.wants_last_search(11)
         };
         assert_eq!([wants(4), wants(12)], [false, true]);
+    }
+
+    #[test]
+    fn sampling_widens_with_the_growth_once_that_has_been_searched_for() {
+        let track = |added| Track { first: (0, 0), highest: added, records: 3, searched: 0 };
+        let pace = |searches, small: u64, large: u64| {
+            let tracks = [(Gauge::Live(Memory::Host), track(small + large)), (Gauge::Bulk, track(large))];
+            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), searches, ..Growth::default() }.pace()
+        };
+        let paces = [pace(0, 64 * MIB, 0), pace(1, 64 * MIB, 0), pace(1, 0, 64 * MIB)];
+        assert_eq!(paces, [Pace::Growing, Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
     }
 
     #[test]

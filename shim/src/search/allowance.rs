@@ -30,7 +30,7 @@ impl Allowance {
             return Err(Stop::Rdma);
         }
         let Usage { resident, files, shared, available, .. } = meter.read(false, false);
-        let page_tables = resident / (arch::PAGE as u64 / 8);
+        let page_tables = resident / (arch::page_size() as u64 / 8);
         let allowance =
             Self { job: std::process::id(), size: resident.saturating_sub(files + shared), meter: meter.clone() };
         if available < 2 * RESERVE + page_tables { Err(Stop::NoRoom) } else { Ok(allowance) }
@@ -44,7 +44,7 @@ impl Allowance {
         let (faults, has_job) = unsafe {
             let mut used: libc::rusage = std::mem::zeroed();
             libc::getrusage(libc::RUSAGE_SELF, &mut used);
-            (used.ru_minflt as u64 * arch::PAGE as u64, libc::getppid() as u32 == self.job)
+            (used.ru_minflt as u64 * arch::page_size() as u64, libc::getppid() as u32 == self.job)
         };
         // Asking walks the page tables, so it waits until the answer could matter.
         let private = || usage::field(&fs::text("/proc/self/smaps_rollup"), "Private_Dirty:").map(|size| size * KIB);

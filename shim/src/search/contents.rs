@@ -98,7 +98,7 @@ fn may_be_table(words: impl Iterator<Item = usize>, bytes: usize, is_mapped: imp
 }
 
 fn whole_pages(range: &Range<usize>) -> Range<usize> {
-    pages::round_up(range.start)..range.end & !(arch::PAGE - 1)
+    pages::round_up(range.start)..range.end & !(arch::page_size() - 1)
 }
 
 #[cfg(test)]

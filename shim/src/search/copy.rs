@@ -41,7 +41,7 @@ pub struct Handshake(*mut u8);
 /// # Safety
 /// This thread holds the recorder's lock, and keeps signals blocked until it has used the [`Handshake`].
 pub unsafe fn make(ledger: &Ledger) -> Option<Side> {
-    let handshake = Handshake(pages::map_shared(arch::PAGE)?);
+    let handshake = Handshake(pages::map_shared(arch::page_size())?);
     let copy = contents::without_pinned(ledger, || {
         heap::LOCK.acquire().then(|| {
             // SAFETY: with no flags, the copy gets memory of its own.
@@ -105,7 +105,7 @@ impl Handshake {
 impl Drop for Handshake {
     fn drop(&mut self) {
         // SAFETY: the page is ours, and is not used again.
-        unsafe { pages::unmap(self.0, arch::PAGE) };
+        unsafe { pages::unmap(self.0, arch::page_size()) };
     }
 }
 

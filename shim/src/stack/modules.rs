@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
-use libc::{Elf64_Ehdr, Elf64_Phdr};
+use framehop::Unwinder as _;
 use memcreep_format::Module;
 
+use crate::sys::elf::Image;
 use crate::sys::{self, arch, fs};
 
 /// How long an address outside all known code is not worth another look at the maps.
@@ -135,81 +135,4 @@ fn parse_maps(maps: &str) -> Vec<Code> {
         }
     }
     code
-}
-
-/// An ELF file as the loader mapped it.
-pub struct Image {
-    pub bias: u64,
-    pub segments: &'static [Elf64_Phdr],
-}
-
-impl Image {
-    /// # Safety
-    /// `mapping` is readable, and stays so while the image and the slices taken from it are used.
-    unsafe fn new(mapping: Range<usize>) -> Option<Self> {
-        // SAFETY: the caller's promise; a mapping is at least a page, and page-aligned.
-        let header = (!mapping.is_empty() && sys::pages::is_readable(mapping.start))
-            .then(|| unsafe { &*(mapping.start as *const Elf64_Ehdr) })?;
-        let table = mapping.start.checked_add(header.e_phoff as usize)?;
-        let end = table.checked_add(usize::from(header.e_phnum) * size_of::<Elf64_Phdr>())?;
-        if !header.e_ident.starts_with(b"\x7fELF") || end > mapping.end || !table.is_multiple_of(8) {
-            return None;
-        }
-        // SAFETY: checked just above to be aligned and inside the mapping.
-        let segments = unsafe { std::slice::from_raw_parts(table as *const Elf64_Phdr, header.e_phnum.into()) };
-        let first = segments.iter().find(|segment| segment.p_type == libc::PT_LOAD)?;
-        Some(Self { bias: (mapping.start as u64).wrapping_sub(first.p_vaddr - first.p_offset), segments })
-    }
-
-    /// The bytes from an address in the file to the end of its segment.
-    fn from(&self, address: u64) -> Option<&'static [u8]> {
-        let segment = self.segments.iter().find(|segment| {
-            segment.p_type == libc::PT_LOAD
-                && segment.p_flags & libc::PF_R != 0
-                && (segment.p_vaddr..segment.p_vaddr + segment.p_filesz).contains(&address)
-        })?;
-        let (start, length) = (self.bias.wrapping_add(address), segment.p_vaddr + segment.p_filesz - address);
-        // SAFETY: the loader maps each readable segment whole.
-        sys::pages::is_readable(start as usize)
-            .then(|| unsafe { std::slice::from_raw_parts(start as *const u8, length as usize) })
-    }
-
-    fn content(&self, segment: &Elf64_Phdr) -> Option<&'static [u8]> {
-        self.from(segment.p_vaddr)?.get(..segment.p_filesz as usize)
-    }
-
-    fn unwind_tables(&self) -> Option<ExplicitModuleSectionInfo<&'static [u8]>> {
-        /// Version 1, with the address of `.eh_frame` as a relative 32-bit number: what every linker writes.
-        const USUAL: [u8; 2] = [1, 0x1b];
-        let segment = self.segments.iter().find(|segment| segment.p_type == libc::PT_GNU_EH_FRAME)?;
-        let index = self.content(segment).filter(|index| index.starts_with(&USUAL))?;
-        let start = (segment.p_vaddr + 4).wrapping_add_signed((word(index, 4)? as i32).into());
-        let frames = self.from(start)?;
-        Some(ExplicitModuleSectionInfo {
-            eh_frame_hdr_svma: Some(segment.p_vaddr..segment.p_vaddr + segment.p_filesz),
-            eh_frame_hdr: Some(index),
-            eh_frame_svma: Some(start..start + frames.len() as u64),
-            eh_frame: Some(frames),
-            ..Default::default()
-        })
-    }
-
-    pub fn build_id(&self) -> Option<String> {
-        const NT_GNU_BUILD_ID: u32 = 3;
-        self.segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE).find_map(|segment| {
-            let mut notes = self.content(segment)?;
-            loop {
-                let start = 12 + (word(notes, 0)? as usize).next_multiple_of(4);
-                let end = start + word(notes, 4)? as usize;
-                if word(notes, 8)? == NT_GNU_BUILD_ID && notes.get(12..start)? == b"GNU\0" {
-                    return Some(notes.get(start..end)?.iter().map(|byte| format!("{byte:02x}")).collect());
-                }
-                notes = notes.get(end.next_multiple_of(4)..)?;
-            }
-        })
-    }
-}
-
-fn word(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }

@@ -4,7 +4,7 @@ use framehop::{FrameAddress, Unwinder as _};
 
 use super::modules::{Loaded, Modules};
 use super::tree::{Call, Stack, Tree};
-use crate::sys::arch::{self, PAGE, Registers};
+use crate::sys::arch::{self, Registers, page_size};
 use crate::sys::memo::Memo;
 use crate::sys::{Map, pages, symbols, thread};
 
@@ -99,7 +99,9 @@ impl NativeStacks {
     pub fn fingerprint(&mut self, from: Cursor) -> Option<Fingerprint> {
         let (mut address, mut bottom) = (from.address.address(), from.registers.sp());
         while is_ours(address) {
-            if let Some(size) = self.own_frames.get(self.own_frames.key([(address, 0)])) {
+            if let Some(size) =
+                self.own_frames.get(self.own_frames.key([(address, 0)])).filter(|_| arch::PUSHES_RETURN_ADDRESS)
+            {
                 bottom += size;
                 // SAFETY: a frame of ours on this thread's stack, which ends with its return address.
                 address = unsafe { arch::return_address(bottom) };
@@ -179,12 +181,12 @@ fn read_stack(bottom: usize, address: usize) -> Option<u64> {
     }
     if bottom < low || address >= high {
         if !(low..=high).contains(&bottom) {
-            low = bottom & !(PAGE - 1);
+            low = bottom & !(page_size() - 1);
             high = low;
         }
         while high <= address {
             pages::is_readable(high).then_some(())?;
-            high += PAGE;
+            high += page_size();
         }
         known.set((low, high));
     }
@@ -221,9 +223,9 @@ mod tests {
 
     #[test]
     fn refuses_reads_past_the_stack() {
-        let area = pages::map_stack(PAGE).unwrap() - PAGE;
+        let area = pages::map_stack(page_size()).unwrap() - page_size();
         assert_eq!(read_stack(area, area + 8), Some(0));
-        assert_eq!(read_stack(area - PAGE, area), None, "the guard page lies between");
+        assert_eq!(read_stack(area - page_size(), area), None, "the guard page lies between");
         assert_eq!(read_stack(area, area - 8), None);
     }
 }

@@ -78,7 +78,9 @@ impl<T> Guarded<T> {
             self.lock.release();
             // SAFETY: nobody is on the stack that `fill` made.
             held.inspect(|(_, top)| {
-                _ = unsafe { pages::unmap((top - STACK_BYTES - arch::PAGE) as *mut u8, STACK_BYTES + arch::PAGE) }
+                _ = unsafe {
+                    pages::unmap((top - STACK_BYTES - arch::page_size()) as *mut u8, STACK_BYTES + arch::page_size())
+                }
             });
         }
     }

@@ -142,6 +142,6 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn page_size(&self) -> usize {
-        arch::PAGE
+        arch::page_size()
     }
 }

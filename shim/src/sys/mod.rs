@@ -1,9 +1,11 @@
 //! What the shim needs from the processor, the kernel and the loader. Nothing here calls the program's malloc,
 //! except the lookups in `symbols`.
 
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub mod arch;
 pub mod board;
+pub mod elf;
 pub mod fs;
 pub mod guarded;
 pub mod heap;

@@ -4,11 +4,11 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use super::arch::PAGE;
+use super::arch::page_size;
 use super::fs::File;
 
 pub fn round_up(bytes: usize) -> usize {
-    bytes.saturating_add(PAGE - 1) & !(PAGE - 1)
+    bytes.saturating_add(page_size() - 1) & !(page_size() - 1)
 }
 
 /// The second flag keeps the kernel from joining it to a stack, where a scan would take our records for the job's pointers.
@@ -44,10 +44,10 @@ pub unsafe fn advise(pages: Range<usize>, advice: i32) {
 
 /// A stack above a guard page. Returns its top.
 pub fn map_stack(bytes: usize) -> Option<usize> {
-    let base = map_as(libc::MAP_PRIVATE, PAGE + bytes)?;
+    let base = map_as(libc::MAP_PRIVATE, page_size() + bytes)?;
     // SAFETY: the page is ours and unused.
-    unsafe { libc::mprotect(base.cast(), PAGE, libc::PROT_NONE) };
-    Some(base as usize + PAGE + bytes)
+    unsafe { libc::mprotect(base.cast(), page_size(), libc::PROT_NONE) };
+    Some(base as usize + page_size() + bytes)
 }
 
 /// Overwrites memory that is not writable, and leaves its pages with the protection `after`.
@@ -55,7 +55,7 @@ pub fn map_stack(bytes: usize) -> Option<usize> {
 /// # Safety
 /// No other thread is using those bytes, and the new ones are right for them.
 pub unsafe fn overwrite(address: usize, bytes: &[u8], after: i32) -> bool {
-    let start = address & !(PAGE - 1);
+    let start = address & !(page_size() - 1);
     let length = round_up(address + bytes.len()) - start;
     // SAFETY: the pages lose no permission while they are written.
     unsafe {
@@ -65,6 +65,7 @@ pub unsafe fn overwrite(address: usize, bytes: &[u8], after: i32) -> bool {
         std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len());
         libc::mprotect(start as *mut c_void, length, after);
     }
+    super::arch::refresh_code(address..address + bytes.len());
     true
 }
 
@@ -93,7 +94,7 @@ pub fn peek_parts<const PARTS: usize>(addresses: [usize; PARTS], into: &mut [u8]
 pub fn resident(start: usize, bytes: usize) -> u64 {
     const PART_PAGES: usize = 1024;
     const MOST_PARTS: usize = 64;
-    let pages = bytes.div_ceil(PAGE);
+    let pages = bytes.div_ceil(page_size());
     let stride = pages.div_ceil(MOST_PARTS).max(PART_PAGES);
     let mut states = [0u8; PART_PAGES];
     let mut total = 0;
@@ -101,11 +102,14 @@ pub fn resident(start: usize, bytes: usize) -> u64 {
         let covered = stride.min(pages - first);
         let asked = covered.min(PART_PAGES);
         // SAFETY: `states` has a byte for each page asked about.
-        if unsafe { libc::mincore((start + first * PAGE) as *mut c_void, asked * PAGE, states.as_mut_ptr()) } == 0 {
+        if unsafe {
+            libc::mincore((start + first * page_size()) as *mut c_void, asked * page_size(), states.as_mut_ptr())
+        } == 0
+        {
             total += states[..asked].iter().filter(|state| **state & 1 == 1).count() * covered / asked;
         }
     }
-    (total * PAGE) as u64
+    (total * page_size()) as u64
 }
 
 /// Whether the kernel tells a page that was never touched from a resident one. gVisor calls every mapped page resident.
@@ -116,8 +120,8 @@ pub fn knows_resident_pages() -> bool {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping replaces nothing, and is not used again.
         unsafe {
-            let page = libc::syscall(libc::SYS_mmap, 0usize, PAGE, libc::PROT_NONE, flags, -1isize, 0usize);
-            page == -1 || (resident(page as usize, PAGE) == 0, unmap(page as *mut u8, PAGE)).0
+            let page = libc::syscall(libc::SYS_mmap, 0usize, page_size(), libc::PROT_NONE, flags, -1isize, 0usize);
+            page == -1 || (resident(page as usize, page_size()) == 0, unmap(page as *mut u8, page_size())).0
         }
     })
 }
@@ -126,13 +130,13 @@ pub fn knows_resident_pages() -> bool {
 pub fn resident_parts(range: Range<usize>) -> Vec<Range<usize>> {
     const PART_PAGES: usize = 1024;
     let (mut parts, mut states) = (Vec::<Range<usize>>::new(), [0u8; PART_PAGES]);
-    for start in (range.start & !(PAGE - 1)..range.end).step_by(PART_PAGES * PAGE) {
-        let asked = (range.end - start).div_ceil(PAGE).min(PART_PAGES);
+    for start in (range.start & !(page_size() - 1)..range.end).step_by(PART_PAGES * page_size()) {
+        let asked = (range.end - start).div_ceil(page_size()).min(PART_PAGES);
         // SAFETY: `states` has a byte for each page asked about.
-        if unsafe { libc::mincore(start as *mut c_void, asked * PAGE, states.as_mut_ptr()) } == 0 {
-            for page in (0..asked).filter(|page| states[*page] & 1 == 1).map(|page| start + page * PAGE) {
+        if unsafe { libc::mincore(start as *mut c_void, asked * page_size(), states.as_mut_ptr()) } == 0 {
+            for page in (0..asked).filter(|page| states[*page] & 1 == 1).map(|page| start + page * page_size()) {
                 let first = parts.pop_if(|part| part.end == page).map_or(page.max(range.start), |part| part.start);
-                parts.push(first..range.end.min(page + PAGE));
+                parts.push(first..range.end.min(page + page_size()));
             }
         }
     }
@@ -150,6 +154,6 @@ impl PageMap {
     pub fn is_exclusive(&self, address: usize) -> bool {
         const EXCLUSIVE: u64 = 1 << 56;
         let mut entry = [0; 8];
-        self.0.read_at(&mut entry, address / PAGE * 8) && u64::from_ne_bytes(entry) & EXCLUSIVE != 0
+        self.0.read_at(&mut entry, address / page_size() * 8) && u64::from_ne_bytes(entry) & EXCLUSIVE != 0
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::Release};
 
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, dl_phdr_info};
 
-use super::arch::{self, PAGE};
+use super::arch::{self, page_size};
 use super::lock::Lock;
 use super::symbols::{self, Address};
 use super::thread;
@@ -228,13 +228,14 @@ impl Library<'_> {
     /// # Safety
     /// As for [`point`].
     unsafe fn write(&self, slot: &Slot, target: Address) -> Option<()> {
-        let page = slot.address & !(PAGE - 1);
+        let page = slot.address & !(page_size() - 1);
         // The loader protects the whole pages of this segment once it has filled them in.
         let mut sealed = self.segments(|header| header.p_type == libc::PT_GNU_RELRO);
-        let is_sealed = sealed.any(|range| (range.start & !(PAGE - 1)..range.end & !(PAGE - 1)).contains(&page));
+        let is_sealed =
+            sealed.any(|range| (range.start & !(page_size() - 1)..range.end & !(page_size() - 1)).contains(&page));
         // SAFETY: the slot is an aligned word of this library, and its page loses no permission while it is written.
         unsafe {
-            let protect = |access| !is_sealed || libc::mprotect(page as *mut c_void, PAGE, access) == 0;
+            let protect = |access| !is_sealed || libc::mprotect(page as *mut c_void, page_size(), access) == 0;
             (self.has(slot.address, libc::PF_W) && protect(libc::PROT_READ | libc::PROT_WRITE)).then_some(())?;
             let word = AtomicUsize::from_ptr(slot.address as *mut usize);
             _ = word

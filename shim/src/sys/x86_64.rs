@@ -1,11 +1,20 @@
-//! Everything that depends on the processor. A port supplies one file with the same names.
+//! What depends on the processor, for x86-64. Each other processor has a file with the same names.
 
 use std::arch::{asm, global_asm, naked_asm};
 use std::ffi::c_void;
 
 pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder};
 
-pub const PAGE: usize = 4096;
+#[inline(always)]
+pub fn page_size() -> usize {
+    4096
+}
+
+/// Whether every frame begins with its return address, so that [`return_address`] works for any function.
+pub const PUSHES_RETURN_ADDRESS: bool = true;
+
+/// Has the processor see code that was just written, as this one does by itself.
+pub fn refresh_code(_: std::ops::Range<usize>) {}
 
 /// The oldest version of glibc's symbols on this processor.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";

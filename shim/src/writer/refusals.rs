@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use memcreep_format::Dump;
+use memcreep_format::{Dump, Memory};
 
 use crate::sys::{self, MIB};
 
@@ -43,9 +43,9 @@ impl Refusals {
         serde_json::to_vec(dump).ok()
     }
 
-    pub fn hear_of_block(&mut self, size: u64) -> Option<Vec<u8>> {
+    pub fn hear_of_block(&mut self, memory: Memory, size: u64) -> Option<Vec<u8>> {
         let failure = self.last.as_ref()?.0.failure.as_ref()?;
-        (size >= failure.requested / RETRY_DIVISOR).then(|| self.settle(true))?
+        (memory == failure.memory && size >= failure.requested / RETRY_DIVISOR).then(|| self.settle(true))?
     }
 
     pub fn hear_of_marker(&mut self, is_progress: bool) -> Option<Vec<u8>> {

@@ -89,7 +89,7 @@ def leak(driver, page):
         return texts(driver, "#lines tbody tr:first-child td")[2]
 
     assert first_change() == "+6.0 MiB"
-    plot = find(driver, ".u-over")
+    plot = find(driver, "#chart .u-over")
     driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", plot)
     epoch = plot.rect["width"] / 7
     drag = ActionChains(driver).move_to_element_with_offset(plot, int(-1.5 * epoch), 0).click_and_hold()
@@ -114,7 +114,7 @@ def leak(driver, page):
     tab_to(driver, "#from")
     press(driver, Keys.DOWN, Keys.DOWN)
     assert first_change() == "+4.0 MiB"
-    assert abs(find(driver, ".u-select").rect["width"] - 4 * epoch) < 2
+    assert abs(find(driver, "#chart .u-select").rect["width"] - 4 * epoch) < 2
     tab_to(driver, "#flame button")
     press(driver, Keys.DOWN, Keys.DOWN, Keys.DOWN, Keys.ENTER)
     assert driver.switch_to.active_element.text.startswith("4.0 MiB predict")
@@ -177,7 +177,7 @@ def ranks(driver, _page):
     assert texts(driver, "#ranks .leaks") == ["+1.0 MiB", "+2.0 MiB"]
     assert "+12 MiB" in find(driver, "#lines-title").text
     assert len(texts(driver, "#flame .library")) == 2
-    find(driver, "#flame .library").click()
+    find(driver, "#flame .library ~ .library").click()
     assert 2 < len(texts(driver, "#flame .library")) <= 13
     find(driver, "#fold").click()
     assert len(texts(driver, "#flame .library")) == 13

@@ -295,7 +295,7 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
         recorder.ledger.segments.insert(key, segment);
         recorder.ledger.segments.refused_to = None;
         if memory == Memory::Pinned {
-            recorder.record_grant(size as u64);
+            recorder.record_grant(memory, size as u64);
         }
         update_card(recorder, memory, card);
         recorder.writer.record_success(memory, size as u64);

@@ -2,8 +2,6 @@
 //! pointed at us. Unless both slots hold exactly the functions that the plugin's symbol table names, nothing is changed
 //! and JAX is seen by its segments alone.
 
-mod symbol_table;
-
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +10,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::bfc::{self, Allocate, ChunkSize, Deallocate, Pointer};
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
+use crate::sys::elf::symbol_table;
 use crate::sys::symbols::{self, Address};
 use crate::sys::{self, pages};
 
@@ -97,7 +96,7 @@ fn loaded_plugin() -> Option<Plugin> {
         let relocated = headers.iter().find(|header| header.p_type == libc::PT_GNU_RELRO);
         *found = relocated.filter(|_| name.to_bytes().ends_with(PLUGIN)).map(|header| {
             let start = bias + header.p_vaddr as usize;
-            let protected = start..(start + header.p_memsz as usize) & !(PAGE - 1);
+            let protected = start..(start + header.p_memsz as usize) & !(page_size() - 1);
             Plugin { path: OsStr::from_bytes(name.to_bytes()).into(), bias, protected }
         });
         found.is_some().into()

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memcreep_format::{Module, Origin};
 
 use super::memory::Memory;
-use crate::stack::modules::Image;
+use crate::sys::elf::Image;
 
 /// Allocators and drivers point to the blocks that they have handed out, and hold none.
 const BOOKKEEPERS: [&str; 7] =
@@ -60,7 +60,7 @@ fn of_module(info: &libc::dl_phdr_info, memory: &Memory) -> Option<Vec<Data>> {
     let is_ours = statics().any(|range| range.contains(&(&raw const crate::search::copy::RETIRE_ALLOCATOR as usize)));
     let overlaps = |other: &Range<usize>| statics().any(|range| range.start < other.end && other.start < range.end);
     let file = memory.regions.iter().find(|region| !is_ours && !region.is_anonymous() && overlaps(&region.range))?;
-    let build_id = Image { bias: info.dlpi_addr, segments }.build_id().unwrap_or_default();
+    let build_id = Image::of_segments(info.dlpi_addr, segments).build_id().unwrap_or_default();
     let module = Module { path: file.path.clone(), build_id };
     let data = |(range, base, is_thread_local)| Data { range, module: module.clone(), base, is_thread_local };
     Some(ranges.iter().cloned().map(data).collect())

@@ -2,12 +2,15 @@
 //!
 //! Nothing here needs the GIL: a thread's frames change only when that thread runs, and code objects are immutable.
 
+use super::members::OBJECT_SIZE;
 use crate::sys::memo::Key;
 use crate::sys::pages;
 
 /// Offsets in bytes.
 pub struct Layout {
     pub minor: u32,
+    /// Only in a free-threaded build.
+    pub copies: Option<Copies>,
     pub thread_frame: usize,
     /// On 3.11 and 3.12 the thread points at a `_PyCFrame`, which points at the frame.
     pub cframe_frame: Option<usize>,
@@ -20,10 +23,20 @@ pub struct Layout {
     pub code_file: usize,
     pub code_name: usize,
     pub text_state: usize,
+    /// The bit there at which the width of its characters begins. Two flags follow that.
+    pub text_shift: u32,
     pub ascii_data: usize,
     pub wide_data: usize,
     /// The interpreter's frame evaluation function, before 3.9 gave it a setter.
     pub eval_frame: Option<usize>,
+}
+
+/// Each thread runs its own copy of a function's bytecode.
+#[derive(Clone, Copy)]
+pub struct Copies {
+    pub frame_index: usize,
+    pub code_table: usize,
+    pub table_entries: usize,
 }
 
 pub enum Frames {
@@ -32,16 +45,6 @@ pub enum Frames {
     /// From 3.11: frames hold an instruction pointer, and calls between Python functions stay in one native frame.
     Inline { owner: usize, bytecode: usize, first_traceable: usize, is_entry: Option<usize> },
 }
-
-/// The same in every build that has a GIL.
-pub const OBJECT_TYPE: usize = 8;
-pub const OBJECT_SIZE: usize = 16;
-pub const TYPE_NAME: usize = 24;
-pub const TYPE_BASIC_SIZE: usize = 32;
-pub const TYPE_DEALLOC: usize = 48;
-pub const TYPE_AS_NUMBER: usize = 96;
-pub const NUMBER_POSITIVE: usize = 56;
-pub const FLOAT_VALUE: usize = 16;
 
 const OWNED_BY_GENERATOR: u8 = 1;
 /// From this value up, the frame is a placeholder that native code pushed.
@@ -157,18 +160,18 @@ pub unsafe fn field<T: Copy>(base: usize, offset: usize) -> T {
 }
 
 impl Layout {
-    /// Gives up to `most` of a thread's frames to `into`. No code object is read.
+    /// Gives up to `most` of a thread's frames to `into`.
     ///
     /// # Safety
     /// With [`Direct`], `thread` is the calling thread's state, in an interpreter with this layout.
     #[inline(always)]
-    pub unsafe fn walk(&self, reader: &mut impl Reader, thread: usize, most: usize, into: &mut impl Sink) {
+    pub unsafe fn walk<R: Reader>(&self, reader: &mut R, thread: usize, most: usize, into: &mut impl Sink) {
         // SAFETY: each offset lies in the structure that it is applied to, which the reader has vouched for.
         unsafe {
-            let mut pointer = |at: usize| reader.view(at, 8).map_or(0, |view| field::<usize>(view as usize, 0));
-            let mut frame = pointer(thread + self.thread_frame);
+            let pointer = |reader: &mut R, at| reader.view(at, 8).map_or(0, |view| field::<usize>(view as usize, 0));
+            let mut frame = pointer(reader, thread + self.thread_frame);
             if let Some(offset) = self.cframe_frame.filter(|_| frame != 0) {
-                frame = pointer(frame.wrapping_add(offset));
+                frame = pointer(reader, frame.wrapping_add(offset));
             }
             for _ in 0..most {
                 let Some(view) = reader.view(frame, FRAME_BYTES).map(|view| view as usize) else { return };
@@ -183,13 +186,19 @@ impl Layout {
                     Frames::Inline { owner, .. } if field::<u8>(view, owner) >= OWNED_BY_NATIVE_CODE => {
                         into.mark_entry()
                     }
-                    Frames::Inline { owner, bytecode, is_entry, .. } => into.push(RawFrame {
-                        code,
-                        offset: field::<usize>(view, self.frame_instruction).wrapping_sub(code).wrapping_sub(bytecode)
-                            as i32,
-                        entry: is_entry.is_some_and(|offset| field::<u8>(view, offset) != 0),
-                        generator: field::<u8>(view, owner) == OWNED_BY_GENERATOR,
-                    }),
+                    Frames::Inline { owner, bytecode, is_entry, .. } => {
+                        let instruction = field::<usize>(view, self.frame_instruction);
+                        let entry = is_entry.is_some_and(|offset| field::<u8>(view, offset) != 0);
+                        let generator = field::<u8>(view, owner) == OWNED_BY_GENERATOR;
+                        let first = match self.copies.map(|it| (it, field::<u32>(view, it.frame_index) as usize)) {
+                            Some((copies, index @ 1..)) => {
+                                let table = pointer(reader, code.wrapping_add(copies.code_table));
+                                pointer(reader, table.wrapping_add(copies.table_entries + 8 * index))
+                            }
+                            _ => code.wrapping_add(bytecode),
+                        };
+                        into.push(RawFrame { code, offset: instruction.wrapping_sub(first) as i32, entry, generator })
+                    }
                 }
             }
         }
@@ -203,7 +212,7 @@ impl Layout {
         let Frames::Inline { first_traceable, .. } = self.frames else { return true };
         // SAFETY: the caller's promise.
         let (first, length) =
-            unsafe { (field::<i32>(frame.code, first_traceable), field::<isize>(frame.code, OBJECT_SIZE)) };
+            unsafe { (field::<i32>(frame.code, first_traceable), field::<isize>(frame.code, OBJECT_SIZE.offset())) };
         (if frame.generator { 0 } else { first }..length as i32).contains(&(frame.offset >> 1))
     }
 
@@ -214,9 +223,9 @@ impl Layout {
     pub unsafe fn text(&self, object: usize) -> String {
         // SAFETY: a compact string has `length` characters of `width` bytes after its header.
         unsafe {
-            let state = field::<u8>(object, self.text_state);
-            let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 32 != 0, state & 64 != 0);
-            let length = if compact { field::<usize>(object, OBJECT_SIZE).min(MOST_CHARACTERS) } else { 0 };
+            let state = field::<u32>(object, self.text_state) >> self.text_shift;
+            let (width, compact, ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
+            let length = if compact { field::<usize>(object, OBJECT_SIZE.offset()).min(MOST_CHARACTERS) } else { 0 };
             let data = object + if ascii { self.ascii_data } else { self.wide_data };
             let character = |index| match width {
                 1 => field::<u8>(data, index).into(),

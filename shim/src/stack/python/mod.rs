@@ -2,12 +2,14 @@
 
 pub mod layout;
 mod layouts;
+pub mod members;
 
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use layout::{Copying, Direct, Layout, OBJECT_TYPE, Probing, RawFrame, Reader, field};
+use layout::{Copying, Direct, Layout, Probing, RawFrame, Reader, field};
 pub use layouts::LAYOUTS;
+use members::OBJECT_TYPE;
 
 use super::tree::{Call, Stack, Tree};
 use crate::sys::Map;
@@ -41,10 +43,10 @@ impl Interpreter {
         let mut frames = Vec::new();
         // SAFETY: `Probing` cannot fault, and nothing else runs on this thread's frames.
         unsafe { self.layout.walk(&mut Probing, (self.this_thread)(), MOST_FRAMES, &mut frames) };
-        let type_at = |code: usize, offset| word(word(code + offset)?.wrapping_add(OBJECT_TYPE));
+        let type_at = |code: usize, offset| word(word(code + offset)?.wrapping_add(OBJECT_TYPE.offset()));
         (1..MOST_FRAMES).contains(&frames.len())
             && frames.iter().all(|frame| {
-                word(frame.code.wrapping_add(OBJECT_TYPE)) == Some(self.code_type)
+                word(frame.code.wrapping_add(OBJECT_TYPE.offset())) == Some(self.code_type)
                     && type_at(frame.code, self.layout.code_name)
                         .is_some_and(|text| type_at(frame.code, self.layout.code_file) == Some(text))
             })
@@ -260,7 +262,7 @@ impl PythonStacks {
     unsafe fn call(&mut self, interpreter: Interpreter, frame: RawFrame) -> Option<Call> {
         // SAFETY: the object is alive, and is used as code only after its type says so.
         unsafe {
-            if frame.code == 0 || field::<usize>(frame.code, OBJECT_TYPE) != interpreter.code_type {
+            if frame.code == 0 || field::<usize>(frame.code, OBJECT_TYPE.offset()) != interpreter.code_type {
                 return None;
             }
             if !self.codes.contains_key(&frame.code) {

@@ -23,7 +23,7 @@ class Overview {
       legend: { show: false },
       cursor: { show: false },
       scales: { x: { time: false, range: [start, end] }, y: { range: [0, Math.max(peak[1], 1024) * 1.6] } },
-      axes: [{ ...axisStyle(), size: 30, values: (_plot, ticks) => ticks.map((tick) => `${tick} s`) }, bytesAxis()],
+      axes: [{ ...axisStyle(), size: 30, space: 90, values: (_plot, ticks) => ticks.map((tick) => `${tick} s`) }, bytesAxis()],
       series: [{}, { stroke: colour("band-1"), width: 2, points: { show: false } }],
       hooks: {
         drawAxes: [(plot) => Overview.shade(plot, phases)],

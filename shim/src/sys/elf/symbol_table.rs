@@ -3,58 +3,57 @@
 use std::ffi::CStr;
 use std::path::Path;
 
+use object::elf::{self, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::{NativeEndian, Pod, pod};
+
+use super::{Header, NATIVE};
 use crate::sys::fs::File;
 
-const SECTION_BYTES: usize = 64;
-const SYMBOL_BYTES: usize = 24;
-const PIECE_BYTES: usize = SYMBOL_BYTES << 13;
-const SYMTAB: usize = 2;
+type Section = SectionHeader64<NativeEndian>;
+type Symbol = Sym64<NativeEndian>;
 
-struct Section {
-    kind: usize,
-    offset: usize,
-    size: usize,
-    link: usize,
-}
+const PIECE_BYTES: usize = size_of::<Symbol>() << 13;
 
 /// The address in the file and the size of each symbol, if all are there.
 pub fn find<const N: usize>(path: &Path, names: [&CStr; N]) -> Option<[(usize, usize); N]> {
     let file = File::open(path).ok()?;
-    let mut header = [0; 64];
-    (file.read_at(&mut header, 0) && header.starts_with(b"\x7fELF\x02\x01")).then_some(())?;
-    let section = |index: usize| {
-        let mut bytes = [0; SECTION_BYTES];
-        file.read_at(&mut bytes, number(&header[40..48]).checked_add(index * SECTION_BYTES)?).then(|| {
-            let [kind, offset, size, link] = [4..8, 24..32, 32..40, 40..44].map(|field| number(&bytes[field]));
-            Section { kind, offset, size, link }
-        })
-    };
-    let symbols = (0..number(&header[60..62])).filter_map(section).find(|section| section.kind == SYMTAB)?;
+    let header = read::<Header>(&file, 0).filter(Header::is_supported)?;
+    let section = |index: u64| read::<Section>(&file, header.e_shoff(NATIVE) + index * size_of::<Section>() as u64);
+    let mut sections = (0..header.e_shnum(NATIVE).into()).filter_map(section);
+    let symbols = sections.find(|section| section.sh_type(NATIVE) == elf::SHT_SYMTAB)?;
 
     let mut places: Vec<(usize, usize)> = Vec::new();
     let overlap = names.iter().map(|name| name.count_bytes()).max()?;
-    read_pieces(&file, &section(symbols.link)?, overlap, |start, piece| {
+    read_pieces(&file, &section(symbols.sh_link(NATIVE).into())?, overlap, |start, piece| {
         for (index, name) in names.iter().enumerate() {
             places.extend(occurrences(piece, name.to_bytes_with_nul()).map(|at| (start + at, index)));
         }
     })?;
     let mut found = [None; N];
     read_pieces(&file, &symbols, 0, |_, piece| {
-        for symbol in piece.as_chunks::<SYMBOL_BYTES>().0 {
-            if let Some((_, index)) = places.iter().find(|(place, _)| *place == number(&symbol[..4])) {
-                found[*index] = Some((number(&symbol[8..16]), number(&symbol[16..])));
+        for symbol in pod::slice_from_all_bytes::<Symbol>(piece).unwrap_or_default() {
+            if let Some((_, index)) = places.iter().find(|(place, _)| *place == symbol.st_name(NATIVE) as usize) {
+                found[*index] = Some((symbol.st_value(NATIVE) as usize, symbol.st_size(NATIVE) as usize));
             }
         }
     })?;
     found.into_iter().collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-/// Each piece runs `overlap` bytes into the next.
+fn read<T: Pod>(file: &File, offset: u64) -> Option<T> {
+    let mut words = [0u64; 8];
+    let bytes = pod::bytes_of_slice_mut(&mut words);
+    file.read_at(bytes, offset as usize).then(|| pod::from_bytes::<T>(bytes).ok().map(|(value, _)| *value))?
+}
+
+/// Each piece is aligned, and runs `overlap` bytes into the next.
 fn read_pieces(file: &File, section: &Section, overlap: usize, mut visit: impl FnMut(usize, &[u8])) -> Option<()> {
-    let mut buffer = vec![0; PIECE_BYTES + overlap];
-    for start in (0..section.size).step_by(PIECE_BYTES) {
-        let piece = &mut buffer[..(section.size - start).min(PIECE_BYTES + overlap)];
-        file.read_at(piece, section.offset.checked_add(start)?).then(|| visit(start, piece))?;
+    let (offset, size) = (section.sh_offset(NATIVE) as usize, section.sh_size(NATIVE) as usize);
+    let mut words = vec![0u64; (PIECE_BYTES + overlap).div_ceil(8)];
+    for start in (0..size).step_by(PIECE_BYTES) {
+        let piece = &mut pod::bytes_of_slice_mut(&mut words)[..(size - start).min(PIECE_BYTES + overlap)];
+        file.read_at(piece, offset.checked_add(start)?).then(|| visit(start, piece))?;
     }
     Some(())
 }
@@ -67,10 +66,6 @@ fn occurrences(text: &[u8], name: &[u8]) -> impl Iterator<Item = usize> {
         (!found.is_null()).then(|| found as usize - text.as_ptr() as usize)
     };
     std::iter::successors(after(0), move |at| after(at + 1))
-}
-
-fn number(bytes: &[u8]) -> usize {
-    bytes.iter().rev().fold(0, |number, byte| number << 8 | usize::from(*byte))
 }
 
 #[cfg(test)]

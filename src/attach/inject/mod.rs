@@ -1,19 +1,23 @@
 //! Has one thread of a running process load the library, and lets go of it at once.
 
+mod safe_point;
+mod x86_64;
+
 use std::fs::File;
 use std::io::Error;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use memcreep_format::attach::ENTRY;
 use procfs::process::MMapPath;
 
-use super::safe_point::Code;
+use safe_point::Code;
+use x86_64::Registers;
+
+use super::Errand;
 use super::target::{Target, refused};
-use super::x86_64::{self, Registers};
 
 /// The loader needs some tens of KiB, and a signal handler may come on top.
 const LEAST_STACK: u64 = 96 << 10;
@@ -28,13 +32,6 @@ const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
 }
 
-pub struct Errand {
-    pub library: PathBuf,
-    pub request: Vec<u8>,
-    /// Where the thread writes what `dlerror` says.
-    pub complaint: PathBuf,
-}
-
 struct Attempt<'a> {
     target: &'a Target,
     errand: &'a Errand,
@@ -44,7 +41,7 @@ struct Attempt<'a> {
     padding: u64,
 }
 
-pub fn run(target: &Target, errand: &Errand, patience: Duration) -> Result<()> {
+pub(super) fn run(target: &Target, errand: &Errand, patience: Duration) -> Result<()> {
     let memory = File::options().read(true).write(true).open(target.path("mem")).map_err(|_| refused())?;
     let mut code = Code::of(target)?;
     let mut functions = [0; 4];
