@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use common::{MEMCREEP, Scratch, pythons, stderr, stdout, succeeded};
 use serde_json::{Value, json};
 
+/// With the system's own, whose heap is at low addresses.
 fn oldest_and_newest() -> Vec<PathBuf> {
     let mut ends = Vec::from_iter([pythons().first(), pythons().last()].into_iter().flatten().cloned());
+    ends.push("/usr/bin/python3".into());
     ends.dedup();
     ends
 }

@@ -134,7 +134,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
     if found.leaks.is_empty() {
         let own = phase.timeline.filter(|_| !phase.can_be_judged());
         let few = phase.outer_timeline.or(own).filter(|few| few.source.as_loop().is_some());
-        found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, process, names)));
+        found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, recording, names)));
     }
     let was_cut_short = recording.status != Some(0) && process.running_since.is_none();
     if was_cut_short && series.source == Source::Timer && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
@@ -181,9 +181,11 @@ fn judge_totals(live: &[(u64, u64)], rule: Rule, at: &Option<Line>) -> (Found, P
 /// Whether every iteration of a loop with too few for a trend began with more than the one before.
 ///
 /// Its first marker comes before the warm-up. An inner loop's second marker comes after it, and takes its place.
-fn rise_in_each(few: &Timeline, phase: &Phase, process: &Process, names: &Names) -> Option<Doubt> {
+fn rise_in_each(few: &Timeline, phase: &Phase, recording: &Recording, names: &Names) -> Option<Doubt> {
+    let any_inner =
+        || recording.series.iter().filter(|it| it.within == Some(few.id)).find_map(|it| recording.timeline(it.id));
+    let inner = phase.timeline.filter(|own| own.id != few.id).or_else(any_inner).filter(|_| few.points.len() == 2);
     few.memories().into_iter().find_map(|memory| {
-        let inner = phase.timeline.filter(|inner| inner.id != few.id && few.points.len() == 2);
         let warm = inner.and_then(|inner| inner.live(memory).get(1).copied());
         let sizes: Vec<_> = warm.into_iter().chain(few.live(memory).into_iter().skip(1)).collect();
         let rises = sizes.len() > 1 && sizes.is_sorted_by(|earlier, later| later - earlier >= NOTABLE);
@@ -192,7 +194,7 @@ fn rise_in_each(few: &Timeline, phase: &Phase, process: &Process, names: &Names)
             added: sizes[sizes.len() - 1] - sizes[0],
             iterations: few.points.len() as u64,
             unit: Unit::of(&few.source, Some(few)),
-            at: place(&few.source, Some(few), process, names),
+            at: place(&few.source, Some(few), &recording.process, names),
         })
     })
 }

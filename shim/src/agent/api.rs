@@ -113,6 +113,7 @@ api! {
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),
     PyObject_SetArenaAllocator: unsafe extern "C" fn(*const c_void),
     PyThreadState_Next: unsafe extern "C" fn(usize) -> usize,
+    PyThreadState_SetAsyncExc: unsafe extern "C" fn(libc::c_ulong, Object) -> c_int,
     PyThreadState_Swap: unsafe extern "C" fn(usize) -> usize,
     PyTuple_GetItem: unsafe extern "C" fn(Object, isize) -> Object,
     PyTuple_Size: unsafe extern "C" fn(Object) -> isize,
@@ -157,22 +158,6 @@ impl Api {
             self.layout?.walk(&mut Direct, thread, 1, &mut innermost);
         }
         innermost
-    }
-
-    /// Runs `work` while no other thread runs Python, which the GIL sees to where there is one.
-    ///
-    /// # Safety
-    /// This thread may call the interpreter, and holds no lock that another may be waiting for.
-    pub unsafe fn alone<R>(&self, work: impl FnOnce() -> R) -> R {
-        let Some(world) = self.world else { return work() };
-        // SAFETY: the caller's promise, and both functions take the interpreter.
-        unsafe {
-            let [stop, start] = world.map(|address| symbols::function::<extern "C" fn(usize)>(address));
-            stop((self.PyInterpreterState_Main)());
-            let result = work();
-            start((self.PyInterpreterState_Main)());
-            result
-        }
     }
 
     /// Whether `sys.exc_info()` has a `MemoryError`.

@@ -30,6 +30,32 @@ struct Found {
     passed_on: Vec<PassedOn>,
 }
 
+/// Keeps the other threads of a free-threaded Python out of the interpreter, as a GIL would, until it is dropped.
+struct OthersStopped(symbols::Address);
+
+impl OthersStopped {
+    /// # Safety
+    /// This thread may call any interpreter, and holds no lock that another may be waiting for.
+    unsafe fn new() -> Option<Self> {
+        let api = Api::is_loaded().then(Api::get)?;
+        let [stop, start] = api.world?;
+        // SAFETY: the caller's promise. No thread has the id zero.
+        unsafe {
+            symbols::function::<extern "C" fn(usize)>(stop)((api.PyInterpreterState_Main)());
+            // The last to stop wakes us while it holds the lock on the list of threads. This waits for that lock.
+            (api.PyThreadState_SetAsyncExc)(0, null_mut());
+        }
+        Some(Self(start))
+    }
+}
+
+impl Drop for OthersStopped {
+    fn drop(&mut self) {
+        // SAFETY: this is that function's signature, and this thread has stopped them.
+        unsafe { symbols::function::<extern "C" fn(usize)>(self.0)((Api::get().PyInterpreterState_Main)()) }
+    }
+}
+
 /// # Safety
 /// The GIL is held, unless this process has no Python.
 pub unsafe fn start(request: Request) -> Option<()> {
@@ -52,11 +78,13 @@ pub unsafe fn start(request: Request) -> Option<()> {
     // A fork meanwhile would lack the pinned blocks. It waits for the recorder's lock, unless we came late.
     let copy = || if symbols::is_late() { slots::between_forks(copy)? } else { copy() };
     // SAFETY: the caller's promise, and the recorder's lock is not yet held.
-    let (census, outcome) = if Api::is_loaded() { unsafe { Api::get().alone(copy) } } else { copy() }?;
+    let others = unsafe { OthersStopped::new() };
+    let (census, outcome) = copy()?;
     match outcome {
         Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
         Ok((None, _)) => publish(&Census { stopped: Some(Stop::NoRoom), ..census }),
         Ok((Some(Side::Job(_, handshake)), _)) => {
+            drop(others);
             handshake.wait();
             Some(())
         }
@@ -64,6 +92,8 @@ pub unsafe fn start(request: Request) -> Option<()> {
         Ok((Some(Side::Copy(handshake)), (allowance, suspects))) => unsafe {
             let turn =
                 recorder::in_copy().map(|recorder| handshake.isolate(&pending.file, &recorder.ledger, &allowance));
+            // This may need a lock whose owner was not copied. From here on, that ends the copy.
+            drop(others);
             let result = turn.and_then(|turn| match turn {
                 Ok(()) => (claims::begin(suspects, allowance), run(census)).1,
                 Err(stop) => Some(Census { stopped: Some(stop), ..census }),

@@ -39,6 +39,12 @@ impl Ledger {
         Some(block)
     }
 
+    pub fn remove_all_mappings(&mut self) {
+        for (start, block) in Vec::from_iter(self.mappings.iter()) {
+            self.remove_mapping(start, block.size as usize);
+        }
+    }
+
     fn measure_if_large(&mut self, size: u64) {
         if size >= LARGE_MAPPING && self.measured.budget.level(sys::now()) > 0.0 {
             let start = sys::thread_time();

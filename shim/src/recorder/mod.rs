@@ -25,6 +25,7 @@ use crate::search::{Request, Searches};
 use crate::settings::{self, Settings};
 use crate::stack::Stacks;
 use crate::stack::native::Cursor;
+use crate::stack::python::members::is_free_threaded;
 use crate::sys::mapped_files::MappedFiles;
 use crate::sys::usage::Meter;
 use crate::sys::{self, fs, pages, switch};
@@ -230,6 +231,8 @@ impl Recorder {
     }
 
     fn usage(&self, heap: bool, private: bool) -> Usage {
+        // glibc's counters know nothing of a free-threaded Python's blocks.
+        let heap = heap && !is_free_threaded();
         let usage = Usage { arenas: ARENA_BYTES.load(Relaxed).max(0) as u64, ..self.meter.read(heap, private) };
         if usage.limited_by.is_per_process() {
             self.expect_refusals();

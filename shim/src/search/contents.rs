@@ -65,7 +65,7 @@ fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
         let is_empty = |words: &[usize]| words.iter().filter(|word| **word == 0).count() * 2 > words.len();
         // A hash table with room to spare shows its few entries only to a closer look.
         sample(range, WINDOW_WORDS).filter(|words| looks_like_data(words)).is_some_and(|words| {
-            !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS).is_some_and(|words| !has_high_pointer(&words))
+            !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS).is_some_and(|words| !has_pointers(&words))
         })
     })
 }
@@ -78,8 +78,11 @@ fn sample(range: &Range<usize>, window_words: usize) -> Option<Vec<usize>> {
     Some(bytes.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).collect())
 }
 
-fn has_high_pointer(words: &[usize]) -> bool {
-    words.iter().any(|word| word.is_multiple_of(8) && (1 << 32..1 << 48).contains(word) && pages::is_readable(*word))
+fn has_pointers(words: &[usize]) -> bool {
+    let is_high =
+        |word: &usize| word.is_multiple_of(8) && (1 << 32..1 << 48).contains(word) && pages::is_readable(*word);
+    let first_entries = words.iter().copied().filter(|word| *word != 0).take(WINDOWS * WINDOW_WORDS);
+    words.iter().any(is_high) || may_be_table(first_entries, usize::MAX, pages::is_readable)
 }
 
 /// Numbers hardly ever look like a high address. They do look like the low ones of a program that is not relocated.

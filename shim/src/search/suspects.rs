@@ -119,7 +119,7 @@ impl Suspects {
                     Some(&index) if fitting.contains(&self.all[index].block.size) && !self.all[index].claimed => {
                         return self.claim(holder, index);
                     }
-                    _ if word.is_multiple_of(8) && (1 << 22..1 << 47).contains(&word) && seen.insert(word) => {
+                    _ if word.is_multiple_of(8) && (1 << 22..1 << 48).contains(&word) && seen.insert(word) => {
                         queue.push_back(word)
                     }
                     _ => {}

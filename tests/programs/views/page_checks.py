@@ -106,7 +106,7 @@ def leak(driver, page):
     find(driver, "#search").send_keys("PREDICT")
     assert [text.split()[2] for text in texts(driver, "#flame .match")] == ["predict"]
     assert find(driver, "#matches").text.startswith("6.0 MiB, 100%")
-    assert "100%" in find(driver, ".holder").text and len(texts(driver, ".path li")) >= 3
+    assert "retains 100%" in find(driver, ".path").text and len(texts(driver, ".path li")) >= 3
 
     load(driver, page)
     focus_always_shows(driver)

@@ -7,6 +7,7 @@ use memcreep_format::Kind;
 
 use super::{Api, LARGEST, MEMORY, OBJECT, Pointer, RAW, allocate_storage, blocks, current, exchange};
 use crate::ledger::storage;
+use crate::recorder;
 use crate::sys::thread;
 
 static NEXT: [[AtomicUsize; 4]; 2] = [const { [const { AtomicUsize::new(0) }; 4] }; 2];
@@ -17,7 +18,10 @@ pub unsafe fn install(api: &Api) -> bool {
     let [raw, memory, object] = [RAW, MEMORY, OBJECT].map(|domain| current(api, domain).functions);
     NEXT.as_flattened().iter().zip([memory, object].as_flattened()).for_each(|(slot, next)| slot.store(*next, Relaxed));
     // SAFETY: the caller's promise, and the hooks only forward. Debug hooks use the same functions for every domain.
-    raw != object && unsafe { exchange(api, [memory, object], [hooks::<0>(), hooks::<1>()]) }
+    let is_hooked = raw != object && unsafe { exchange(api, [memory, object], [hooks::<0>(), hooks::<1>()]) };
+    // What has been mapped so far is mimalloc's.
+    is_hooked.then(|| recorder::with(|recorder, _| recorder.ledger.remove_all_mappings()));
+    is_hooked
 }
 
 fn hooks<const DOMAIN: usize>() -> [usize; 4] {
