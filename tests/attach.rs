@@ -92,6 +92,15 @@ fn without_a_time_it_stays_for_the_answer_and_counts_what_was_there_before() {
 }
 
 #[test]
+fn an_outer_loop_takes_over_from_the_inner_one_that_was_met_first() {
+    let scratch = Scratch::new();
+    let job = running(&scratch, "python3", "epochs");
+    let finding = job.visit(&scratch, "run", "7")["findings"][0].take();
+    assert!(finding["items_per_iteration"].as_f64().is_some_and(|gain| (24.0..=30.0).contains(&gain)), "{finding}");
+    job.ends_well();
+}
+
+#[test]
 fn a_steady_job_is_clean_and_a_process_below_is_watched() {
     let scratch = Scratch::new();
     let (steady, parent) = (running(&scratch, "python3", "steady"), running(&scratch, "python3", "workers"));

@@ -42,6 +42,7 @@ fn a_spike_between_two_markers_or_before_the_loop_is_the_peak() {
             json!(["clean", line, when])
         );
         assert!((200 * MIB..220 * MIB).contains(&peak["bytes"].as_u64().unwrap()), "{peak}");
+        assert!(peak["resident"].as_u64() > Some(200 * MIB), "{peak}");
         says(&text, &[&format!("job.py:{line}"), when]);
     }
 }

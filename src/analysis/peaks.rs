@@ -103,7 +103,10 @@ pub fn of(recording: &Recording, judged: &JudgedProcess, names: &Names) -> Vec<P
             }
         }
     }
-    let peak = |held: Holdings| {
+    // A block becomes resident only after its peak has been written.
+    let most_resident = recording.timelines.iter().map(|timeline| timeline.last().usage.most_resident).max();
+    let peak = |mut held: Holdings| {
+        held.usage.most_resident = held.usage.most_resident.max(most_resident.unwrap_or(0));
         let moment = moment(held.seconds, recording, judged);
         Peak { held, rank: process.rank, host: process.host.clone(), pid: process.pid, moment }
     };

@@ -165,7 +165,7 @@ fn wanted_search() -> Option<SeriesId> {
 unsafe fn stop() -> bool {
     // SAFETY: the caller's promise.
     let is_calm = unsafe {
-        search_after_loop(recorder::with(|recorder, _| recorder.schedule.last_chance(None)).flatten());
+        search_after_loop(recorder::with(|recorder, _| recorder.last_chance()).flatten());
         !RUNNING.swap(false, Release) || describe()
     };
     storage::stop_watching();

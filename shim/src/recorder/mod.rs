@@ -215,8 +215,10 @@ impl Recorder {
         }
         // The compilers and other tools that a job starts grow too, and are soon gone.
         let matters = self.writer.process.python.is_some() || plan.is_written && !plan.follows;
+        // After attaching, the blocks that replace older ones look like growth until the job's loops have been found.
+        let matters = matters && (self.settings.request.is_none() || plan.is_written || plan.is_progress);
         let can_search =
-            self.settings.search && matters && self.searches.has_room(!plan.was_searched, plan.is_doubtful);
+            self.settings.search && matters && self.searches.has_room(plan.searches == 0, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
         if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
@@ -245,6 +247,13 @@ impl Recorder {
         let (marker, births) = self.schedule.lone_marker(source);
         let histogram = Histogram::of(&mut self.ledger, births, false);
         Snapshot { marker, marked_at: None, usage: self.usage(false, false), histogram, failure }
+    }
+
+    /// The series that wants a search as the recording ends.
+    pub fn last_chance(&mut self) -> Option<SeriesId> {
+        // `memcreep attach` leaves in the middle of an iteration, so two searches at markers measure a holder better.
+        let last = self.schedule.last_chance(None);
+        last.filter(|id| self.settings.request.is_none() || self.schedule.plan(*id).searches < 2)
     }
 
     /// The number of a new search, if there is room for it.

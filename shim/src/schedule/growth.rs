@@ -143,8 +143,8 @@ impl Growth {
         due
     }
 
-    pub fn was_searched(&self) -> bool {
-        self.searches > 0
+    pub fn searches(&self) -> u32 {
+        self.searches
     }
 
     /// Whether any gauge has set a record.
@@ -174,7 +174,7 @@ impl Growth {
         match self.quiet {
             None | Some(3..) => Pace::Steady,
             _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
-            _ if self.was_searched() => {
+            _ if self.searches > 0 => {
                 let live = self.tracks.keys().filter(|gauge| matches!(gauge, Gauge::Live(_)));
                 let small = added(Gauge::Live(Memory::Host)).saturating_sub(added(Gauge::Bulk));
                 Pace::Explained((small / SAMPLES).max(live.copied().map(added).sum::<u64>() / SAMPLES_OF_ALL))

@@ -84,7 +84,7 @@ pub struct Plan<'a> {
     pub is_progress: bool,
     pub is_written: bool,
     pub is_doubtful: bool,
-    pub was_searched: bool,
+    pub searches: u32,
 }
 
 /// What a snapshot calls for.
@@ -349,7 +349,7 @@ impl Schedule {
             is_progress: matches!(series.source, Source::Loop(_) | Source::Explicit) && series.markers > 1,
             is_written: series.writing,
             is_doubtful: series.is_doubtful(),
-            was_searched: series.growth.was_searched(),
+            searches: series.growth.searches(),
         }
     }
 

@@ -26,7 +26,8 @@ impl Searching {
         let is_beside = |other: SeriesId| {
             let is_related = other == id || tree.around(id).any(|outer| outer == other) || !tree.has_say(other);
             let outranks = tree[other].watched().is_some() && (series.is_doubtful() || !tree[other].is_doubtful());
-            !is_related && outranks && tree[other].latest > series.looked
+            // An inner loop takes no more snapshots once the one around it can be judged.
+            !is_related && outranks && tree.is_wanted(other) && tree[other].latest > series.looked
         };
         (series.writing || !matches!(series.source, Source::Leader { .. })) && !self.latest.is_some_and(is_beside)
     }
@@ -47,7 +48,9 @@ impl Searching {
         };
         let wants = |id: &SeriesId| tree[*id].growth.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);
         let ending = Vec::from_iter(self.stirred.iter().copied().filter(wants).filter(ends_too));
-        let best = ending.iter().copied().min_by_key(|id| (!tree.has_say(*id), tree[*id].is_doubtful()))?;
+        let is_given_up = |id: SeriesId| tree[id].source == Source::Timer && !tree[id].writing;
+        let best =
+            ending.iter().copied().min_by_key(|id| (!tree.has_say(*id), tree[*id].is_doubtful(), is_given_up(*id)))?;
         for id in ending {
             let series = &mut tree[id];
             series.growth.had_last_search(series.iteration);

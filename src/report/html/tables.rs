@@ -43,7 +43,8 @@ pub fn peaks(report: &Report) -> Html {
                 ],
             )
         };
-        let resident = peak.resident.map(|size| format!(" The most that it had resident was {}.", Bytes::of(size)));
+        let resident =
+            peak.resident.map(|size| format!(" The most that it was seen to have resident was {}.", Bytes::of(size)));
         let (size, resident) = (Bytes::of(peak.bytes), resident.unwrap_or_default());
         let head = [leaf("th", "Line"), leaf("th", "Code"), leaf("th class=number", "Held"), leaf("th", "")];
         let about =

@@ -1,4 +1,4 @@
-"""usage: running.py leak|steady|workers
+"""usage: running.py leak|steady|workers|epochs
 
 Runs until its input ends, in a loop that it enters with 40 MiB already piled up.
 """
@@ -28,6 +28,16 @@ def train(leaks):
     assert sys.gettrace() is None
 
 
+def in_epochs():
+    tracker, _ = Tracker(), print("ready", flush=True)
+    while not select.select([0], [], [], 0)[0]:
+        for _step in range(30):
+            tracker.add(bytearray(b"x") * (1 << 16))
+            select.select([0], [], [], 0.015)
+
+
+if sys.argv[1] == "epochs":
+    sys.exit(in_epochs())
 if sys.argv[1] == "workers":
     worker = multiprocessing.get_context("fork").Process(target=train, args=[True])
     worker.start()
