@@ -21,7 +21,7 @@ SECONDS = 6
 
 def measure(memcreep: str, rounds: int) -> bool:
     pause, during, after = (median(column) for column in zip(*(one_round(memcreep) for _ in range(rounds))))
-    ok = pause < LONGEST_PAUSE and after <= RATIO_AFTER
+    ok: bool = pause < LONGEST_PAUSE and after <= RATIO_AFTER
     print(f"attach   pause {pause * 1e3:.0f} ms  loop {during:.3f}x  after {after:.3f}x  {'ok' if ok else 'MISS'}")
     return ok
 

@@ -89,7 +89,9 @@ class Run:
         )
         self.printed = done.stdout.strip()
         began = time.monotonic()
-        self.report: Any = json.loads(subprocess.check_output([memcreep, "report", self.folder, "--json", "--min-rate", "100"]))
+        self.report: Any = json.loads(
+            subprocess.check_output([memcreep, "report", self.folder, "--json", "--min-rate", "100"])
+        )
         self.report_seconds = time.monotonic() - began
         self.mebibytes = sum(file.stat().st_size for file in self.folder.rglob("*.json")) / (1 << 20)
         self.processes = sum(entry.is_dir() for entry in self.folder.iterdir())
@@ -149,9 +151,9 @@ def measure(memcreep: str, only: str) -> bool:
             )
         for size in sizes("many_objects", 1_000_000):
             run = Run(memcreep, work, [sys.executable, "-c", MANY_OBJECTS, str(size)])
-            found = [finding["held_by"] for finding in run.report["findings"]]
-            text = f"held by {found}; the longest pause is {run.printed} ms"
-            row("many_objects", size, text, found == ["kept[*]"] and int(run.printed) < 200)
+            holders = [finding["held_by"] for finding in run.report["findings"]]
+            text = f"held by {holders}; the longest pause is {run.printed} ms"
+            row("many_objects", size, text, holders == ["kept[*]"] and int(run.printed) < 200)
         for kind in ("plain", "pinned") if re.search(only, "search_memory") else ():
             run = Run(memcreep, work, [sys.executable, "-c", REWRITTEN_STATE, kind])
             found, added = any(finding["held_by"] for finding in run.report["findings"]), float(run.printed) - 1

@@ -26,7 +26,11 @@ def measure(memcreep: str, rounds: int) -> bool:
             job = ["./threads", str(threads), str(OPERATIONS)]
             (bare, _), (watched, waiting) = figures(*job), figures(memcreep, "run", "--", *job)
             added[threads] = watched - bare
-            print(f"threads {threads:3}  bare {bare:.0f} ns  watched {watched:.0f} ns  asleep on locks {waiting:.0f} ns")
+            print(
+                f"threads {threads:3}  bare {bare:.0f} ns  watched {watched:.0f} ns  asleep on locks {waiting:.0f} ns"
+            )
     ratio, cores = added[64] / added[1], len(os.sched_getaffinity(0))
-    print(f"threads  64 add {ratio:.2f} times what one does, on {cores} cores  {'ok' if ratio <= MOST_RATIO else 'MISS'}")
+    print(
+        f"threads  64 add {ratio:.2f} times what one does, on {cores} cores  {'ok' if ratio <= MOST_RATIO else 'MISS'}"
+    )
     return ratio <= MOST_RATIO

@@ -16,7 +16,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    pub fn new() -> Self {
+    pub fn start() -> Self {
         let group = Cgroup::all(text).into_iter().find(|group| group.kills(text).is_some());
         let mut counter = Self { kills: Kills { times: Vec::new(), in_cgroup: group.is_some() }, group, seen: None };
         counter.seen = counter.count();

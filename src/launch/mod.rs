@@ -74,7 +74,7 @@ pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, End
         }
         anyhow::Ok(Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error })?)
     };
-    let mut counter = kills::Counter::new();
+    let mut counter = kills::Counter::start();
     let child = match start() {
         Ok(child) => child,
         Err(error) => return Err((folder.give_up(), error).1),

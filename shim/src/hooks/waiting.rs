@@ -59,8 +59,7 @@ unsafe extern "C-unwind" fn waitid(
 /// `status` is null, or was filled in for `child`.
 unsafe fn heard(child: pid_t, status: *const c_int) -> pid_t {
     // SAFETY: the caller's promise.
-    if let Some(status) = (child > 0).then(|| unsafe { status.as_ref() }).flatten().filter(|it| libc::WIFSIGNALED(**it))
-    {
+    if let Some(status) = unsafe { status.as_ref() }.filter(|it| child > 0 && libc::WIFSIGNALED(**it)) {
         died(child, libc::WTERMSIG(*status));
     }
     child

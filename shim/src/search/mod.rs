@@ -70,10 +70,10 @@ impl Searches {
 
     /// Waits for them all. A search that nobody collects would stay as a zombie.
     pub fn wait(self) {
-        // SAFETY: waits for children that only we know.
-        self.running
-            .iter()
-            .for_each(|copy| _ = unsafe { libc::syscall(libc::SYS_wait4, *copy, 0usize, libc::__WCLONE, 0usize) });
+        for copy in self.running {
+            // SAFETY: waits for a child that only we know.
+            unsafe { libc::syscall(libc::SYS_wait4, copy, 0usize, libc::__WCLONE, 0usize) };
+        }
     }
 
     pub fn begin_trial(&mut self) {

@@ -76,12 +76,11 @@ impl<T> Guarded<T> {
             // SAFETY: the lock is held, and the next thread to get it will find recording paused.
             let held = unsafe { (*self.value.get()).take() };
             self.lock.release();
-            // SAFETY: nobody is on the stack that `fill` made.
-            held.inspect(|(_, top)| {
-                _ = unsafe {
-                    pages::unmap((top - STACK_BYTES - arch::page_size()) as *mut u8, STACK_BYTES + arch::page_size())
-                }
-            });
+            if let Some((_, top)) = held {
+                let bytes = STACK_BYTES + arch::page_size();
+                // SAFETY: nobody is on the stack that `fill` made.
+                unsafe { pages::unmap((top - bytes) as *mut u8, bytes) };
+            }
         }
     }
 
