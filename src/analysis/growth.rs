@@ -154,8 +154,11 @@ fn alike_steps(axis: &[f64], steps: &[Step]) -> Option<Growth> {
     let is_alike = |x: f64, y: f64| x.max(y) <= x.min(y) * ALIKE_FACTOR;
     let has_pauses = b.index > a.index + 1 && c.index > b.index + 1;
     let repeats = is_alike(a.height, b.height) && is_alike(b.height, c.height) && is_alike(b.at - a.at, c.at - b.at);
-    let holds_up = c.height >= a.height / ALIKE_FACTOR;
-    by_steps(Pattern::Periodic, axis, steps, [a, c], c.at - b.at).filter(|_| has_pauses && repeats && holds_up)
+    let holds_up = c.height >= a.height / ALIKE_FACTOR && c.base - a.base >= (a.height + b.height) / ALIKE_FACTOR;
+    // Much taller steps before them were something else, which has stopped.
+    let first = steps.iter().rposition(|step| step.height > c.height * ALIKE_FACTOR.powi(2)).map_or(0, |at| at + 1);
+    by_steps(Pattern::Periodic, axis, &steps[first.min(steps.len() - 3)..], [a, c], c.at - b.at)
+        .filter(|_| has_pauses && repeats && holds_up)
 }
 
 /// The growth that two steps show, unless the one that should come `next` after them is overdue.
@@ -164,7 +167,7 @@ fn by_steps(pattern: Pattern, axis: &[f64], steps: &[Step], [earlier, last]: [St
         pattern,
         from: steps[0].index - 1,
         current: earlier.index - 1,
-        added: last.base + last.height,
+        added: last.base + last.height - steps[0].base,
         rate: (last.base - earlier.base) / (last.at - earlier.at),
         is_bulky: false,
     })
