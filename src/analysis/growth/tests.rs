@@ -159,12 +159,9 @@ fn two_late_steps_are_noticed() {
 
 #[test]
 fn samples_that_come_and_go_on_a_plateau_do_not_continue_the_steps_that_led_there() {
-    let added = |ripples: [(usize, f64); 4]| {
-        let changes = [(4, 2.7), (8, 2.7), (12, 2.7)].into_iter().chain(ripples);
-        let size = |index| changes.clone().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum::<f64>();
-        let (axis, sizes): (Vec<_>, Vec<f64>) = (0..48).map(|index| (index as f64, size(index))).unzip();
-        fit(&axis, &sizes, |_| 0.0).map_or(0.0, |growth| growth.added)
-    };
-    assert_eq!(added([(20, 0.3), (30, 0.3), (35, -0.6), (42, 0.3)]), 0.0);
-    assert!(added([(20, 0.3), (30, 0.3), (35, 0.0), (42, 0.3)]) < 1.0);
+    for fall in [-0.6, 0.0] {
+        let changes = [(4, 2.7), (8, 2.7), (12, 2.7), (20, 0.3), (30, 0.3), (35, fall), (42, 0.3)];
+        let size = |index| changes.iter().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum();
+        assert_eq!(leak((0..48).map(size)), None, "{fall}");
+    }
 }
