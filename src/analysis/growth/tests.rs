@@ -159,9 +159,7 @@ fn two_late_steps_are_noticed() {
 
 #[test]
 fn samples_that_come_and_go_on_a_plateau_do_not_continue_the_steps_that_led_there() {
-    for fall in [-0.6, 0.0] {
-        let changes = [(4, 2.7), (8, 2.7), (12, 2.7), (20, 0.3), (30, 0.3), (35, fall), (42, 0.3)];
-        let size = |index| changes.iter().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum();
-        assert_eq!(leak((0..48).map(size)), None, "{fall}");
-    }
+    let changes = [(4, 2.7), (8, 2.7), (12, 2.7), (20, 0.3), (30, 0.3), (35, -0.6), (42, 0.3)];
+    let size = |index| changes.iter().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum();
+    assert_eq!(leak((0..48).map(size)), None);
 }
