@@ -26,11 +26,13 @@ ADDERS = {"append", "appendleft", "add", "extend", "extendleft", "insert", "put"
 def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:
     """None if the source does not compile."""
     filters: Any = (native.attributes(sys.modules.get("warnings")) or {}).get("filters", _warnings.filters)
-    # Filters are shared by all threads. The compiler's warnings have the file's name for their module.
-    ignore = ("ignore", None, Warning, file[:-3] if file.endswith(".py") else file, 0)
+    # Filters are shared by all threads. The compiler's warnings have the file's name for their module, or from 3.15 are told it.
+    module = file[:-3] if file.endswith(".py") else file
+    ignore = ("ignore", None, Warning, module, 0)
+    named: Any = {"module": module} if sys.version_info >= (3, 15) else {}
     filters.insert(0, ignore)
     try:
-        return compile(source, file, "exec", flags, dont_inherit=True)
+        return compile(source, file, "exec", flags, dont_inherit=True, **named)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         # With a frame below this one, it comes from a signal handler of the job's.
         if error.__traceback__ and error.__traceback__.tb_next:
