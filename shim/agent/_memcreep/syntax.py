@@ -26,7 +26,8 @@ ADDERS = {"append", "appendleft", "add", "extend", "extendleft", "insert", "put"
 def compile_quietly(source: Any, file: str, flags: int = 0) -> Any:
     """None if the source does not compile."""
     filters: Any = (native.attributes(sys.modules.get("warnings")) or {}).get("filters", _warnings.filters)
-    # Filters are shared by all threads. The compiler's warnings have the file's name for their module, or from 3.15 are told it.
+    # Filters are shared by all threads. The compiler's warnings have the file's name for their module, or from 3.15
+    # are told it.
     module = file[:-3] if file.endswith(".py") else file
     ignore = ("ignore", None, Warning, module, 0)
     named: Any = {"module": module} if sys.version_info >= (3, 15) else {}
