@@ -148,6 +148,32 @@ fn the_library_is_not_put_where_another_user_could_swap_it() {
 }
 
 #[test]
+fn the_agents_bytecode_is_kept_in_a_private_folder_and_made_again_if_damaged() {
+    let scratch = Scratch::new();
+    let memcreep = |word| {
+        let mut command = scratch.command(MEMCREEP);
+        stdout(&succeeded(command.arg(word).env("MEMCREEP_LIB_DIR", scratch.path("lib")).output().unwrap()))
+    };
+    let folder = std::path::Path::new(memcreep("lib-path").trim()).with_extension("bytecode");
+    let files_after_run = || {
+        assert!(memcreep("demo").contains("history[\"outputs\"].append(outputs)"));
+        let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        Vec::from_iter(files.map(|file| (file.metadata().unwrap().modified().unwrap(), file)))
+    };
+    let first = files_after_run();
+    assert_eq!((first.len(), &first), (1, &files_after_run()));
+
+    let file = &first[0].1;
+    let half = file.metadata().unwrap().len() / 2;
+    std::fs::File::options().write(true).open(file).unwrap().set_len(half).unwrap();
+    assert!(files_after_run().len() == 1 && file.metadata().unwrap().len() > half);
+
+    std::fs::remove_file(file).unwrap();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
+    assert_eq!(files_after_run(), []);
+}
+
+#[test]
 fn the_demo_finds_its_leak_with_and_without_python() {
     let scratch = Scratch::new();
     let demo = |path: &str| {

@@ -7,13 +7,16 @@ start. Its modules are not in `sys.modules`.
 After `memcreep attach` it is no module at all, and the shim calls `call_late`.
 """
 
+import marshal
+import posix
 import sys
 from _frozen_importlib import BuiltinImporter, ModuleSpec, module_from_spec
+from _frozen_importlib_external import MAGIC_NUMBER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any
 
     from _memcreep import native
@@ -30,12 +33,42 @@ _POSTPONED_ANNOTATIONS = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
 _builtins: "dict[str, Any]" = globals()["__builtins__"]
 _usual_import = __import__
 _loaded: "dict[str, ModuleType]" = {}
+_bytecode: "dict[str, bytes]" = {}
+_unmarshal = marshal.loads
+
+
+def compile_own(file: str) -> "CodeType":
+    source = (native.source(file) or "").replace("from __future__ import annotations", "", 1)
+    return compile(source, f"<memcreep>/{file}.py", "exec", _POSTPONED_ANNOTATIONS, True, 0)
+
+
+def fetch_bytecode(folder: bytes) -> None:
+    """Compiling the agent takes longer than most searches, so the first process of each Python does it for all."""
+    path = b"%s/%s-%s" % (folder, sys.implementation.cache_tag.encode(), MAGIC_NUMBER.hex().encode())
+    try:
+        with open(path, "rb") as stored:
+            _bytecode.update(marshal.loads(stored.read()))
+    except (OSError, EOFError, ValueError, TypeError):
+        _bytecode.update({file: marshal.dumps(compile_own(file)) for file in native.source_names().split()})
+        store_bytecode(path)
+
+
+def store_bytecode(path: bytes) -> None:
+    draft = b"%s.%s" % (path, posix.urandom(8).hex().encode())
+    try:
+        try:
+            with open(draft, "xb") as stored:
+                stored.write(marshal.dumps(_bytecode))
+            posix.rename(draft, path)
+        except OSError:
+            posix.unlink(draft)
+    except OSError:
+        pass
 
 
 def execute(file: str, module: ModuleType) -> None:
-    source = (native.source(file) or "").replace("from __future__ import annotations", "", 1)
     vars(module)["__builtins__"] = _builtins
-    exec(compile(source, f"<memcreep>/{file}.py", "exec", _POSTPONED_ANNOTATIONS, True), vars(module))
+    exec(_unmarshal(_bytecode[file]) if file in _bytecode else compile_own(file), vars(module))
 
 
 def load(name: str) -> "ModuleType | None":
@@ -81,7 +114,7 @@ class StandInFinder:
 
 
 def prepare() -> None:
-    sys.modules["posix"].register_at_fork(after_in_child=native.after_fork)
+    posix.register_at_fork(after_in_child=native.after_fork)
     for name in _COPIED:
         _loaded[name] = ModuleType(name)
         vars(_loaded[name]).update(vars(_usual_import(name)))
@@ -93,6 +126,9 @@ def prepare() -> None:
 
 
 def start_agent(_: None) -> None:
+    folder = native.bytecode_folder()
+    if folder:
+        fetch_bytecode(folder)
     prepare()
     # The `memcreep` package looks for it there.
     sys.modules["_memcreep.native"] = native

@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use memcreep_format::BYTECODE_EXTENSION;
 use memcreep_format::attach::LATE_ENDING;
 
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
@@ -16,7 +17,10 @@ const CHOSEN_FOLDER: &str = "MEMCREEP_LIB_DIR";
 
 /// The library's path. Tries the user's cache, then the temporary folders, then `last_resort`.
 pub fn path(last_resort: Option<&Path>) -> Result<PathBuf> {
-    unpack_as(NAME, last_resort)
+    let path = unpack_as(NAME, last_resort)?;
+    // Without it, each process compiles the agent for itself.
+    _ = DirBuilder::new().mode(0o700).create(path.with_extension(BYTECODE_EXTENSION));
+    Ok(path)
 }
 
 /// The same for the copy that is loaded into a running process.

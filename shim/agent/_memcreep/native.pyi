@@ -13,6 +13,9 @@ def source(file: str, /) -> str | None:
 def source_names() -> str:
     """The names that `source` knows, with spaces between them."""
 
+def bytecode_folder() -> bytes | None:
+    """A folder that only this user and this build of the library write to."""
+
 def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
     """The door into the agent. Gives None in place of any exception that is the agent's own."""
 

@@ -35,6 +35,9 @@ pub const LEAST_MARKERS: usize = 5;
 /// Growth of this size matters however many iterations it is spread over. A million floats in a list take a quarter.
 pub const LARGE_GROWTH: u64 = 128 << 20;
 
+/// A folder that is named like the library, but with this extension, keeps the agent's bytecode.
+pub const BYTECODE_EXTENSION: &str = "bytecode";
+
 /// Names within a process's folder.
 pub mod files {
     pub const DUMP_PREFIX: &str = "dump-";

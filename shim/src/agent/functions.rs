@@ -32,6 +32,7 @@ pub fn table() -> *const Method {
     Method::table(&[
         (c"source", source as *const (), VARIABLE),
         (c"source_names", source_names as _, VARIABLE),
+        (c"bytecode_folder", bytecode_folder as _, VARIABLE),
         (c"enter", enter as _, VARIABLE),
         (c"start", start as _, VARIABLE),
         (c"read_stacks", read_stacks as _, VARIABLE),
@@ -106,6 +107,10 @@ function!(fn source(api, c"s", name: *const c_char) {
 
 function!(fn source_names(api, c"") {
     (api.Py_BuildValue)(c"s".as_ptr(), (sources::names().join(" ") + "\0").as_ptr())
+});
+
+function!(fn bytecode_folder(api, c"") {
+    (api.Py_BuildValue)(c"y".as_ptr(), sources::bytecode_folder().as_deref().map_or(null(), CStr::as_ptr))
 });
 
 function!(fn enter(_api, c"OO", function: Object, argument: Object) {

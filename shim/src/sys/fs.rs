@@ -199,12 +199,26 @@ pub fn path_if_untouched(descriptor: i32) -> Option<PathBuf> {
 
 /// The memory or disk that a file takes, if it exists.
 pub fn stored_bytes(path: &Path) -> Option<u64> {
+    status(path, 0).map(|file| file.st_blocks as u64 * 512)
+}
+
+/// Whether this user, and nobody else, can write to a folder.
+pub fn is_private_folder(path: &Path) -> bool {
+    // SAFETY: only asks, and `path` is a terminated string.
+    unsafe {
+        let is_own = |it: libc::stat| it.st_mode & (libc::S_IFMT | 0o777) == libc::S_IFDIR | 0o700 && it.st_uid == libc::geteuid();
+        let is_writable = |it: CString| libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, it.as_ptr(), libc::W_OK) == 0;
+        status(path, libc::AT_SYMLINK_NOFOLLOW).is_some_and(is_own) && c_path(path).is_ok_and(is_writable)
+    }
+}
+
+fn status(path: &Path, flags: i32) -> Option<libc::stat> {
     let path = c_path(path).ok()?;
     // SAFETY: `path` is a terminated string, and the structure is plain numbers.
     unsafe {
         let mut file: libc::stat = std::mem::zeroed();
-        retry(|| libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), &mut file, 0)).ok()?;
-        Some(file.st_blocks as u64 * 512)
+        retry(|| libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), &mut file, flags)).ok()?;
+        Some(file)
     }
 }
 

@@ -27,7 +27,7 @@ pub fn is_late() -> bool {
     IS_LATE.load(Relaxed)
 }
 
-fn own_file() -> &'static CStr {
+pub fn own_file() -> &'static CStr {
     Address::new(own_file as *const () as usize).and_then(file_of).unwrap_or_default()
 }
 
