@@ -10,9 +10,9 @@ fn growth_under(diff: &Value, function: &str) -> i64 {
     sites.map(|site| site["bytes_delta"].as_i64().unwrap()).sum()
 }
 
-fn marked_diff(exact: &str) -> Value {
+fn marked_diff(source: &str, exact: &str) -> Value {
     let scratch = Scratch::new();
-    let program = scratch.compile("tests/programs/native/marked.c", &["-fno-builtin"]);
+    let program = scratch.compile(&format!("tests/programs/native/{source}"), &["-fno-builtin", "-pthread"]);
     let library = stdout(&succeeded(scratch.memcreep(&["lib-path"])));
     let variables = [("LD_PRELOAD", library.trim()), ("MEMCREEP_OUT", "run"), ("MEMCREEP_EXACT", exact)];
     succeeded(scratch.command(program).envs(variables).output().unwrap());
@@ -23,7 +23,7 @@ fn marked_diff(exact: &str) -> Value {
 
 #[test]
 fn plain_preload_shows_exactly_the_large_blocks_under_their_functions() {
-    let diff = marked_diff("0");
+    let diff = marked_diff("marked.c", "0");
     let mebibytes = [
         ("by_calloc", 2),
         ("by_realloc", 4),
@@ -50,7 +50,19 @@ fn plain_preload_shows_exactly_the_large_blocks_under_their_functions() {
 
 #[test]
 fn exact_mode_counts_every_small_block() {
-    assert_eq!(growth_under(&marked_diff("1"), "small_blocks"), 10_000_000);
+    assert_eq!(growth_under(&marked_diff("marked.c", "1"), "small_blocks"), 10_000_000);
+}
+
+#[test]
+fn stacks_that_recur_on_several_threads_are_never_mistaken_for_each_other() {
+    let diff = marked_diff("recurring.c", "0");
+    let blocks = |caller| {
+        let is_below =
+            |site: &&Value| site["stack"].as_array().unwrap().iter().any(|frame| frame["function"] == caller);
+        let sites = diff["sites"].as_array().unwrap().iter().filter(is_below);
+        sites.map(|site| site["bytes_delta"].as_i64().unwrap()).sum::<i64>() >> 16
+    };
+    assert_eq!(["left", "right", "shallow", "deep"].map(blocks), [400, 800, 1200, 1600]);
 }
 
 #[track_caller]

@@ -32,15 +32,7 @@ pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> 
 #[inline(never)]
 pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer {
     if !address.is_null() {
-        // Markers come first, so that the block is born after them.
-        let has_errand = recorder::with(|recorder, from| {
-            let has_errand = recorder.poll();
-            let block = Block { weight, ..recorder.new_block(from, Memory::Host, kind, size as u64) };
-            recorder.ledger.insert_host(address as usize, block);
-            recorder.record_grant(Memory::Host, size as u64);
-            has_errand
-        });
-        if has_errand == Some(true) {
+        if recorder::heap::add(address as usize, size as u64, kind, weight) {
             super::call_soon();
         }
     } else if size >= sampler::LARGE {

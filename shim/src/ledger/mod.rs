@@ -126,6 +126,11 @@ impl Ledger {
         Block { size, weight: 1.0, site: self.sites.current(stacks, from, memory, kind, size), born: self.stamp }
     }
 
+    /// Whether [`Self::insert_host`] would not allocate.
+    pub fn has_room_for_host(&self) -> bool {
+        self.host.len() < self.host.capacity()
+    }
+
     pub fn insert_host(&mut self, address: usize, block: Block) {
         match self.host.insert(address, block) {
             // Its free went past the hooks.

@@ -4,6 +4,7 @@ use super::Recorder;
 use crate::ledger::filter::FILTER;
 use crate::schedule::family::Family;
 use crate::settings::Settings;
+use crate::stack::frames;
 use crate::stack::native::Cursor;
 use crate::sys::guarded::{self, Guarded, Patience};
 use crate::sys::{heap, lock, switch, thread};
@@ -32,6 +33,7 @@ pub fn uninstall() {
     RECORDER.empty();
     disk::close();
     FILTER.clear();
+    frames::forget_all();
 }
 
 /// Runs `work` with the recorder and the point from which this thread's stack can be unwound. Then, outside the lock,

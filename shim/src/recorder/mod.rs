@@ -2,6 +2,7 @@
 //! schedule to the writer and the search. Each part owns its state, and knows nothing of the others.
 
 pub mod access;
+pub mod heap;
 pub mod shortage;
 pub mod tensors;
 
@@ -49,6 +50,7 @@ pub struct Recorder {
     pub settings: Settings,
     /// From PyTorch's first GPU tensor on.
     journal: Option<Journal>,
+    known_stacks: heap::KnownStacks,
     meter: Meter,
     mapped_files: MappedFiles,
     /// Whether it ends with a folder, even if that has only its peaks.
@@ -95,6 +97,7 @@ impl Recorder {
             searches: Searches::default(),
             settings,
             journal: None,
+            known_stacks: heap::KnownStacks::default(),
             meter: Meter::new(),
             mapped_files: MappedFiles::default(),
             keeps_peaks: false,

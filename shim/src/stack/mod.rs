@@ -1,5 +1,6 @@
 //! Captures Python and native stacks. Runs under the recorder's lock, and takes no other.
 
+pub mod frames;
 pub mod modules;
 pub mod native;
 pub mod python;

@@ -2,10 +2,11 @@
 
 use framehop::{FrameAddress, Unwinder as _};
 
+use super::frames::{self, Frame};
 use super::modules::{Loaded, Modules};
 use super::tree::{Call, Stack, Tree};
 use crate::sys::arch::{self, Registers, page_size};
-use crate::sys::memo::Memo;
+use crate::sys::memo::Key;
 use crate::sys::{Map, pages, symbols, thread};
 
 const MOST_FRAMES: usize = 256;
@@ -27,6 +28,12 @@ impl Cursor {
     pub fn here() -> Self {
         let (address, registers) = arch::registers();
         Self { address: FrameAddress::InstructionPointer(address), registers }
+    }
+
+    /// Stands for the whole stack from here, if all its frames have been unwound before. Takes no lock.
+    #[inline]
+    pub fn digest(&self) -> Option<Key> {
+        frames::digest(self.address.address(), self.registers.sp())
     }
 }
 
@@ -56,14 +63,12 @@ pub struct NativeStacks {
     addresses: Vec<u64>,
     /// Spares a stack that was seen before the walk through the tree.
     remembered: Map<Box<[u64]>, Option<Stack>>,
-    /// The size of the shim's own frame at each of its addresses. None of its functions has a frame that varies.
-    own_frames: Memo<u64, 256>,
 }
 
 impl NativeStacks {
     pub fn new() -> Self {
-        let (modules, remembered, own_frames) = Default::default();
-        Self { modules, unloading: 0, caches: Vec::new(), addresses: Vec::new(), remembered, own_frames }
+        let (modules, remembered) = Default::default();
+        Self { modules, unloading: 0, caches: Vec::new(), addresses: Vec::new(), remembered }
     }
 
     pub fn begin_unloading(&mut self) {
@@ -74,6 +79,7 @@ impl NativeStacks {
         self.unloading = self.unloading.saturating_sub(1);
         self.modules.invalidate();
         self.remembered.clear();
+        frames::forget_all();
     }
 
     /// The threads that were unloading do not exist in a forked child.
@@ -87,10 +93,8 @@ impl NativeStacks {
     /// Steps out of the shim's own frames, to the function that called the hook.
     pub fn caller(&mut self, mut cursor: Cursor) -> Option<Cursor> {
         while is_ours(cursor.address.address()) {
-            let (address, bottom) = (cursor.address.address(), cursor.registers.sp());
-            self.modules.find(address)?;
+            self.modules.find(cursor.address.address())?;
             self.step(&mut cursor)?;
-            self.own_frames.set(self.own_frames.key([(address, 0)]), cursor.registers.sp() - bottom);
         }
         Some(cursor)
     }
@@ -99,9 +103,8 @@ impl NativeStacks {
     pub fn fingerprint(&mut self, from: Cursor) -> Option<Fingerprint> {
         let (mut address, mut bottom) = (from.address.address(), from.registers.sp());
         while is_ours(address) {
-            if let Some(size) =
-                self.own_frames.get(self.own_frames.key([(address, 0)])).filter(|_| arch::PUSHES_RETURN_ADDRESS)
-            {
+            // None of the shim's own functions has a frame that varies.
+            if let Some(size @ 1..) = frames::size(address) {
                 bottom += size;
                 // SAFETY: a frame of ours on this thread's stack, which ends with its return address.
                 address = unsafe { arch::return_address(bottom) };
@@ -162,6 +165,13 @@ impl NativeStacks {
         let bottom = cursor.registers.sp() as usize;
         let mut read = |address| read_stack(bottom, address as usize).ok_or(());
         let next = self.modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
+        let top = cursor.registers.sp();
+        let frame = match next {
+            Ok(None) => Frame::Outermost,
+            Ok(Some(next)) if read(top.wrapping_sub(8)) == Ok(next) => Frame::Plain(top - bottom as u64),
+            _ => Frame::Other,
+        };
+        frames::learn(cursor.address.address(), frame);
         cursor.address = FrameAddress::from_return_address(next.ok()??)?;
         Some(())
     }

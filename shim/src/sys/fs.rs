@@ -206,8 +206,11 @@ pub fn stored_bytes(path: &Path) -> Option<u64> {
 pub fn is_private_folder(path: &Path) -> bool {
     // SAFETY: only asks, and `path` is a terminated string.
     unsafe {
-        let is_own = |it: libc::stat| it.st_mode & (libc::S_IFMT | 0o777) == libc::S_IFDIR | 0o700 && it.st_uid == libc::geteuid();
-        let is_writable = |it: CString| libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, it.as_ptr(), libc::W_OK) == 0;
+        let is_own = |it: libc::stat| {
+            it.st_mode & (libc::S_IFMT | 0o777) == libc::S_IFDIR | 0o700 && it.st_uid == libc::geteuid()
+        };
+        let is_writable =
+            |it: CString| libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, it.as_ptr(), libc::W_OK) == 0;
         status(path, libc::AT_SYMLINK_NOFOLLOW).is_some_and(is_own) && c_path(path).is_ok_and(is_writable)
     }
 }
