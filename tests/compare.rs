@@ -72,7 +72,9 @@ fn twenty_runs_of_one_program_of_sampled_blocks_show_no_change() {
 for epoch in range(10):\n    rows.extend(bytes(900) + b'%d' % n for n in range(1500))\n";
     record(&scratch, "0", source);
     for run in 1..=20 {
-        scratch.watch(&run.to_string(), &["python3", "train.py"]);
+        let peak = &scratch.watch(&run.to_string(), &["python3", "train.py"])["peaks"][0];
+        // The table is made while samples are some 512 KiB apart.
+        assert!((1_000_000..8_000_000).contains(&peak["error"].as_u64().unwrap()), "{peak}");
         let text = stdout(&scratch.memcreep(&["diff", &(run - 1).to_string(), &run.to_string()]));
         assert!(
             text.starts_with("memcreep: no change") && !text.contains("Grew") && !text.contains("Shrank"),

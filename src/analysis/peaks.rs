@@ -20,6 +20,8 @@ const MOST_LINES: usize = 10;
 pub struct Holdings {
     pub memory: Memory,
     pub bytes: u64,
+    /// The standard error of that.
+    pub error: u64,
     /// Since the process started.
     pub seconds: f64,
     /// As it was then, or a moment later.
@@ -54,18 +56,20 @@ impl Holdings {
     pub fn of_dump(dump: &Dump, memory: Memory, names: &Names) -> Self {
         let tables = Tables::take(&mut dump.clone());
         let sites = dump.sites.iter().filter(|site| site.memory == memory && site.kind.is_live());
-        let sites = sites.map(|site| (tables.of_site(site), site.bytes));
+        let sites = sites.map(|site| (tables.of_site(site), site.bytes, (site.error as f64).powi(2)));
         Self::of(sites, memory, (dump.marker.seconds, dump.usage), &dump.process, names)
     }
 
     fn of(
-        sites: impl Iterator<Item = (Stack, u64)>,
+        sites: impl Iterator<Item = (Stack, u64, f64)>,
         memory: Memory,
         (seconds, usage): (f64, Usage),
         process: &Process,
         names: &Names,
     ) -> Self {
-        let mut sites = Vec::from_iter(sites.filter(|(_, bytes)| *bytes > 0));
+        let (mut sites, variances): (Vec<_>, Vec<_>) = sites.map(|(stack, bytes, it)| ((stack, bytes), it)).unzip();
+        let error = variances.iter().sum::<f64>().sqrt() as u64;
+        sites.retain(|(_, bytes)| *bytes > 0);
         sites.sort_by_key(|(_, bytes)| Reverse(*bytes));
         let (bytes, mut sums) = (sites.iter().map(|(_, bytes)| bytes).sum::<u64>(), HashMap::new());
         for (frame, size) in sites.iter().filter_map(|(stack, size)| Some((names.origin(stack)?, size))) {
@@ -80,7 +84,7 @@ impl Holdings {
         let lines = sums.into_iter().take(MOST_LINES).map(|((file, line, _), (function, size))| {
             (Line { function: Some(function), ..Line::at(file, line, names, process.began()) }, size)
         });
-        Self { memory, bytes, seconds, usage, lines: lines.collect() }
+        Self { memory, bytes, error, seconds, usage, lines: lines.collect() }
     }
 }
 
@@ -97,8 +101,8 @@ pub fn of(recording: &Recording, judged: &JudgedProcess, names: &Names) -> Vec<P
             // Each site's size is rounded.
             if bytes > highest.get(&memory).map_or(0, |known| known.bytes + timeline.sites.len() as u64) {
                 let sites = timeline.sites.values().filter(|site| site.memory == memory && site.kind.is_live());
-                let (sites, point) =
-                    (sites.map(|it| (it.stack.clone(), it.bytes[index] as u64)), &timeline.points[index]);
+                let sites = sites.map(|it| (it.stack.clone(), it.bytes[index] as u64, it.variance[index].into()));
+                let point = &timeline.points[index];
                 highest.insert(memory, Holdings::of(sites, memory, (point.seconds, point.usage), process, names));
             }
         }

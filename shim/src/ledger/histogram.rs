@@ -38,7 +38,7 @@ impl Histogram {
             let (sum, weight) = (sums.entry(block.site).or_default(), f64::from(block.weight));
             sum.bytes += block.bytes();
             sum.blocks += weight;
-            sum.variance += weight * (weight - 1.0) * (block.size as f64).powi(2);
+            sum.variance += block.variance();
             if let Some(span) = births.iter().rposition(|(stamp, _)| *stamp <= block.born) {
                 sum.born[span] += block.bytes();
             }
@@ -67,7 +67,8 @@ impl Histogram {
             let known = ledger.sites.get(id);
             format::Site { bytes, driven: known.driven, ..format::Site::empty(id, level.memory, known.kind) }
         };
-        let rest = format::Site { bytes: rest, ..format::Site::empty(OTHER_SITES, level.memory, Kind::Heap) };
+        let error = level.peak_variance.max(0.0).sqrt() as u64;
+        let rest = format::Site { bytes: rest, error, ..format::Site::empty(OTHER_SITES, level.memory, Kind::Heap) };
         Self { sites: largest.into_iter().map(site).chain([rest]).collect(), sizes: Vec::new(), devices: Vec::new() }
     }
 

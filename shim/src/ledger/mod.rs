@@ -51,6 +51,11 @@ impl Block {
     pub fn bytes(&self) -> f64 {
         self.size as f64 * f64::from(self.weight)
     }
+
+    /// What it adds to the variance of a sum of [`Self::bytes`].
+    pub fn variance(&self) -> f64 {
+        self.bytes() * (self.bytes() - self.size as f64)
+    }
 }
 
 /// What the driver has said of a device.

@@ -36,6 +36,9 @@ pub struct Level {
     pub memory: Memory,
     live: i64,
     pub peak: i64,
+    /// Of the sampled estimates: `live`, and `peak`.
+    variance: f64,
+    pub peak_variance: f64,
     pub reached: Duration,
     era: u64,
     /// The peak that is on disk, and the one at which to write it again.
@@ -54,7 +57,18 @@ pub struct Peaks {
 
 impl Level {
     fn new(memory: Memory, era: u64) -> Self {
-        Self { memory, live: 0, peak: 0, reached: Duration::ZERO, era, written: 0, due: FIRST_WRITTEN }
+        let (variance, peak_variance) = (0.0, 0.0);
+        Self {
+            memory,
+            live: 0,
+            peak: 0,
+            variance,
+            peak_variance,
+            reached: Duration::ZERO,
+            era,
+            written: 0,
+            due: FIRST_WRITTEN,
+        }
     }
 }
 
@@ -74,14 +88,16 @@ impl Peaks {
     }
 
     #[inline]
-    pub fn change(&mut self, share: &mut Share, bytes: i64) {
+    pub fn change(&mut self, share: &mut Share, bytes: i64, variance: f64) {
         let live = self.live(share);
         let Some(level) = self.levels.get_mut(usize::from(share.level)) else { return };
         if share.era != level.era {
             (share.saved, share.era) = (live, level.era);
         }
         (share.live, level.live) = (live + bytes, level.live + bytes);
+        level.variance += variance;
         if level.live > level.peak {
+            level.peak_variance = level.variance;
             self.latest_era += 1;
             (level.peak, level.reached, level.era) = (level.live, sys::now(), self.latest_era);
             self.is_due |= level.peak >= level.due;
@@ -154,7 +170,7 @@ mod tests {
                 let bytes = bytes.max(-*own);
                 *own += bytes;
                 let share = share.get_or_insert_with(|| peaks.share(Some(memories[memory])));
-                peaks.change(share, bytes);
+                peaks.change(share, bytes, 0.0);
                 if live[memory].iter().sum::<i64>() > copies[memory].iter().sum() {
                     copies[memory] = live[memory];
                 }

@@ -96,20 +96,20 @@ impl Sites {
     pub fn count_birth(&mut self, block: Block) {
         let entry = &mut self.entries[block.site.0 as usize];
         (entry.live_blocks, entry.latest) = (entry.live_blocks.saturating_add(1), block.born);
-        self.peaks.change(&mut entry.share, block.bytes() as i64);
+        self.peaks.change(&mut entry.share, block.bytes() as i64, block.variance());
     }
 
     #[inline]
     pub fn count_death(&mut self, block: Block) {
         let entry = &mut self.entries[block.site.0 as usize];
         entry.live_blocks = entry.live_blocks.saturating_sub(1);
-        self.peaks.change(&mut entry.share, -(block.bytes() as i64));
+        self.peaks.change(&mut entry.share, -(block.bytes() as i64), -block.variance());
     }
 
     /// For bytes that are not counted block by block. A site is left with no less than none.
     pub fn count_bytes(&mut self, id: SiteId, change: i64) {
         let share = &mut self.entries[id.0 as usize].share;
-        self.peaks.change(share, change.max(-self.peaks.live(share)));
+        self.peaks.change(share, change.max(-self.peaks.live(share)), 0.0);
     }
 
     pub fn counted_bytes(&self, id: SiteId) -> i64 {

@@ -13,6 +13,8 @@ pub struct Peak {
     pub memory: Memory,
     /// In live blocks, of the one process that had the most.
     pub bytes: u64,
+    /// Its standard error, as small blocks are sampled.
+    pub error: u64,
     /// For the host, the most that this process had resident.
     pub resident: Option<u64>,
     pub rank: Option<u32>,
@@ -49,6 +51,7 @@ impl Peak {
         Self {
             memory: held.memory,
             bytes: held.bytes,
+            error: held.error,
             resident: (held.memory == Memory::Host).then_some(held.usage.most_resident.max(held.usage.resident)),
             rank,
             host,

@@ -8,7 +8,7 @@ use memcreep_format::Memory;
 use serde::Serialize;
 
 use super::answer::Report;
-use crate::analysis::thresholds::{MIN_GROWTH, SAME_FACTOR};
+use crate::analysis::thresholds::{CHANGE_ERRORS, MIN_GROWTH, SAME_FACTOR};
 
 /// This is in `diff --json` of two runs.
 #[derive(Default, Serialize)]
@@ -43,8 +43,9 @@ pub struct PeakChange {
 
 impl Comparison {
     pub fn of(before: &Report, after: &Report) -> Self {
-        let peak =
-            |report: &Report, memory| report.peaks.iter().find(|it| it.memory == memory).map_or(0, |it| it.bytes);
+        let peak = |report: &Report, memory| {
+            report.peaks.iter().find(|it| it.memory == memory).map_or((0, 0), |it| (it.bytes, it.error))
+        };
         let memories =
             std::collections::BTreeSet::from_iter(before.peaks.iter().chain(&after.peaks).map(|it| it.memory));
         let peaks =
@@ -73,10 +74,11 @@ impl Fate {
 }
 
 impl PeakChange {
-    fn of(memory: Memory, before: u64, after: u64) -> Self {
+    fn of(memory: Memory, (before, before_error): (u64, u64), (after, after_error): (u64, u64)) -> Self {
         // How many batches are on their way at once depends on which process runs first.
         let factor = if matches!(memory, Memory::Shared | Memory::Pinned) { 2.0 * SAME_FACTOR } else { SAME_FACTOR };
-        let is_slight = (before.abs_diff(after) as f64) < MIN_GROWTH;
+        let noise = CHANGE_ERRORS * (before_error as f64).hypot(after_error as f64);
+        let is_slight = (before.abs_diff(after) as f64) < MIN_GROWTH.max(noise);
         Self {
             change: if is_slight { Fate::Same } else { Fate::of(before as f64, after as f64, factor) },
             memory,
