@@ -30,10 +30,19 @@ pub fn anonymous(usage: &Usage) -> f64 {
 }
 
 /// Up to a constant, the pages that a forked process has copied from its parent, with their places on the axis.
-/// A worker has no count while a holder search shares its pages.
+/// A worker has no count while a holder search shares its pages. Copies are never undone, so such a gap is bridged: how
+/// long it lasts depends on the machine's load, and growth must show in every part of a run.
 pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
     let pages = |usage: &Usage| Some(usage.private? as f64 - anonymous(usage) - usage.own as f64);
-    timeline.axis().into_iter().zip(&timeline.points).filter_map(|(x, point)| Some((x, pages(&point.usage)?))).unzip()
+    let axis = timeline.axis();
+    let known = Vec::from_iter(axis.iter().zip(&timeline.points).filter_map(|(x, it)| Some((*x, pages(&it.usage)?))));
+    let bridged = |x: f64| {
+        let next = known.partition_point(|(at, _)| *at < x);
+        let (x1, y1) = *known.get(next)?;
+        let (x0, y0) = if x1 == x { return Some((x, y1)) } else { known[next.checked_sub(1)?] };
+        Some((x, y0 + (y1 - y0) * (x - x0) / (x1 - x0)))
+    };
+    axis.into_iter().filter_map(bridged).unzip()
 }
 
 impl Accounting {
@@ -95,5 +104,26 @@ impl Accounting {
         let Self { heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep, .. } = self;
         let parts = [heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep];
         Self { unexplained: parts.into_iter().fold(self.resident, i64::saturating_sub), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::evidence::looping;
+    use crate::units::MIB;
+
+    #[test]
+    fn copying_is_judged_alike_however_long_a_search_hid_it() {
+        let rate = |hidden: std::ops::Range<u64>, stops_at: u64| {
+            let mut timeline = looping(10, [0.0, 12.0], [1; 12]).timeline;
+            for point in timeline.points.iter_mut().filter(|point| !hidden.contains(&point.iteration)) {
+                point.usage.private = Some((8 << 20) * point.iteration.min(stops_at));
+            }
+            let (axis, sizes) = copied(&timeline);
+            growth::fit(&axis, &sizes, |_| 0.0).map(|growth| (growth.rate / MIB).round())
+        };
+        assert_eq!([5..5, 5..7, 5..9, 5..11, 5..12].map(|hidden| rate(hidden, 12)), [Some(8.0); 5]);
+        assert_eq!([5..5, 5..9, 5..11].map(|hidden| rate(hidden, 5)), [None; 3]);
     }
 }
