@@ -15,14 +15,22 @@ fn score(name: &str, flags: &[&str], variables: &[(&str, &str)]) {
     succeeded(command.output().unwrap());
 }
 
+// In two halves, which run side by side.
 #[test]
-fn pytorch_on_the_cpu() {
-    score("torch", &[], &[]);
+fn pytorch_on_the_cpu_a_to_h() {
+    score("torch", &["--only", "^[a-h]"], &[]);
 }
 
 #[test]
+fn pytorch_on_the_cpu_the_rest() {
+    score("torch", &["--only", "^[^a-h]"], &[]);
+}
+
+/// A holder of each sort. `scripts/score --cuda fake` has them all.
+#[test]
 fn pytorch_on_the_fake_gpu() {
-    score("torch", &["--cuda", "fake"], &[]);
+    let sample = "outputs_list|val_without_no_grad|autograd_ctx|torch_view|lru_cache_tensor|clean_variable_batches";
+    score("torch", &["--cuda", "fake", "--only", sample], &[]);
 }
 
 #[test]
