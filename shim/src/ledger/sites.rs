@@ -1,7 +1,8 @@
 //! The places that allocate.
 //!
 //! Unwinding is the whole cost of recording. So under Python a site is known by its Python stack, its caller and the
-//! depth of the native stack, and is unwound once, when the budget allows. Other programs unwind every sample.
+//! depth of the native stack, and is unwound once, when the budget allows. In other programs it is known by its whole
+//! native stack.
 
 use std::time::Duration;
 

@@ -77,6 +77,8 @@ impl Scan {
         let is_held = |anchor: &Option<Anchor>| matches!(anchor, Some(Anchor::Held(..)));
         let held: f64 = sums.iter().filter(|(anchor, _)| is_held(anchor)).map(|(_, bytes)| bytes).sum();
         sums.retain(|(anchor, _)| 2.0 * held > total || !is_held(anchor));
+        // Nor does a stale word in some object, which leads to one of them, show that references leak.
+        sums.retain(|(anchor, bytes)| 2.0 * bytes > total || *anchor != Some(Anchor::LeakedObjects));
         sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * SPEAKING_SHARE)?.0
     }
 }
@@ -119,6 +121,8 @@ mod tests {
         );
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Unknown, 1, 90)]), None);
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Thread, 1, 10)]), Some(Anchor::Nothing));
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::LeakedObjects, 1, 10)]), Some(Anchor::Nothing));
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::LeakedObjects, 1, 20)]), Some(Anchor::LeakedObjects));
         assert_eq!(anchor(&[(Origin::Nothing, 2, 10)]), None);
         assert!(matches!(anchor(&vec![(Origin::Thread, 1, 10); 500]), Some(Anchor::Held(..))), "many words");
     }

@@ -54,7 +54,7 @@ def search() -> bytes:
 def _passed_on(statements: Statements) -> list[dict[str, object]]:
     if not native.leaked_sites():
         return []
-    # Each search compiles what it imports.
+    # Few searches need it, and each loads its imports afresh.
     from _memcreep.search import passing
 
     return passing.of_leaked_objects(statements)
