@@ -39,7 +39,8 @@ _unmarshal = marshal.loads
 
 def compile_own(file: str) -> "CodeType":
     source = (native.source(file) or "").replace("from __future__ import annotations", "", 1)
-    return compile(source, f"<memcreep>/{file}.py", "exec", _POSTPONED_ANNOTATIONS, True, 0)
+    code: CodeType = compile(source, f"<memcreep>/{file}.py", "exec", _POSTPONED_ANNOTATIONS, True, 0)
+    return code
 
 
 def fetch_bytecode(folder: bytes) -> None:
