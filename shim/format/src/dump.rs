@@ -90,7 +90,7 @@ pub struct Usage {
     pub heap_used: Option<u64>,
     /// Freed heap that glibc keeps.
     pub heap_free: Option<u64>,
-    /// The arenas of Python's small-object allocator.
+    /// The arenas of Python's small-object allocator, less the untouched end of the newest.
     pub arenas: u64,
     /// memcreep's own memory.
     pub own: u64,

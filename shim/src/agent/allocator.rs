@@ -9,8 +9,8 @@ use memcreep_format::Kind;
 
 use super::api::Api;
 use super::blocks;
+use crate::ledger::arenas::ARENAS;
 use crate::ledger::storage;
-use crate::recorder::ARENA_BYTES;
 use crate::stack::python::members::is_free_threaded;
 use crate::sys::thread;
 
@@ -182,11 +182,13 @@ unsafe extern "C" fn free(context: usize, block: Pointer) {
 /// An arena is not recorded as a mapping, since the objects in it are.
 unsafe extern "C" fn map_arena(context: usize, size: usize) -> Pointer {
     let arena = thread::current().forward(|| forward!(4, (context, size) -> Pointer));
-    ARENA_BYTES.fetch_add(if arena.is_null() { 0 } else { size as i64 }, Relaxed);
+    if !arena.is_null() {
+        ARENAS.add(arena as usize, size);
+    }
     arena
 }
 
 unsafe extern "C" fn unmap_arena(context: usize, arena: Pointer, size: usize) {
-    ARENA_BYTES.fetch_sub(size as i64, Relaxed);
+    ARENAS.remove(arena as usize, size);
     forward!(5, (context, arena, size) -> ());
 }

@@ -1,5 +1,6 @@
 //! The recorded blocks that are still live. Runs under the recorder's lock.
 
+pub mod arenas;
 pub mod budget;
 pub mod filter;
 pub mod histogram;

@@ -7,12 +7,13 @@ pub mod shortage;
 pub mod tensors;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use access::{in_copy, in_place, with};
 use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage};
 
+use crate::ledger::arenas::ARENAS;
 use crate::ledger::histogram::Histogram;
 use crate::ledger::journal::Journal;
 use crate::ledger::sampler::Pace;
@@ -33,8 +34,6 @@ use crate::sys::{self, fs, pages, switch};
 use crate::writer::Writer;
 use crate::writer::disk::Order;
 
-/// The change in the size of Python's arenas since the agent started.
-pub static ARENA_BYTES: AtomicI64 = AtomicI64::new(0);
 /// Set when the dump signal interrupts the shim itself.
 static DUMP_REQUESTED: AtomicBool = AtomicBool::new(false);
 
@@ -229,6 +228,8 @@ impl Recorder {
         }
         if effort.stirs && self.settings.search && self.stacks.python.is_attached() && !self.stacks.tree.is_crowded() {
             storage::watch();
+        } else if effort.is_calm {
+            storage::stop_watching();
         }
         self.pass_to_writer();
         self.schedule.charge(sys::thread_time() - start);
@@ -238,7 +239,7 @@ impl Recorder {
     fn usage(&self, heap: bool, private: bool) -> Usage {
         // glibc's counters know nothing of a free-threaded Python's blocks.
         let heap = heap && !is_free_threaded();
-        let usage = Usage { arenas: ARENA_BYTES.load(Relaxed).max(0) as u64, ..self.meter.read(heap, private) };
+        let usage = Usage { arenas: ARENAS.bytes(), ..self.meter.read(heap, private) };
         if usage.limited_by.is_per_process() {
             self.expect_refusals();
         }

@@ -94,6 +94,8 @@ pub struct Effort {
     pub search: bool,
     /// Whether this is the series' first sign of growth.
     pub stirs: bool,
+    /// Whether no series has any.
+    pub is_calm: bool,
 }
 
 pub struct Schedule {
@@ -397,7 +399,12 @@ impl Schedule {
         self.tree.keep(Snapshot { marker, marked_at, usage, histogram, failure: None });
         let stirs = self.searching.note(id, search, &self.tree);
         self.lead(id, stacks);
-        Effort { pace: self.tree.has_say(id).then_some(pace), search, stirs }
+        Effort {
+            pace: self.tree.has_say(id).then_some(pace),
+            search,
+            stirs,
+            is_calm: self.searching.is_calm(&self.tree),
+        }
     }
 
     /// Posts a marker for this process's workers, and takes the calling thread as the one that drives the others.

@@ -1,8 +1,13 @@
 //! Which series searches for holders, when several see the same growth.
 
+use std::time::Duration;
+
 use memcreep_format::{SeriesId, Source};
 
 use super::tree::Tree;
+
+/// Nearly every job grows for a moment between its imports and its loop, where only the timer gives markers.
+const SETTING_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Searching {
@@ -20,6 +25,11 @@ impl Searching {
         place.inspect(|place| self.stirred.insert(*place, id)).is_some()
     }
 
+    /// Whether no series that may be judged has shown any growth.
+    pub fn is_calm(&self, tree: &Tree) -> bool {
+        !self.stirred.iter().any(|id| tree[*id].growth.has_stirred())
+    }
+
     /// Loops that run side by side see the same growth, so one of them searches for all.
     pub fn may_search(&self, id: SeriesId, tree: &Tree) -> bool {
         let series = &tree[id];
@@ -29,7 +39,12 @@ impl Searching {
             // An inner loop takes no more snapshots once the one around it can be judged.
             !is_related && outranks && tree.is_wanted(other) && tree[other].latest > series.looked
         };
-        (series.writing || !matches!(series.source, Source::Leader { .. })) && !self.latest.is_some_and(is_beside)
+        let is_early = match series.source {
+            Source::Leader { .. } => true,
+            Source::Timer => series.span() < SETTING_UP,
+            _ => false,
+        };
+        (series.writing || !is_early) && !self.latest.is_some_and(is_beside)
     }
 
     /// The series to search for now that `left` is over, or else the whole process. Its variables are about to go.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use memcreep_format::{LEAST_MARKERS, SeriesId, Source};
 
+use super::growth::Growth;
 use super::series::Series;
 use super::tree::Tree;
 
@@ -65,7 +66,12 @@ impl Timer {
     /// Ends the present stretch, because a loop has taken over. A later one gets a series of its own.
     pub fn give_way(&mut self, tree: &mut Tree) {
         if let Some(id) = self.series.take_if(|_| self.interval.is_none()) {
-            tree[id].held = Vec::new();
+            let series = &mut tree[id];
+            series.held = Vec::new();
+            // It will never be judged, so its growth calls for no more effort.
+            if !series.writing {
+                series.growth = Growth::default();
+            }
         }
     }
 }
