@@ -68,6 +68,8 @@ pub struct Growth {
     first_counted: Option<u64>,
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
+    /// Whether all records so far are small, and from one snapshot. Caches and sampling errors set such a one.
+    is_blip: bool,
     searches: u32,
     /// The number of the snapshot before which no new search starts.
     rest_until: u32,
@@ -92,6 +94,7 @@ impl Growth {
             return false;
         }
         self.quiet = self.quiet.map(|quiet| quiet + 1);
+        let mut is_blip = self.quiet.is_none();
         let counted = counted(usage);
         self.first_counted = self.first_counted.or(counted);
         let is_level = counted.zip(self.first_counted).is_some_and(|(now, first)| now < first + LEAST_PINNING);
@@ -118,7 +121,10 @@ impl Growth {
             let is_large = added >= (usage.limit / 20).min(LARGE_GROWTH) / 2;
             if added >= LEAST_RATE * (iteration - track.first.0) || is_large || gauge == Gauge::Bulk {
                 let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
-                self.quiet = if drifts { self.quiet } else { Some(0) };
+                if !drifts {
+                    is_blip &= added < LEAST_GROWTH;
+                    (self.quiet, self.is_blip) = (Some(0), is_blip);
+                }
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
                 let ready = gauge != Gauge::Private || self.snapshots as usize >= LEAST_MARKERS;
                 let counts = ready && !drifts && gauge != Gauge::Counted;
@@ -147,9 +153,9 @@ impl Growth {
         self.searches
     }
 
-    /// Whether any gauge has set a record.
+    /// Whether any gauge has set a record, other than a blip that the next snapshot did not bear out.
     pub fn has_stirred(&self) -> bool {
-        self.quiet.is_some()
+        self.quiet.is_some_and(|quiet| quiet == 0 || !self.is_blip)
     }
 
     /// Whether to search if the loop is left after `iteration`: it can be judged, and grew in its later half.
@@ -172,7 +178,8 @@ impl Growth {
     pub fn pace(&self) -> Pace {
         let added = |gauge| self.tracks.get(&gauge).map_or(0, |track| track.highest - track.first.1);
         match self.quiet {
-            None | Some(3..) => Pace::Steady,
+            Some(3..) => Pace::Steady,
+            _ if !self.has_stirred() => Pace::Steady,
             _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
             _ if self.searches > 0 => {
                 let live = self.tracks.keys().filter(|gauge| matches!(gauge, Gauge::Live(_)));
@@ -282,6 +289,23 @@ mod tests {
         };
         let paces = [pace(0, 64 * MIB, 0), pace(1, 64 * MIB, 0), pace(1, 0, 64 * MIB)];
         assert_eq!(paces, [Pace::Growing, Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
+    }
+
+    #[test]
+    fn a_small_record_that_stands_alone_is_looked_at_for_one_span() {
+        let nothing = Histogram { sites: Vec::new(), sizes: Vec::new(), devices: Vec::new() };
+        let fine_spans = |heap: [u64; 8]| {
+            let mut growth = Growth::default();
+            let is_fine = |(iteration, heap): &(u64, u64)| {
+                let usage = Usage { heap_used: Some(heap * KIB), limit: 1 << 34, ..Usage::default() };
+                growth.observe(*iteration, &nothing, &usage, true, true);
+                growth.pace() == Pace::Growing
+            };
+            Vec::from_iter((0..).zip(heap).filter(is_fine).map(|(iteration, _)| iteration))
+        };
+        assert_eq!(fine_spans([0, 0, 200, 200, 200, 200, 200, 200]), [2]);
+        assert_eq!(fine_spans([0, 0, 200, 200, 400, 400, 400, 400]), [2, 4, 5, 6]);
+        assert_eq!(fine_spans([0, 0, 2000, 2000, 2000, 2000, 2000, 2000]), [2, 3, 4]);
     }
 
     #[test]

@@ -21,13 +21,14 @@ impl Searching {
     /// Takes in a series' latest snapshot. Returns whether this is the first sign of growth there.
     pub fn note(&mut self, id: SeriesId, searches: bool, tree: &Tree) -> bool {
         self.latest = searches.then_some(id).or(self.latest);
+        self.stirred.retain(|id| tree[*id].growth.has_stirred());
         let place = self.stirred.binary_search(&id).err().filter(|_| tree[id].growth.has_stirred());
         place.inspect(|place| self.stirred.insert(*place, id)).is_some()
     }
 
     /// Whether no series that may be judged has shown any growth.
-    pub fn is_calm(&self, tree: &Tree) -> bool {
-        !self.stirred.iter().any(|id| tree[*id].growth.has_stirred())
+    pub fn is_calm(&self) -> bool {
+        self.stirred.is_empty()
     }
 
     /// Loops that run side by side see the same growth, so one of them searches for all.
