@@ -40,7 +40,14 @@ pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
         let next = known.partition_point(|(at, _)| *at < x);
         let (x1, y1) = *known.get(next)?;
         let (x0, y0) = if x1 == x { return Some((x, y1)) } else { known[next.checked_sub(1)?] };
-        Some((x, y0 + (y1 - y0) * (x - x0) / (x1 - x0)))
+        let even = (y1 - y0) / (x1 - x0);
+        // Where nothing after the gap shows that copying went on, an even line would turn one last step into a leak.
+        match known[..next] {
+            [.., (before, y), _] if next + 1 == known.len() && y1 > y0 => {
+                Some((x, y1.min(y0 + even.max((y0 - y) / (x0 - before)) * (x - x0))))
+            }
+            _ => Some((x, y0 + even * (x - x0))),
+        }
     };
     axis.into_iter().filter_map(bridged).unzip()
 }
