@@ -34,8 +34,13 @@ fn pytorch_on_the_fake_gpu() {
 }
 
 #[test]
-fn tensorflow_keras_and_jax() {
-    score("tf", &[], &[(ONEDNN, "1")]);
+fn keras_and_jax() {
+    score("tf", &["--only", "^[^t]"], &[(ONEDNN, "1")]);
+}
+
+#[test]
+fn tensorflow() {
+    score("tf", &["--only", "^t"], &[(ONEDNN, "1")]);
 }
 
 #[test]
