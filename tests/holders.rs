@@ -104,7 +104,7 @@ fn a_job_of_five_iterations_has_its_holder_before_the_function_returns() {
 fn so_has_a_job_without_a_loop_that_ends_while_it_might_still_be_setting_up() {
     let steps = "kept.append(make()); time.sleep(0.12)\n".repeat(12);
     let scratch = Scratch::new();
-    scratch.write("train.py", &format!("{START}import time\nkept = []\n{steps}"));
+    scratch.write("train.py", format!("{START}import time\nkept = []\n{steps}"));
     let report = scratch.watch("run", &["--", "python3", "train.py"]);
     assert_eq!([&report["markers"]["source"], &report["findings"][0]["held_by"]], ["timer", "kept[*]"], "{report:#}");
 }
