@@ -22,7 +22,7 @@ pub fn project(path: &str) -> PathBuf {
 }
 
 /// The tests that need hardware, each with the file that shows it. No other test may pass without running.
-const NEEDS_HARDWARE: [(&str, &str); 1] = [("a_real_card_passes_every_check", "/dev/nvidiactl")];
+const NEEDS_HARDWARE: [(&str, &str); 1] = [("a_real_card_passes_every_check", "/proc/driver/nvidia")];
 
 /// Whether the calling test's hardware is here. If not it says so, past the harness's capture of output.
 pub fn has_hardware() -> bool {
