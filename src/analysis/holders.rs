@@ -139,6 +139,14 @@ impl Path {
         self.steps[named..].iter().take_while(|step| **step != Step::Item).cloned().collect()
     }
 
+    /// The function at whose variable it starts.
+    pub fn function(&self) -> Option<&str> {
+        match self.steps.first()? {
+            Step::Local { function, .. } => Some(function),
+            _ => None,
+        }
+    }
+
     fn new(path: &[Holder], below: &[Holder]) -> Self {
         let root = path[0].root.unwrap_or(Root::Library);
         let is_librarys = |pair: &[Holder]| pair[0].package.is_some() && pair[1].step.name().is_some() && !pair[1].mine;

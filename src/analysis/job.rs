@@ -9,6 +9,7 @@ use super::growth::Rule;
 use super::oom::host::{HostPostMortem, HostState, Hosts};
 use super::oom::{self, PostMortem};
 use super::peaks::{self, Peak};
+use super::phases::Role;
 use super::process::{JudgedPhase, JudgedProcess};
 use super::ranks::{self, Rank, SharedLeak};
 use super::remarks::{Doubt, Note};
@@ -154,11 +155,15 @@ impl JudgedPhase {
 }
 
 fn lack_of_markers(launches: &[Launch], ranks: &[Rank]) -> Option<Doubt> {
-    let Some(main) = ranks.first().map(Rank::main_phase) else {
+    let Some(rank) = ranks.first() else {
         return Some(
             launches.iter().find_map(|launch| launch.unwatched.clone()).map_or(Doubt::NoDump, Doubt::Unwatched),
         );
     };
+    // A loop over files that took longer does not vouch for the two epochs after it.
+    let is_work = |phase: &JudgedPhase| phase.trains || phase.source.as_loop().is_some_and(|watched| watched.trains);
+    let later = rank.main.phases.iter().skip_while(|phase| phase.role != Role::Main);
+    let main = later.filter(|phase| phase.role.can_leak()).find(|phase| is_work(phase)).unwrap_or(rank.main_phase());
     let markers = main.dumps.as_ref().map_or(main.iterations, |dumps| dumps.count as u64);
     (!main.can_be_judged).then(|| match main.source {
         Source::Loop(_) | Source::Explicit => {

@@ -49,6 +49,7 @@ pub struct Identity {
     memory: Memory,
     holder: Option<Path>,
     line: Option<(String, Option<u32>)>,
+    kept_at: Option<(String, Option<u32>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -74,7 +75,14 @@ impl Identity {
     pub fn is_same(&self, other: &Self) -> bool {
         let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
         let same_place = match (&self.holder, &other.holder) {
-            (Some(ours), Some(theirs)) => (ours.root, &ours.steps) == (theirs.root, &theirs.steps),
+            (Some(ours), Some(theirs)) if ours.function() == theirs.function() => {
+                (ours.root, &ours.steps) == (theirs.root, &theirs.steps)
+            }
+            // A search starts from whichever function is running, so it may reach one holder by another way.
+            (Some(ours), Some(theirs)) => {
+                let is_kept_alike = self.kept_at.is_some() && self.kept_at == other.kept_at;
+                is_kept_alike && self.line == other.line && ours.name() == theirs.name()
+            }
             _ => self.line == other.line,
         };
         (self.memory == other.memory || on_device(self) && on_device(other)) && same_place
@@ -146,8 +154,9 @@ impl Leak {
     }
 
     pub fn identity(&self) -> Identity {
-        let line = self.allocated_at.first().map(|line| (line.file.clone(), line.line));
-        Identity { memory: self.memory, holder: self.holder.clone(), line }
+        let [line, kept_at] = [self.allocated_at.first(), self.kept_at.as_ref()]
+            .map(|line| line.map(|line| (line.file.clone(), line.line)));
+        Identity { memory: self.memory, holder: self.holder.clone(), line, kept_at }
     }
 
     /// Whether another leak of the same rank is this one again.

@@ -1,5 +1,7 @@
+use memcreep_format::{Holder, Place, Step};
+
 use super::*;
-use crate::analysis::evidence::{Sketch, judged, looping, recording};
+use crate::analysis::evidence::{FILE, Sketch, census, judged, list, looping, recording};
 
 fn training(times: [f64; 2]) -> Sketch {
     looping(20, times, [9; 8]).training()
@@ -34,4 +36,35 @@ fn the_same_leak_in_several_ranks_is_told_once() {
     });
     let job = judged(&ranks);
     assert_eq!((job.ranks.len(), job.leaks.len()), (3, 1));
+}
+
+#[test]
+fn a_longer_loop_before_them_does_not_vouch_for_two_epochs() {
+    let verdict = |epochs: usize| {
+        let epochs = looping(20, [9.0, 12.0], vec![9; epochs]).described(|it| it.trains = true);
+        judged(&[recording([looping(10, [0.0, 9.0], [9; 30]), epochs])]).verdict()
+    };
+    assert_eq!([verdict(2), verdict(8)], [Verdict::Inconclusive, Verdict::Clean]);
+}
+
+#[test]
+fn one_holder_is_one_leak_whichever_function_was_running_at_the_search() {
+    let local = |name: &str| Step::Local { class: None, function: "work".into(), name: name.into() };
+    let leaks = |starts: [Step; 2]| {
+        let ranks = (0..).zip(starts).map(|(rank, step)| {
+            let mut job = recording([looping(10, [0.0, 9.0], 0..16).training()]);
+            (job.process.pid, job.process.rank) = (100 + rank, Some(rank));
+            let holders = |items| {
+                let (step, seen_at) = (step.clone(), vec![Place { file: FILE.into(), line: 12 }]);
+                let owner = Holder { step, items: 0, blocks: Vec::new(), ..list("", 0, 0) };
+                let step = Step::Attribute("rollouts".into());
+                vec![owner, Holder { step, parent: Some(0), root: None, seen_at, ..list("", 0, items) }]
+            };
+            job.censuses = [4, 8].map(|at| census(10, at, holders(at))).into();
+            job
+        });
+        judged(&Vec::from_iter(ranks)).leaks.len()
+    };
+    let global = Step::Global { module: None, name: "actor".into() };
+    assert_eq!([leaks([global, local("self")]), leaks([local("actor"), local("critic")])], [1, 2]);
 }
