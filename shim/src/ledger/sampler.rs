@@ -13,6 +13,10 @@ use crate::sys::{self, KIB, MIB, switch};
 pub const LARGE: usize = 64 << 10;
 const COARSEST: u64 = MIB;
 const BATCH: u32 = 32;
+/// Once memory grows, the interval takes at least this many samples to double, however fast they come. Otherwise a loop
+/// that lasts milliseconds would have iterations without any. That is 2,048 samples in the life of a process.
+const GROWING_BATCH: u64 = 256;
+const FINE: u64 = 4 * KIB;
 /// The interval widens in proportion once this many blocks are live, which bounds the ledger's memory.
 const COMFORTABLE_BLOCKS: u64 = 50_000;
 
@@ -35,6 +39,8 @@ static FINEST: AtomicU64 = AtomicU64::new(512 * KIB);
 /// The time that a thread aims to leave between samples.
 static PERIOD_NANOS: AtomicU64 = AtomicU64::new(200_000);
 static FORKED: AtomicBool = AtomicBool::new(false);
+static GROWS: AtomicBool = AtomicBool::new(false);
+static GROWING_SAMPLES: AtomicU64 = AtomicU64::new(0);
 static EVERY_ALIGNED: AtomicBool = AtomicBool::new(false);
 const EXACT: u64 = 0;
 
@@ -44,13 +50,14 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
         Pace::Starting => (512 * KIB, 1_000_000),
         Pace::Forked => (32 * KIB, 10_000_000),
         Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 6_000_000),
-        Pace::Growing | Pace::Fragmenting => ((4 * KIB * crowding * crowding).min(COARSEST), 120_000),
-        Pace::Explained(interval) => (interval.max(4 * KIB * crowding * crowding).min(COARSEST), 120_000),
+        Pace::Growing | Pace::Fragmenting => ((FINE * crowding * crowding).min(COARSEST), 120_000),
+        Pace::Explained(interval) => (interval.max(FINE * crowding * crowding).min(COARSEST), 120_000),
         Pace::Exact => (EXACT, 0),
     };
     FINEST.store(finest, Relaxed);
     PERIOD_NANOS.store(period, Relaxed);
     FORKED.store(pace == Pace::Forked, Relaxed);
+    GROWS.store(pace > Pace::Steady, Relaxed);
     EVERY_ALIGNED.store(pace == Pace::Fragmenting && crowding == 1, Relaxed);
 }
 
@@ -89,7 +96,7 @@ pub fn weigh(thread: &Thread, size: usize) -> Option<f32> {
         }
     }
     let weight = weight(size, thread.interval.get());
-    draw(thread, adapt(thread).max(finest));
+    draw(thread, adapt(thread).min(widest()).max(finest));
     Some(weight)
 }
 
@@ -107,6 +114,16 @@ pub fn restart(thread: &Thread) {
 
 fn weight(size: usize, interval: u64) -> f32 {
     (-1.0 / (-(size.max(1) as f64) / interval as f64).exp_m1()) as f32
+}
+
+/// Counts a sample, and gives the limit that [`GROWING_BATCH`] sets on the next interval.
+fn widest() -> u64 {
+    let interval = FINE << (GROWING_SAMPLES.load(Relaxed) / GROWING_BATCH).min(COARSEST.ilog2().into());
+    if interval >= COARSEST || !GROWS.load(Relaxed) {
+        return u64::MAX;
+    }
+    GROWING_SAMPLES.fetch_add(1, Relaxed);
+    interval
 }
 
 /// The interval that would have spread the last batch of samples one period apart.

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Fate;
 use crate::analysis::leak::Line;
-use crate::analysis::thresholds::{ALIKE_FACTOR, ERRORS, NOTABLE, SAME_FACTOR};
+use crate::analysis::thresholds::{ALIKE_FACTOR, CHANGE_ERRORS, NOTABLE, SAME_FACTOR};
 use crate::report::answer::{Finding, Report, Verdict};
 
 #[derive(Serialize)]
@@ -91,7 +91,8 @@ fn in_both(earlier: &Finding, later: &Finding) -> LeakChange {
     let (unit, before, after) = rates(earlier, later);
     // A rate by the clock changes with the machine's load.
     let usual = if unit == "second" { ALIKE_FACTOR } else { SAME_FACTOR };
-    let change = Fate::of(before, after, usual.max(1.0 + ERRORS * earlier.error.hypot(later.error)));
+    let noise = CHANGE_ERRORS * (before * earlier.error).hypot(after * later.error);
+    let change = if (before - after).abs() <= noise { Fate::Same } else { Fate::of(before, after, usual) };
     LeakChange {
         before: Some(before.round() as u64),
         after: Some(after.round() as u64),
