@@ -13,6 +13,9 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
+
+PAUSE = "34"
 
 
 class Cycle:
@@ -23,16 +26,19 @@ class Cycle:
         threads.add(threading.get_ident())
 
 
-def wake(*_):
-    raise InterruptedError
+def ring():
+    """Sets one alarm for each wait, once that has begun: an earlier one would not end it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    call = Path(f"/proc/self/task/{os.getpid()}/syscall")
+    while waits.acquire():
+        while call.read_text().split()[0] != PAUSE:
+            time.sleep(0.0001)
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
 
 
 def signals():
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.001)
-        time.sleep(1000)
-    except InterruptedError:
-        pass
+    waits.release()
+    signal.pause()
 
 
 def setuid():
@@ -52,7 +58,10 @@ def loader():
 threads, thresholds = set(), gc.get_threshold()
 # Its thread blocks every signal but glibc's own.
 faulthandler.dump_traceback_later(60, exit=True)
-signal.signal(signal.SIGALRM, wake)
+signal.signal(signal.SIGALRM, lambda *_: None)
+waits = threading.Semaphore(0)
+if sys.argv[1] == "signals":
+    threading.Thread(target=ring, daemon=True).start()
 print("ready", flush=True)
 while not select.select([0], [], [], 0)[0]:
     globals()[sys.argv[1]]()
