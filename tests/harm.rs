@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::os::unix::process::ExitStatusExt;
+
 use common::{MEMCREEP, MIB, Scratch, pythons, stderr, stdout, succeeded};
 use serde_json::json;
 
@@ -128,6 +130,47 @@ for epoch in range(200):
 print(lost)
 ";
     undisturbed(&[], script, "0\n");
+}
+
+#[test]
+fn a_daemon_thread_may_be_ended_inside_the_agent() {
+    let script = "\
+import gc, os, sys, threading, time
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+def linger(*_):
+    if threading.current_thread().daemon and sys._getframe(1).f_code.co_filename.startswith('<memcreep>'):
+        inside.release()
+        while True:
+            time.sleep(0.001)
+def serve():
+    for epoch in range(10_000):
+        sys.modules[str(epoch)] = os
+        time.sleep(0.001)
+inside = threading.Semaphore(0)
+gc.callbacks.append(linger)
+gc.set_threshold(1)
+threading.Thread(target=serve, daemon=True).start()
+print(inside.acquire(timeout=10))
+sys.slow = Slow()
+";
+    for python in pythons() {
+        let scratch = Scratch::new();
+        let output = scratch.command(MEMCREEP).args(["run", "-o", "run"]).arg(python).args(["-c", script]).output();
+        assert_eq!(stdout(&succeeded(output.unwrap())), "True\n", "{python:?}");
+    }
+}
+
+#[test]
+fn a_thread_that_faults_during_the_last_dump_leaves_the_exit_status_alone() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/native/straggling.c", &[]);
+    for (way, status) in [("fault", 7), ("abort", 7), ("own", 128 + 11)] {
+        let output = scratch.memcreep(&["run", "-o", way, &program, way]);
+        let ended = output.status.code().or(output.status.signal().map(|signal| 128 + signal));
+        assert_eq!(ended, Some(status), "{way}: {output:?}");
+    }
 }
 
 #[test]

@@ -66,10 +66,10 @@ macro_rules! api {
 }
 
 api! {
-    Py_AddPendingCall: unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void) -> c_int, *mut c_void) -> c_int,
+    Py_AddPendingCall: unsafe extern "C" fn(unsafe extern "C-unwind" fn(*mut c_void) -> c_int, *mut c_void) -> c_int,
     Py_BuildValue: unsafe extern "C" fn(Text, ...) -> Object,
     Py_CompileString: unsafe extern "C" fn(Text, Text, c_int) -> Object,
-    Py_DecRef: unsafe extern "C" fn(Object),
+    Py_DecRef: unsafe extern "C-unwind" fn(Object),
     Py_IncRef: unsafe extern "C" fn(Object),
     Py_IsInitialized: unsafe extern "C" fn() -> c_int,
     PyArg_ParseTuple: unsafe extern "C" fn(Object, Text, ...) -> c_int,
@@ -107,7 +107,7 @@ api! {
     PyModule_New: unsafe extern "C" fn(Text) -> Object,
     PyModuleDef_Init: unsafe extern "C" fn(Object) -> Object,
     PyObject_CallFunctionObjArgs: unsafe extern "C-unwind" fn(Object, ...) -> Object,
-    PyObject_CallMethod: unsafe extern "C" fn(Object, Text, Text, ...) -> Object,
+    PyObject_CallMethod: unsafe extern "C-unwind" fn(Object, Text, Text, ...) -> Object,
     PyObject_GenericGetDict: unsafe extern "C" fn(Object, *mut c_void) -> Object,
     PyObject_GetAttrString: unsafe extern "C" fn(Object, Text) -> Object,
     PyObject_GetArenaAllocator: unsafe extern "C" fn(*mut c_void),

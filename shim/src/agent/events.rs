@@ -83,7 +83,7 @@ unsafe fn watched_float(api: &Api, bits: u64) -> Object {
     }
 }
 
-unsafe extern "C" fn positive(number: Object) -> Object {
+unsafe extern "C-unwind" fn positive(number: Object) -> Object {
     // SAFETY: the interpreter's call of float's slot, with the GIL held, after `value` stored the original.
     unsafe {
         let index = field::<u64>(number as usize, FLOAT_VALUE.offset()).wrapping_sub(FIRST) as usize;
@@ -105,23 +105,23 @@ unsafe extern "C" fn positive(number: Object) -> Object {
     }
 }
 
-pub unsafe extern "C" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
+pub unsafe extern "C-unwind" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {
     // SAFETY: the GIL is held, and `sys.monitoring` passes the code and the offset.
     unsafe { on_place((*arguments)[0], (Api::get().PyLong_AsLong)((*arguments)[1])) }
 }
 
-pub unsafe extern "C" fn on_line(_: Object, _: *const Object, _count: isize) -> Object {
+pub unsafe extern "C-unwind" fn on_line(_: Object, _: *const Object, _count: isize) -> Object {
     recorder::with(|recorder, _| recorder.stacks.python.note_line());
     // SAFETY: the GIL is held, and `start` stored a strong reference.
     unsafe { Api::get().share(DISABLE.load(Relaxed)) }
 }
 
-pub unsafe extern "C" fn on_start(_: Object, code: *const Object, _count: isize) -> Object {
+pub unsafe extern "C-unwind" fn on_start(_: Object, code: *const Object, _count: isize) -> Object {
     // SAFETY: the GIL is held, and `sys.monitoring` passes the code first.
     unsafe { on_place(*code, START) }
 }
 
-pub unsafe extern "C" fn on_return(_: Object, code: *const Object, _count: isize) -> Object {
+pub unsafe extern "C-unwind" fn on_return(_: Object, code: *const Object, _count: isize) -> Object {
     // SAFETY: as above.
     unsafe { on_place(*code, RETURN) }
 }

@@ -11,7 +11,7 @@ use crate::stack::python::members::OBJECT_TYPE;
 ///
 /// # Safety
 /// The GIL is held, and the result goes back to the interpreter in place of `loaded`.
-pub unsafe fn after_loading(loaded: Object, then: unsafe extern "C" fn(Object) -> c_int) -> Object {
+pub unsafe fn after_loading(loaded: Object, then: unsafe extern "C-unwind" fn(Object) -> c_int) -> Object {
     // SAFETY: the caller's promise. The interpreter reads a definition's slots only after the entry point returns.
     unsafe {
         if loaded.is_null() {

@@ -149,10 +149,10 @@ function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, 
     (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(layout.is_some()))
 });
 
-unsafe extern "C" fn deallocate_code(code: Object) {
+unsafe extern "C-unwind" fn deallocate_code(code: Object) {
     recorder::in_place(|recorder| recorder.stacks.python.forget_code(code as usize));
     // SAFETY: `read_stacks` stored the type's own destructor.
-    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(Object)>(CODE_DEALLOC.load(Relaxed))(code) }
+    unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn(Object)>(CODE_DEALLOC.load(Relaxed))(code) }
 }
 
 function!(fn stop(api, c"") {

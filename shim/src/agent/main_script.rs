@@ -12,7 +12,7 @@ use crate::stack::python::layout::{Layout, field};
 use crate::sys::symbols;
 
 /// `(frame, throwing)` before 3.9, then `(thread, frame, throwing)`.
-type Evaluate = unsafe extern "C" fn(usize, usize, usize) -> Object;
+type Evaluate = unsafe extern "C-unwind" fn(usize, usize, usize) -> Object;
 
 /// A program that embeds Python may have no main script.
 const MOST_FRAMES: u32 = 20_000;
@@ -46,7 +46,7 @@ unsafe fn replace(api: &Api, layout: &Layout, old: usize, new: usize) -> Option<
     }
 }
 
-unsafe extern "C" fn evaluate(first: usize, second: usize, third: usize) -> Object {
+unsafe extern "C-unwind" fn evaluate(first: usize, second: usize, third: usize) -> Object {
     let api = Api::get();
     // SAFETY: the interpreter calls this with the GIL and a frame that is ready to run, and clears that frame
     // afterwards whether or not it ran.

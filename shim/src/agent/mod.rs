@@ -2,6 +2,9 @@
 //! The Python half is in `shim/agent`.
 //!
 //! In a free-threaded build, "the GIL is held" means that the thread is attached to the interpreter.
+//!
+//! At exit, Python ends a daemon thread with `pthread_exit`, between any two bytecodes. That unwinds its stack, so every
+//! function under which Python code can run is `C-unwind`. Any other would abort the job.
 
 mod allocator;
 pub mod api;
@@ -85,7 +88,7 @@ unsafe extern "C" fn define_module() -> Object {
 }
 
 /// Runs `boot.py`. Only the first interpreter gets the agent; the others just find their own `sitecustomize`.
-unsafe extern "C" fn execute_module(_: Object) -> c_int {
+unsafe extern "C-unwind" fn execute_module(_: Object) -> c_int {
     // SAFETY: the interpreter calls this with the GIL.
     if unsafe { boot() }.is_some() { 0 } else { -1 }
 }
@@ -132,7 +135,7 @@ unsafe fn boot() -> Option<Object> {
 /// Has the interpreter's main thread, at its next safe point, follow up a snapshot that a hook has taken.
 /// A program without Python does so at once.
 pub fn call_soon() {
-    unsafe extern "C" fn attend(_: *mut c_void) -> c_int {
+    unsafe extern "C-unwind" fn attend(_: *mut c_void) -> c_int {
         CALL_PENDING.store(false, Release);
         // SAFETY: pending calls run with the GIL.
         if unsafe { around_snapshot(wanted_search) } { 0 } else { -1 }

@@ -24,7 +24,7 @@ use crate::sys::symbols::{self, Address};
 pub const ENTRY_POINT: &CStr = c"PyInit_memory_hook";
 
 type HasHooks = unsafe extern "C" fn(c_int) -> c_int;
-type GetHooks = unsafe extern "C" fn(c_int) -> Object;
+type GetHooks = unsafe extern "C-unwind" fn(c_int) -> Object;
 
 static INITIALISE: AtomicUsize = AtomicUsize::new(0);
 static HAS_HOOKS: AtomicUsize = AtomicUsize::new(0);
@@ -51,9 +51,9 @@ thread_local! {
 
 /// What to hand out in place of the module's entry point. Only the first module of that name is followed.
 pub fn wrap(original: Address) -> Address {
-    unsafe extern "C" fn initialise() -> Object {
+    unsafe extern "C-unwind" fn initialise() -> Object {
         // SAFETY: `wrap` stored a module's entry point, and the interpreter calls this in its place with the GIL held.
-        unsafe { extension::after_loading(load::<unsafe extern "C" fn() -> Object>(&INITIALISE)(), attach) }
+        unsafe { extension::after_loading(load::<unsafe extern "C-unwind" fn() -> Object>(&INITIALISE)(), attach) }
     }
     let first = Api::is_loaded() && INITIALISE.compare_exchange(0, original.get(), Release, Acquire).is_ok();
     Address::new(initialise as *const () as usize).filter(|_| first).unwrap_or(original)
@@ -66,7 +66,7 @@ unsafe fn load<F: Copy>(slot: &AtomicUsize) -> F {
     unsafe { symbols::function(Address::new_unchecked(slot.load(Acquire))) }
 }
 
-unsafe extern "C" fn attach(module: Object) -> c_int {
+unsafe extern "C-unwind" fn attach(module: Object) -> c_int {
     let api = Api::get();
     // SAFETY: the GIL is held. Each replacement has the signature that its capsule's name spells.
     unsafe {
@@ -107,7 +107,7 @@ unsafe extern "C" fn always(_: c_int) -> c_int {
 }
 
 /// A copy of the thread's own hooks, with ours after them. The program's own dictionary never holds ours.
-unsafe extern "C" fn get_hooks(dispatch: c_int) -> Object {
+unsafe extern "C-unwind" fn get_hooks(dispatch: c_int) -> Object {
     let api = Api::get();
     // SAFETY: CuPy's own call, with the GIL held, after `attach` has stored all three.
     unsafe {

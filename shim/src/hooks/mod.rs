@@ -15,6 +15,7 @@ mod mark;
 mod mmap;
 mod offspring;
 mod process;
+mod stragglers;
 mod torch;
 mod waiting;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memcreep_format::variables;
 
-use super::{linking, loader, malloc, mark, mmap, offspring, original, waiting};
+use super::{linking, loader, malloc, mark, mmap, offspring, original, stragglers, waiting};
 use crate::agent;
 use crate::recorder::{self, access};
 use crate::schedule::family::Family;
@@ -71,7 +71,10 @@ fn hear_of_forks_and_exit() {
 }
 
 extern "C" fn finish() {
-    recorder::with(|recorder, _| recorder.finish());
+    recorder::with(|recorder, _| {
+        stragglers::hold_back();
+        recorder.finish();
+    });
 }
 
 /// A handler that is registered before `main` runs after the program's own, and after the last dump.
