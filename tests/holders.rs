@@ -324,3 +324,15 @@ with multiprocessing.get_context('fork').Pool(1) as pool:
     assert!(finding["fix"].as_str().is_some_and(|fix| fix.contains("write to a copy")), "{finding:#}");
     assert_eq!(report("data[part:part + (8 << 20)].copy()[:]")["verdict"], "clean");
 }
+
+#[test]
+fn an_object_that_lies_across_two_pages_still_owns_its_buffer() {
+    let script = "\
+spare = sorted((bytearray() for _ in range(5000)), key=lambda it: id(it) % 4096)
+kept = []
+for epoch in range(10):
+    spare[-1] += make()
+    kept.append(spare.pop())  # keeps
+";
+    assert_kept(script, "kept[*]", None);
+}

@@ -85,10 +85,13 @@ function!(pub fn claim(api, c"IOp", holder: u32, object: Object, owns_small: c_i
     const MOST_WORDS: usize = 32;
     let object = object as usize;
     let words = field::<usize>(field(object, OBJECT_TYPE.offset()), TYPE_BASIC_SIZE.offset()) / 8;
+    // An object may run on into the next page. But a compact string is shorter than its type says, and there may be none.
+    let (words, next_page) = (words.min(MOST_WORDS), pages::round_up(object + 1));
+    let in_page = (next_page - object) / 8;
+    let words = if words <= in_page || pages::is_readable(next_page) { words } else { in_page };
     with_suspects(|suspects| {
         suspects.claim_object(holder, object);
-        // A compact string is shorter than its type says, so the end of the page bounds the read too.
-        for word in OBJECT_SIZE.offset() / 8..words.min(MOST_WORDS).min((pages::round_up(object + 1) - object) / 8) {
+        for word in OBJECT_SIZE.offset() / 8..words {
             suspects.claim_pointee(holder, field(object, word * 8), owns_small != 0);
         }
     });
