@@ -70,7 +70,7 @@ fn an_allowed_leak_excuses_nothing_else() {
     let here = Scratch::new();
     let known = "known, mine = [], []\nfor epoch in range(12):\n    known.append(bytearray(2 << 20))\n";
     here.write("small.py", format!("{known}    mine.append(bytearray(300 << 10))"));
-    expect(&here, "run -o small --check --accept held-by=known -- python3 small.py", 0, "Accepted");
+    expect(&here, "run -o small --exact --check --accept held-by=known -- python3 small.py", 0, "Accepted");
     expect(&here, "check small --accept held-by=known --max-growth 10k", 1, "300 KiB per epoch. That is over");
     expect(&here, "check small --max-growth 2200k", 1, "With the other leaks");
     expect(&here, "check small --max-growth 2400k", 0, "within");

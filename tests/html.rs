@@ -5,7 +5,7 @@ mod common;
 mod views;
 
 use common::{MEMCREEP, Scratch, fake_gpu, project, succeeded};
-use views::{make_up, printed, record, works};
+use views::{copy, make_up, printed, record, works};
 
 /// Writes the page of a memcreep command, and checks it.
 fn check(scratch: &Scratch, name: &str, command: &str) {
@@ -36,7 +36,8 @@ fn workers_are_shown_together_and_long_lines_can_be_read() {
 #[test]
 fn phases_and_the_peak_are_drawn_and_two_totals_are_reconciled() {
     let scratch = Scratch::new();
-    record(&scratch, "run", &["shrinking.py"]);
+    copy(&scratch, "shrinking.py");
+    succeeded(scratch.memcreep(&["run", "--exact", "-o", "run", "python3", "shrinking.py"]));
     check(&scratch, "shrinking", "report run");
 }
 

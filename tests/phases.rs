@@ -142,7 +142,8 @@ async def work():
 asyncio.run(work())
 ";
     gated(script, |_, report, _| {
-        assert_eq!(json!([report["markers"]["at"]["line"], report["phases"][0]["iterations"]]), json!([8, 40]));
+        let main = report["phases"].as_array().unwrap().iter().find(|phase| phase["role"] == "main").unwrap();
+        assert_eq!(json!([report["markers"]["at"]["line"], main["iterations"]]), json!([8, 40]));
         assert_only_leak(report, "kept[*]".into(), MIB / 2);
     });
 }

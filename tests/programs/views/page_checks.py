@@ -169,7 +169,7 @@ def shrinking(driver, _page):
     assert "grew by 16 MiB. Others shrank by 8.0 MiB" in find(driver, "#flame-sum").text
     told = find(driver, "#overview").get_attribute("aria-label")
     assert "leaks;" in told and "Peak: 10" in told, told
-    assert "shrinking.py:3" in find(driver, "#peaks").text
+    assert "shrinking.py:5" in find(driver, "#peaks").text
 
 
 def ranks(driver, _page):
