@@ -8,7 +8,9 @@ fn recorded(modes: &[&str]) -> Scratch {
     let here = Scratch::new();
     here.write("train.py", std::fs::read(project("tests/programs/gate/train.py")).unwrap());
     for mode in modes {
-        here.memcreep(&["run", "-o", mode, "--", "python3", "train.py", mode]);
+        // One sampled object would show in the last digit of this rate.
+        let exact = if *mode == "slow" { &["--exact"][..] } else { &[] };
+        here.memcreep(&[&["run", "-o", mode], exact, &["--", "python3", "train.py", mode]].concat());
     }
     here
 }

@@ -95,13 +95,13 @@ class Model:
         time.sleep(0.002)
     def predict_step(self, step):
         time.sleep(0.001)
-        self.outputs.append(bytes(1 << 19))
+        self.outputs.append(bytes(2 << 20))
 trainer.fit(Model(), 200)
 trainer.predict(Model(), 40)
 ";
     gated(script, |status, report, text| {
         assert_eq!((status, phases(report)), (1, json!([[4, "main", "clean"], [6, "other", "leak"]])));
-        assert!(text.contains("leaks 512 KiB per call of predict_step"));
+        assert!(text.contains("leaks 2.0 MiB per call of predict_step"));
     });
 }
 
