@@ -84,10 +84,11 @@ pub fn fit(axis: &[f64], sizes: &[f64], error: impl Fn(usize) -> f64) -> Option<
     let is_long = |from: &usize| {
         axis[last] - axis[*from] >= (axis[last] - axis[1]) * LEAST_STRETCH_SHARE || last - from >= 3 * PARTS
     };
-    let steady = (1..=last + 1 - PARTS).filter(is_long).filter_map(|from| steady(axis, sizes, from)).take(PARTS);
+    let noise = |from| ERRORS * error(from);
+    let steady = (1..=last + 1 - PARTS).filter(is_long).filter_map(|from| steady(axis, sizes, from, noise)).take(PARTS);
     let clear = doubling(axis, &steps).or_else(|| past_one_setback(axis, sizes));
     let mut fits = clear.into_iter().chain(steady).chain(alike_steps(axis, &steps));
-    fits.find(|growth| growth.added >= ERRORS * error(growth.from))
+    fits.find(|growth| growth.added >= noise(growth.from))
 }
 
 /// The pattern of sizes for which [`fit`] may have found nothing.
@@ -145,7 +146,7 @@ fn doubling(axis: &[f64], steps: &[Step]) -> Option<Growth> {
     let [.., a, b, c] = *steps else { return None };
     let factor = (b.height / a.height).min(c.height / b.height);
     let widens = factor >= LEAST_DOUBLING && c.at - b.at > b.at - a.at && c.index > b.index + 1;
-    by_steps(Pattern::Doubling, axis, steps, [a, c], (c.at - b.at) * factor).filter(|_| widens)
+    by_steps(Pattern::Doubling, axis, steps, c.height, (c.at - b.at) * factor).filter(|_| widens)
 }
 
 /// Three steps are a pattern, though they do not always fall into three different parts of the stretch.
@@ -155,19 +156,20 @@ fn alike_steps(axis: &[f64], steps: &[Step]) -> Option<Growth> {
     let has_pauses = b.index > a.index + 1 && c.index > b.index + 1;
     let repeats = is_alike(a.height, b.height) && is_alike(b.height, c.height) && is_alike(b.at - a.at, c.at - b.at);
     let holds_up = c.height >= a.height / ALIKE_FACTOR && c.base - a.base >= (a.height + b.height) / ALIKE_FACTOR;
-    // Much taller steps before them were something else, which has stopped.
-    let first = steps.iter().rposition(|step| step.height > c.height * ALIKE_FACTOR.powi(2)).map_or(0, |at| at + 1);
-    by_steps(Pattern::Periodic, axis, &steps[first.min(steps.len() - 3)..], [a, c], c.at - b.at)
+    by_steps(Pattern::Periodic, axis, steps, c.height * ALIKE_FACTOR.powi(2), c.at - b.at)
         .filter(|_| has_pauses && repeats && holds_up)
 }
 
-/// The growth that two steps show, unless the one that should come `next` after them is overdue.
-fn by_steps(pattern: Pattern, axis: &[f64], steps: &[Step], [earlier, last]: [Step; 2], next: f64) -> Option<Growth> {
+/// The growth that the last three steps show, unless the one that should come `next` after them is overdue. A step before
+/// them that is over the `tallest` that fits their pattern was something else, which has stopped.
+fn by_steps(pattern: Pattern, axis: &[f64], steps: &[Step], tallest: f64, next: f64) -> Option<Growth> {
+    let [ref before @ .., earlier, _, last] = *steps else { return None };
+    let first = steps[before.iter().rposition(|step| step.height > tallest).map_or(0, |at| at + 1)];
     (axis[axis.len() - 1] - last.at <= next * OVERDUE_FACTOR).then(|| Growth {
         pattern,
-        from: steps[0].index - 1,
+        from: first.index - 1,
         current: earlier.index - 1,
-        added: last.base + last.height - steps[0].base,
+        added: last.base + last.height - first.base,
         rate: (last.base - earlier.base) / (last.at - earlier.at),
         is_bulky: false,
     })
@@ -193,7 +195,7 @@ fn past_one_setback(axis: &[f64], sizes: &[f64]) -> Option<Growth> {
     })
 }
 
-fn steady(axis: &[f64], sizes: &[f64], from: usize) -> Option<Growth> {
+fn steady(axis: &[f64], sizes: &[f64], from: usize, noise: impl Fn(usize) -> f64) -> Option<Growth> {
     let (xs, ys) = (&axis[from..], &sizes[from..]);
     let (lows, highs) = parts(xs, ys)?;
     let gains: [f64; PARTS - 1] = std::array::from_fn(|part| lows[part + 1] - lows[part]);
@@ -201,6 +203,11 @@ fn steady(axis: &[f64], sizes: &[f64], from: usize) -> Option<Growth> {
     let every_part_rises = climbed > 0.0 && gains.iter().all(|gain| *gain >= climbed * LEAST_PART_SHARE);
     let levels_off = gains.is_sorted_by(|earlier, later| earlier > later) && gains[PARTS - 2] < gains[0] / ALIKE_FACTOR;
     if !every_part_rises || levels_off {
+        return None;
+    }
+    // On a plateau, sampled blocks come and go. They must not pass for more of the clear rise that led there.
+    let noise = noise(from);
+    if gains[PARTS - 2] < noise && gains.iter().any(|gain| *gain > noise.max(gains[PARTS - 2] * ALIKE_FACTOR)) {
         return None;
     }
     // A spike early in the run, before a long rise, is warm-up. Any other fall shows how far this memory swings.

@@ -17,6 +17,15 @@ fn series(length: u32, size: impl Fn(u32) -> u32) -> impl Iterator<Item = f64> {
     (0..length).map(move |index| size(index).into())
 }
 
+/// Numbers from 0 up to 1, the same in every run.
+fn uniform() -> impl FnMut() -> f64 {
+    let mut state = 1u64;
+    move || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 32) as f64 / 2f64.powi(32)
+    }
+}
+
 #[test]
 fn steady_growth_leaks_at_its_current_rate() {
     assert_eq!(leak(series(5, |i| 100 + 8 * i)), Some(8.0));
@@ -69,13 +78,11 @@ fn small_or_slow_growth_is_no_leak() {
 
 #[test]
 fn random_sizes_are_seldom_called_a_leak() {
-    let mut state = 1u64;
-    let mut random = move || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 54) as f64
-    };
+    let mut random = uniform();
     for length in [8, 12, 30] {
-        let alarms = (0..2000).filter(|_| leak((0..length).map(|_| random()).collect::<Vec<_>>()).is_some()).count();
+        let alarms = (0..2000)
+            .filter(|_| leak((0..length).map(|_| (random() * 1024.0).floor()).collect::<Vec<_>>()).is_some())
+            .count();
         assert!(alarms <= 20, "{alarms} of 2000 series of {length}");
     }
 }
@@ -159,7 +166,48 @@ fn two_late_steps_are_noticed() {
 
 #[test]
 fn samples_that_come_and_go_on_a_plateau_do_not_continue_the_steps_that_led_there() {
-    let changes = [(4, 2.7), (8, 2.7), (12, 2.7), (20, 0.3), (30, 0.3), (35, -0.6), (42, 0.3)];
-    let size = |index| changes.iter().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum();
-    assert_eq!(leak((0..48).map(size)), None);
+    let alike = [(4, 2.7), (8, 2.7), (12, 2.7), (20, 0.3), (30, 0.3), (35, -0.6), (42, 0.3)];
+    let doubling = [(4, 2.7), (8, 2.7), (12, 2.7), (16, 0.25), (26, 0.45), (35, -0.5), (44, 0.75)];
+    for changes in [alike, doubling] {
+        let size = |index| changes.iter().filter(|(at, _)| *at <= index).map(|(_, change)| change).sum();
+        assert_eq!(leak((0..48).map(size)), None, "{changes:?}");
+    }
+}
+
+/// A job keeps its three latest checkpoints, of which a tenth is in blocks so small that they are sampled.
+#[test]
+fn sampled_blocks_that_are_replaced_in_a_full_container_are_seldom_called_a_leak() {
+    let mut random = uniform();
+    let next = |at: &usize| Some(at + (at / 8).max(1)).filter(|at| *at < 480);
+    let markers = Vec::from_iter(std::iter::successors(Some(0), next));
+    let axis = Vec::from_iter(markers.iter().map(|at| *at as f64));
+    for (weight, most) in [(MIB / 8.0, 2), (MIB / 2.0, 60)] {
+        let is_alarm = |_: &usize| {
+            let mut sampled = || (0..100).filter(|_| random() < 0.003 * MIB / weight).count() as f64;
+            let samples = Vec::from_iter((0..12).map(|_| sampled()));
+            let kept = |at: usize| &samples[(markers[at] / 40).saturating_sub(3)..markers[at] / 40];
+            let size = |at| kept(at).iter().map(|count| 2.7 * MIB + count * weight).sum::<f64>();
+            let variance = |at| kept(at).iter().sum::<f64>() * weight * weight;
+            let error = |from| (variance(markers.len() - 1) - variance(from)).abs().sqrt();
+            let growth = fit(&axis, &Vec::from_iter((0..markers.len()).map(size)), error);
+            growth.is_some_and(|growth| Rule::default().calls_leak(&Growth { is_bulky: true, ..growth }, None))
+        };
+        let alarms = (0..2000).filter(is_alarm).count();
+        assert!(alarms <= most, "{alarms} of 2000 with samples of {weight} bytes");
+    }
+}
+
+#[test]
+fn a_leak_of_forty_samples_is_nearly_always_found() {
+    let mut random = uniform();
+    for length in [8, 30] {
+        let axis = Vec::from_iter((0..length).map(|at| at as f64));
+        let is_missed = |_: &usize| {
+            let mut add = |total: f64| total + (0..200).filter(|_| random() < 0.2 / (length - 2) as f64).count() as f64;
+            let samples = Vec::from_iter(std::iter::successors(Some(0.0), |total| Some(add(*total))).take(length));
+            fit(&axis, &samples, |from| (samples[length - 1] - samples[from]).sqrt()).is_none()
+        };
+        let misses = (0..2000).filter(is_missed).count();
+        assert!(misses <= 20, "{misses} of 2000 series of {length}");
+    }
 }
