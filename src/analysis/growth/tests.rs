@@ -121,11 +121,14 @@ fn each_pattern_has_its_name() {
     }
 }
 
-/// The rate in MiB of a leak that is dumped as the shim dumps a fast loop: ever more seldom.
+/// The iterations at which the shim dumps a fast loop: ever more seldom.
+fn dumped(length: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(0), move |at| Some(at + (at / 8).max(1)).filter(|at| *at < length))
+}
+
+/// The rate in MiB of a leak that is seen only at those iterations.
 fn thinned(length: u32, size: impl Fn(u32) -> f64) -> Option<f64> {
-    let next = |at: &u32| Some(at + (at / 8).max(1)).filter(|at| *at < length);
-    let (axis, sizes): (Vec<_>, Vec<_>) =
-        std::iter::successors(Some(0), next).map(|at| (f64::from(at), size(at) * MIB)).unzip();
+    let (axis, sizes): (Vec<_>, Vec<_>) = dumped(length).map(|at| (f64::from(at), size(at) * MIB)).unzip();
     fit(&axis, &sizes, |_| 0.0).map(|growth| growth.rate / MIB)
 }
 
@@ -178,8 +181,7 @@ fn samples_that_come_and_go_on_a_plateau_do_not_continue_the_steps_that_led_ther
 #[test]
 fn sampled_blocks_that_are_replaced_in_a_full_container_are_seldom_called_a_leak() {
     let mut random = uniform();
-    let next = |at: &usize| Some(at + (at / 8).max(1)).filter(|at| *at < 480);
-    let markers = Vec::from_iter(std::iter::successors(Some(0), next));
+    let markers = Vec::from_iter(dumped(480).map(|at| at as usize));
     let axis = Vec::from_iter(markers.iter().map(|at| *at as f64));
     for (weight, most) in [(MIB / 8.0, 2), (MIB / 2.0, 60)] {
         let is_alarm = |_: &usize| {
