@@ -1,5 +1,6 @@
 //! Hooks on Python's small-object allocator, whose blocks come from arenas and never reach malloc.
 
+mod arenas;
 mod heaps;
 
 use std::ffi::{c_int, c_void};
@@ -9,10 +10,8 @@ use memcreep_format::Kind;
 
 use super::api::Api;
 use super::blocks;
-use crate::ledger::arenas::ARENAS;
 use crate::ledger::storage;
 use crate::stack::python::members::is_free_threaded;
-use crate::sys::thread;
 
 type Pointer = *mut c_void;
 
@@ -33,16 +32,8 @@ struct Allocator {
     functions: [usize; 4],
 }
 
-/// `PyObjectArenaAllocator`
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct ArenaAllocator {
-    context: usize,
-    functions: [usize; 2],
-}
-
-/// malloc, calloc, realloc and free, then the arenas' two.
-static NEXT: [AtomicUsize; 6] = [const { AtomicUsize::new(0) }; 6];
+/// malloc, calloc, realloc and free.
+static NEXT: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 macro_rules! forward {
     ($index:literal, ($($argument:ident),*) -> $result:ty) => {
@@ -72,14 +63,9 @@ pub unsafe fn install(api: &Api) -> bool {
             // With PYTHONMALLOC=malloc there is nothing to add.
             return object.functions == raw.functions && object.context == raw.context;
         }
-        let mut arenas = ArenaAllocator::default();
-        (api.PyObject_GetArenaAllocator)((&raw mut arenas).cast());
-        NEXT.iter()
-            .zip(object.functions.iter().chain(&arenas.functions))
-            .for_each(|(slot, next)| slot.store(*next, Relaxed));
+        NEXT.iter().zip(object.functions).for_each(|(slot, next)| slot.store(next, Relaxed));
         exchange(api, [object.functions; 2], hooks());
-        arenas.functions = [map_arena as *const (), unmap_arena as _].map(|hook| hook as usize);
-        (api.PyObject_SetArenaAllocator)((&raw const arenas).cast());
+        arenas::install(api);
     }
     true
 }
@@ -177,18 +163,4 @@ fn allocate_storage<F: FnOnce() -> Pointer>(size: usize, forward: F, sample: imp
 #[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn free(context: usize, block: Pointer) {
     blocks::release(block, move || forward!(3, (context, block) -> ()));
-}
-
-/// An arena is not recorded as a mapping, since the objects in it are.
-unsafe extern "C" fn map_arena(context: usize, size: usize) -> Pointer {
-    let arena = thread::current().forward(|| forward!(4, (context, size) -> Pointer));
-    if !arena.is_null() {
-        ARENAS.add(arena as usize, size);
-    }
-    arena
-}
-
-unsafe extern "C" fn unmap_arena(context: usize, arena: Pointer, size: usize) {
-    ARENAS.remove(arena as usize, size);
-    forward!(5, (context, arena, size) -> ());
 }
