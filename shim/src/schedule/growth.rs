@@ -17,6 +17,8 @@ use crate::sys::{KIB, MIB, Map};
 
 /// The newest item often belongs to a variable of the loop, and a pile needs three more.
 const RECORDS_BEFORE_SEARCH: u32 = 3;
+/// A record earns fine sampling for this many spans between snapshots.
+const FINE_SPANS: u32 = 3;
 const MOST_SEARCHES: u32 = 12;
 const LEAST_GROWTH: u64 = MIB;
 /// The resident size of healthy jobs drifts.
@@ -55,9 +57,16 @@ enum Gauge {
 struct Track {
     first: (u64, u64),
     highest: u64,
+    latest: u64,
     records: u32,
     /// How many it had set at the last search.
     searched: u32,
+}
+
+impl Track {
+    fn new(iteration: u64, value: u64) -> Self {
+        Self { first: (iteration, value), highest: value, latest: value, records: 0, searched: 0 }
+    }
 }
 
 #[derive(Default)]
@@ -70,6 +79,10 @@ pub struct Growth {
     quiet: Option<u32>,
     /// Whether all records so far are small, and from one snapshot. Caches and sampling errors set such a one.
     is_blip: bool,
+    /// Whether any record has been large, or came quickly. Growth that is neither is too thin for samples to meet.
+    is_brisk: bool,
+    /// Whether the resident size has risen by more than it can drift.
+    has_swollen: bool,
     searches: u32,
     /// The number of the snapshot before which no new search starts.
     rest_until: u32,
@@ -103,16 +116,12 @@ impl Growth {
         let mut records = 0;
         for (gauge, (value, margin)) in readings(histogram, usage) {
             let start = if self.snapshots == 2 || matches!(gauge, Gauge::Private | Gauge::Counted) { value } else { 0 };
-            let track = self.tracks.entry(gauge).or_insert(Track {
-                first: (iteration, start),
-                highest: start,
-                records: 0,
-                searched: 0,
-            });
+            let track = self.tracks.entry(gauge).or_insert(Track::new(iteration, start));
             // What the warm-up allocated settles one snapshot later.
             if matches!(gauge, Gauge::Settled(_)) && self.snapshots == 3 {
-                *track = Track { first: (iteration, value), highest: value, records: 0, searched: 0 };
+                *track = Track::new(iteration, value);
             }
+            let rise = value.saturating_sub(std::mem::replace(&mut track.latest, value));
             if value < track.highest + margin {
                 continue;
             }
@@ -123,6 +132,8 @@ impl Growth {
                 let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
                 if !drifts {
                     is_blip &= added < LEAST_GROWTH;
+                    self.is_brisk |= added >= LEAST_GROWTH || rise * u64::from(FINE_SPANS) >= margin;
+                    self.has_swollen |= gauge == Gauge::Resident;
                     (self.quiet, self.is_blip) = (Some(0), is_blip);
                 }
                 // A search shares the pages and so blinds this gauge. It waits until the CLI has enough to judge by.
@@ -178,9 +189,9 @@ impl Growth {
     pub fn pace(&self) -> Pace {
         let added = |gauge| self.tracks.get(&gauge).map_or(0, |track| track.highest - track.first.1);
         match self.quiet {
-            Some(3..) => Pace::Steady,
-            _ if !self.has_stirred() => Pace::Steady,
-            _ if added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) + 2 * MIB => Pace::Fragmenting,
+            Some(FINE_SPANS..) => Pace::Steady,
+            _ if !self.has_stirred() || !self.is_brisk => Pace::Steady,
+            _ if self.has_swollen && added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) => Pace::Fragmenting,
             _ if self.searches > 0 => {
                 let live = self.tracks.keys().filter(|gauge| matches!(gauge, Gauge::Live(_)));
                 let small = added(Gauge::Live(Memory::Host)).saturating_sub(added(Gauge::Bulk));
@@ -261,6 +272,18 @@ mod tests {
     }
 
     #[test]
+    fn a_drift_beside_small_growth_is_not_taken_for_fragmentation() {
+        let resident = [600, 601, 601, 604, 604, 604, 607, 607, 607, 607];
+        assert_eq!(reaction(resident.into_iter().zip((9000..).step_by(60))), (false, Pace::Growing));
+    }
+
+    #[test]
+    fn a_slow_creep_is_sampled_finely_only_once_it_could_be_reported() {
+        let creep = |spans| reaction((0..spans).map(|step| (600, 9000 + 20 * step)));
+        assert_eq!([creep(50), creep(60)], [(false, Pace::Steady), (false, Pace::Growing)]);
+    }
+
+    #[test]
     fn a_few_blocks_that_pin_much_are_searched_for() {
         assert_eq!(reaction((0..6).map(|step| (300 + 16 * step, 9000 + 20 * step))), (true, Pace::Fragmenting));
         assert_eq!(reaction((0..8).map(|step| (300 + 16 * step, 9000))), (true, Pace::Fragmenting));
@@ -282,10 +305,11 @@ mod tests {
 
     #[test]
     fn sampling_widens_with_the_growth_once_that_has_been_searched_for() {
-        let track = |added| Track { first: (0, 0), highest: added, records: 3, searched: 0 };
+        let track = |added| Track { highest: added, records: 3, ..Track::new(0, 0) };
         let pace = |searches, small: u64, large: u64| {
             let tracks = [(Gauge::Live(Memory::Host), track(small + large)), (Gauge::Bulk, track(large))];
-            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), searches, ..Growth::default() }.pace()
+            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), is_brisk: true, searches, ..Growth::default() }
+                .pace()
         };
         let paces = [pace(0, 64 * MIB, 0), pace(1, 64 * MIB, 0), pace(1, 0, 64 * MIB)];
         assert_eq!(paces, [Pace::Growing, Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
