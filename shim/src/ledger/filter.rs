@@ -1,79 +1,116 @@
 //! Lets `free` reject an unrecorded pointer without taking a lock: one bit for each slot that has a recorded block.
 //!
-//! There are two levels. The first fits in one page and so stays in the processor's cache, and rejects nearly all while
-//! a few thousand blocks are live. The second rejects most of the rest.
+//! The slots are in rows of 32. A summary with one bit for each row fits in a page and so stays in the processor's cache,
+//! and rejects nearly all while a few thousand blocks are live. The row itself rejects most of the rest.
+//!
+//! Recording a block writes to the summary and to one row. Each further place would be a cache miss, and after a fork a
+//! page to copy, so blocks are counted only in the rare slot that has several.
 //!
 //! It changes only under the recorder's lock. Whoever frees a block has synchronised with the thread that allocated it,
 //! so a relaxed read sees that block's bits.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-const FIRST_BYTES: usize = 4096;
+const ROWS: usize = 1 << 15;
+const COLUMNS: usize = u32::BITS as usize;
 
 #[repr(C, align(4096))]
 pub struct Filter {
-    first: Level<{ 1 << 9 }, { 1 << 15 }>,
-    second: Level<{ 1 << 14 }, { 1 << 20 }>,
+    summary: [AtomicU64; ROWS / 64],
+    rows: [Row; ROWS],
+    /// The blocks in each slot beyond its first. A count that reached its maximum is no longer exact, and stays there.
+    others: [[AtomicU8; COLUMNS]; ROWS],
 }
 
-pub static FILTER: Filter = Filter { first: Level::new(), second: Level::new() };
-
-#[repr(C)]
-struct Level<const WORDS: usize, const SLOTS: usize> {
-    /// All that `free` reads.
-    occupied: [AtomicU64; WORDS],
-    counts: [AtomicU8; SLOTS],
+struct Row {
+    occupied: AtomicU32,
+    has_others: AtomicU32,
 }
 
-impl<const WORDS: usize, const SLOTS: usize> Level<WORDS, SLOTS> {
-    const fn new() -> Self {
-        assert!(SLOTS == WORDS * 64 && SLOTS.is_power_of_two());
-        Self { occupied: [const { AtomicU64::new(0) }; _], counts: [const { AtomicU8::new(0) }; _] }
-    }
+pub static FILTER: Filter = Filter {
+    summary: [const { AtomicU64::new(0) }; _],
+    rows: [const { Row { occupied: AtomicU32::new(0), has_others: AtomicU32::new(0) } }; _],
+    others: [const { [const { AtomicU8::new(0) }; _] }; _],
+};
 
-    /// Neighbouring blocks get neighbouring slots, so a level is as hot as the heap that it shadows. The second one
-    /// also tells apart the large blocks, which all lie at the same place in a page.
-    #[inline(always)]
-    fn slot(address: usize) -> usize {
-        ((address >> 4) ^ if WORDS * 8 > FIRST_BYTES { address >> (4 + SLOTS.ilog2()) } else { 0 }) % SLOTS
-    }
+/// Neighbouring blocks get neighbouring rows, so the filter is as hot as the heap that it shadows. Large blocks all lie
+/// at the same place in a page, so the higher bits move them apart.
+#[inline(always)]
+fn row(address: usize) -> usize {
+    (address >> 4 ^ address >> 19) % ROWS
+}
 
-    #[inline(always)]
-    fn may_hold(&self, address: usize) -> bool {
-        let slot = Self::slot(address);
-        self.occupied[slot / 64].load(Relaxed) >> (slot % 64) & 1 != 0
-    }
-
-    /// A count that reached its maximum is no longer exact, and stays there.
-    fn count(&self, address: usize, change: i8) {
-        let slot = Self::slot(address);
-        let before = self.counts[slot].load(Relaxed);
-        let count = if before == u8::MAX { before } else { before.saturating_add_signed(change) };
-        self.counts[slot].store(count, Relaxed);
-        let (word, bit) = (&self.occupied[slot / 64], slot % 64);
-        word.store(word.load(Relaxed) & !(1 << bit) | u64::from(count != 0) << bit, Relaxed);
-    }
+#[inline(always)]
+fn column(address: usize) -> usize {
+    (address >> 19) % COLUMNS
 }
 
 impl Filter {
     #[inline(always)]
     pub fn may_hold(&self, address: usize) -> bool {
-        self.first.may_hold(address) && self.second.may_hold(address)
+        let row = row(address);
+        self.summary[row / 64].load(Relaxed) >> (row % 64) & 1 != 0
+            && self.rows[row].occupied.load(Relaxed) >> column(address) & 1 != 0
     }
 
     pub fn add(&self, address: usize) {
-        self.first.count(address, 1);
-        self.second.count(address, 1);
+        let (row, column) = (row(address), column(address));
+        // A read and then a write would fault twice on a fresh page.
+        if self.rows[row].occupied.fetch_or(1 << column, Relaxed) >> column & 1 != 0 {
+            let others = &self.others[row][column];
+            others.store(others.load(Relaxed).saturating_add(1), Relaxed);
+            self.rows[row].has_others.fetch_or(1 << column, Relaxed);
+        }
+        let word = &self.summary[row / 64];
+        word.store(word.load(Relaxed) | 1 << (row % 64), Relaxed);
     }
 
     pub fn remove(&self, address: usize) {
-        self.first.count(address, -1);
-        self.second.count(address, -1);
+        let (row, column) = (row(address), column(address));
+        let take_from = |bits: &AtomicU32| {
+            let left = bits.load(Relaxed) & !(1 << column);
+            bits.store(left, Relaxed);
+            left
+        };
+        let (Row { occupied, has_others }, others) = (&self.rows[row], &self.others[row][column]);
+        if has_others.load(Relaxed) >> column & 1 != 0 {
+            let count = others.load(Relaxed);
+            others.store(count - u8::from(count < u8::MAX), Relaxed);
+            if count == 1 {
+                take_from(has_others);
+            }
+        } else if take_from(occupied) == 0 {
+            let word = &self.summary[row / 64];
+            word.store(word.load(Relaxed) & !(1 << (row % 64)), Relaxed);
+        }
     }
 
     /// Empties the filter without copying its pages, which a forked child shares with its parent.
     pub fn clear(&'static self) {
         // SAFETY: whole pages of zero-initialised static memory, which the kernel replaces with zeroes.
         unsafe { libc::madvise(std::ptr::from_ref(self).cast_mut().cast(), size_of::<Self>(), libc::MADV_DONTNEED) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_stays_occupied_until_its_last_block_has_gone() {
+        // SAFETY: all zeroes is an empty filter.
+        let filter =
+            unsafe { Box::from_raw(std::alloc::alloc_zeroed(std::alloc::Layout::new::<Filter>()).cast::<Filter>()) };
+        let in_slot = |index: usize| index << 34 | 0x1230;
+        let in_row = 1 << 19 | 0x1220;
+        assert_eq!((row(in_slot(7)), column(in_slot(7)), row(in_row)), (0x123, 0, 0x123));
+        filter.add(in_row);
+        (0..3).map(in_slot).for_each(|address| filter.add(address));
+        let after_each = [0, 1, 2].map(|index| (filter.remove(in_slot(index)), filter.may_hold(in_slot(2))).1);
+        assert_eq!((after_each, filter.may_hold(in_row)), ([true, true, false], true));
+
+        (0..300).map(in_slot).for_each(|address| filter.add(address));
+        (1..300).map(in_slot).for_each(|address| filter.remove(address));
+        assert!(filter.may_hold(in_slot(0)), "more blocks than a count can hold");
     }
 }
