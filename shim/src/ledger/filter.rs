@@ -17,49 +17,49 @@ const COLUMNS: usize = u32::BITS as usize;
 #[repr(C, align(4096))]
 pub struct Filter {
     summary: [AtomicU64; ROWS / 64],
-    rows: [Row; ROWS],
+    occupied: [AtomicU32; ROWS],
+    has_others: [AtomicU32; ROWS],
     /// The blocks in each slot beyond its first. A count that reached its maximum is no longer exact, and stays there.
     others: [[AtomicU8; COLUMNS]; ROWS],
 }
 
-struct Row {
-    occupied: AtomicU32,
-    has_others: AtomicU32,
-}
+pub static FILTER: Filter = Filter::new();
 
-pub static FILTER: Filter = Filter {
-    summary: [const { AtomicU64::new(0) }; _],
-    rows: [const { Row { occupied: AtomicU32::new(0), has_others: AtomicU32::new(0) } }; _],
-    others: [const { [const { AtomicU8::new(0) }; _] }; _],
-};
-
-/// Neighbouring blocks get neighbouring rows, so the filter is as hot as the heap that it shadows. Large blocks all lie
-/// at the same place in a page, so the higher bits move them apart.
+/// Neighbouring blocks get neighbouring rows, so the filter is as hot as the heap that it shadows.
 #[inline(always)]
 fn row(address: usize) -> usize {
-    (address >> 4 ^ address >> 19) % ROWS
+    (address >> 4) % ROWS
 }
 
 #[inline(always)]
 fn column(address: usize) -> usize {
-    (address >> 19) % COLUMNS
+    (address >> 4) / ROWS % COLUMNS
 }
 
 impl Filter {
+    const fn new() -> Self {
+        Self {
+            summary: [const { AtomicU64::new(0) }; _],
+            occupied: [const { AtomicU32::new(0) }; _],
+            has_others: [const { AtomicU32::new(0) }; _],
+            others: [const { [const { AtomicU8::new(0) }; _] }; _],
+        }
+    }
+
     #[inline(always)]
     pub fn may_hold(&self, address: usize) -> bool {
         let row = row(address);
         self.summary[row / 64].load(Relaxed) >> (row % 64) & 1 != 0
-            && self.rows[row].occupied.load(Relaxed) >> column(address) & 1 != 0
+            && self.occupied[row].load(Relaxed) >> column(address) & 1 != 0
     }
 
     pub fn add(&self, address: usize) {
         let (row, column) = (row(address), column(address));
         // A read and then a write would fault twice on a fresh page.
-        if self.rows[row].occupied.fetch_or(1 << column, Relaxed) >> column & 1 != 0 {
+        if self.occupied[row].fetch_or(1 << column, Relaxed) >> column & 1 != 0 {
             let others = &self.others[row][column];
             others.store(others.load(Relaxed).saturating_add(1), Relaxed);
-            self.rows[row].has_others.fetch_or(1 << column, Relaxed);
+            self.has_others[row].fetch_or(1 << column, Relaxed);
         }
         let word = &self.summary[row / 64];
         word.store(word.load(Relaxed) | 1 << (row % 64), Relaxed);
@@ -72,7 +72,7 @@ impl Filter {
             bits.store(left, Relaxed);
             left
         };
-        let (Row { occupied, has_others }, others) = (&self.rows[row], &self.others[row][column]);
+        let (occupied, has_others, others) = (&self.occupied[row], &self.has_others[row], &self.others[row][column]);
         if has_others.load(Relaxed) >> column & 1 != 0 {
             let count = others.load(Relaxed);
             others.store(count - u8::from(count < u8::MAX), Relaxed);
@@ -98,11 +98,10 @@ mod tests {
 
     #[test]
     fn a_slot_stays_occupied_until_its_last_block_has_gone() {
-        // SAFETY: all zeroes is an empty filter.
-        let filter =
-            unsafe { Box::from_raw(std::alloc::alloc_zeroed(std::alloc::Layout::new::<Filter>()).cast::<Filter>()) };
-        let in_slot = |index: usize| index << 34 | 0x1230;
-        let in_row = 1 << 19 | 0x1220;
+        static OWN: Filter = Filter::new();
+        let filter = &OWN;
+        let in_slot = |index: usize| index << 24 | 0x1230;
+        let in_row = 1 << 19 | 0x1230;
         assert_eq!((row(in_slot(7)), column(in_slot(7)), row(in_row)), (0x123, 0, 0x123));
         filter.add(in_row);
         (0..3).map(in_slot).for_each(|address| filter.add(address));

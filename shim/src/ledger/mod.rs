@@ -302,7 +302,7 @@ mod tests {
             let site = ledger.sites.intern(site, (0, 0));
             let mut model = BTreeMap::new();
             for (high, low, size) in steps {
-                let address = high << 33 | low << 4;
+                let address = high << 23 | low << 4;
                 match size.map(|size| Block { size, weight: 1.0, site, born: 0 }) {
                     Some(block) => {
                         ledger.insert_host(address, block);
