@@ -15,7 +15,7 @@ use super::allowance::Allowance;
 use super::{contents, turn};
 use crate::ledger::Ledger;
 use crate::sys::fs::{self, File};
-use crate::sys::{self, arch, heap, pages, sandbox, switch};
+use crate::sys::{self, arch, heap, maps, pages, sandbox, switch};
 
 /// The walk ends when its memory is spent. This is for a library that spins on a lock whose owner was not copied.
 const CPU_SECONDS: u64 = 120;
@@ -128,8 +128,10 @@ unsafe fn disarm() {
         for function in replaced {
             pages::overwrite(function as usize, arch::RETURN_ZERO, libc::PROT_READ | libc::PROT_EXEC);
         }
-        for (start, end) in fs::text("/proc/self/maps").lines().filter_map(shared_and_writable) {
-            libc::mprotect(start as _, end - start, libc::PROT_READ);
+        for maps::Line { range, access, .. } in fs::text("/proc/self/maps").lines().filter_map(maps::parse) {
+            if let [_, b'w', _, b's'] = access.as_bytes() {
+                libc::mprotect(range.start as _, range.len(), libc::PROT_READ);
+            }
         }
     }
 }
@@ -151,11 +153,4 @@ unsafe fn let_signals_kill() {
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &fatal, null_mut());
         libc::setrlimit(libc::RLIMIT_CPU, &libc::rlimit { rlim_cur: CPU_SECONDS, rlim_max: CPU_SECONDS });
     }
-}
-
-/// The range in a line of `/proc/self/maps`.
-fn shared_and_writable(line: &str) -> Option<(usize, usize)> {
-    let (range, rest) = line.split_once(' ')?;
-    let (start, end) = range.split_once('-').filter(|_| matches!(rest.as_bytes(), [_, b'w', _, b's', ..]))?;
-    usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
 }

@@ -10,7 +10,7 @@ use framehop::Unwinder as _;
 use memcreep_format::Module;
 
 use crate::sys::elf::Image;
-use crate::sys::{self, arch, fs};
+use crate::sys::{self, arch, fs, maps};
 
 /// How long an address outside all known code is not worth another look at the maps.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -88,7 +88,7 @@ impl Modules {
     #[cold]
     fn read_maps(&mut self) {
         (self.stale, self.read_at) = (false, sys::now());
-        for old in std::mem::replace(&mut self.code, parse_maps(&fs::text("/proc/self/maps"))) {
+        for old in std::mem::replace(&mut self.code, code_in(&fs::text("/proc/self/maps"))) {
             match self.position(old.range.start as u64).map(|index| &mut self.code[index]) {
                 Some(new) if new.range == old.range && new.path == old.path => *new = old,
                 _ if old.loaded.is_some() => self.unwinder.remove_module(old.range.start as u64),
@@ -114,18 +114,11 @@ impl Modules {
     }
 }
 
-fn parse_maps(maps: &str) -> Vec<Code> {
+fn code_in(listing: &str) -> Vec<Code> {
     let mut code = Vec::new();
     let mut header = (0..0, "");
-    for line in maps.lines() {
-        let mut fields = line.splitn(6, ' ');
-        let [Some(range), Some(access), Some(offset), _, _, path] = std::array::from_fn(|_| fields.next()) else {
-            continue;
-        };
-        let path = path.unwrap_or_default().trim_start();
-        let hex = |text| usize::from_str_radix(text, 16).unwrap_or(0);
-        let range = range.split_once('-').map_or(0..0, |(start, end)| hex(start)..hex(end));
-        if hex(offset) == 0 && access.starts_with('r') && path.starts_with('/') {
+    for maps::Line { range, access, offset, path } in listing.lines().filter_map(maps::parse) {
+        if offset == 0 && access.starts_with('r') && path.starts_with('/') {
             header = (range.clone(), path);
         }
         if access.contains('x') {

@@ -1,6 +1,6 @@
 //! Names the mapped files whose pages raise the resident size.
 
-use super::{KIB, MIB, Map, fs, usage};
+use super::{KIB, MIB, Map, fs, maps, usage};
 
 /// Asking walks the page tables, so it is done after this much growth, and again whenever that has doubled.
 const LEAST_GROWTH: u64 = 32 * MIB;
@@ -25,12 +25,12 @@ impl MappedFiles {
 fn largest(smaps: &str) -> Vec<(String, u64)> {
     let (mut files, mut path): (Map<&str, (u64, bool)>, &str) = Default::default();
     for line in smaps.lines() {
-        match line.splitn(6, ' ').collect::<Vec<_>>()[..] {
-            [range, access, _, _, _, ref rest @ ..] if !range.ends_with(':') => {
-                path = rest.first().map_or("", |path| path.trim_start());
-                files.entry(path).or_default().1 |= access.contains('x');
+        match maps::parse(line) {
+            Some(mapping) => {
+                path = mapping.path;
+                files.entry(path).or_default().1 |= mapping.access.contains('x');
             }
-            _ => files.entry(path).or_default().0 += usage::field(line, "Rss:").unwrap_or(0) * KIB,
+            None => files.entry(path).or_default().0 += usage::field(line, "Rss:").unwrap_or(0) * KIB,
         }
     }
     let is_file =

@@ -11,6 +11,7 @@ pub mod guarded;
 pub mod heap;
 pub mod lock;
 pub mod mapped_files;
+pub mod maps;
 pub mod memo;
 pub mod pages;
 pub mod sandbox;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sys::{KIB, MIB, fs};
+use crate::sys::{KIB, MIB, fs, maps};
 
 pub const WORD: usize = size_of::<usize>();
 /// The heaps of glibc's later arenas are aligned to their greatest size.
@@ -41,7 +41,7 @@ impl Memory {
     /// No region is unmapped while this is used. The shim's heap must keep its pages meanwhile.
     pub unsafe fn of_this_process() -> Self {
         let (mut regions, mut guard_end) = (Vec::new(), 0);
-        for (range, access, path) in fs::text("/proc/self/maps").lines().filter_map(parse_line) {
+        for maps::Line { range, access, path, .. } in fs::text("/proc/self/maps").lines().filter_map(maps::parse) {
             if access == "---p" && range.len() <= LARGEST_GUARD {
                 guard_end = range.end;
             } else if access.starts_with("rw") && access.ends_with('p') && !path.starts_with("/dev/") {
@@ -132,13 +132,6 @@ impl Memory {
         }
         (blocks, false)
     }
-}
-
-fn parse_line(line: &str) -> Option<(Range<usize>, &str, &str)> {
-    let mut fields = line.splitn(6, ' ');
-    let ((start, end), access) = (fields.next()?.split_once('-')?, fields.next()?);
-    let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-    Some((range, access, fields.nth(3).unwrap_or_default().trim_start()))
 }
 
 #[cfg(test)]
