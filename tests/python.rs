@@ -436,3 +436,23 @@ for epoch in range(8):
         assert_eq!(report["findings"][0]["allocated_at"][0]["line"], 8);
     });
 }
+
+#[test]
+fn a_call_at_the_edge_of_the_frame_stack_does_not_map_memory_each_time() {
+    let script = "\
+from resource import RUSAGE_SELF, getrusage
+def leaf():
+    pass
+def faults(depth):
+    if depth:
+        return faults(depth - 1)
+    before = getrusage(RUSAGE_SELF).ru_minflt
+    list(filter(lambda _: leaf(), range(5000)))
+    return getrusage(RUSAGE_SELF).ru_minflt - before
+open('most', 'w').write(str(max(map(faults, range(400)))))
+";
+    on_each(&[("deep.py", script)], &[], &["deep.py"], |_, scratch| {
+        let most: u32 = std::fs::read_to_string(scratch.path("most")).unwrap().parse().unwrap();
+        assert!(most < 2500, "{most} page faults in 5,000 calls");
+    });
+}
