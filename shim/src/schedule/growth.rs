@@ -79,7 +79,7 @@ pub struct Growth {
     quiet: Option<u32>,
     /// Whether all records so far are small, and from one snapshot. Caches and sampling errors set such a one.
     is_blip: bool,
-    /// Whether any record has been large, or came quickly. Growth that is neither is too thin for samples to meet.
+    /// Whether there has been more than a blip that came slowly. The one span after that is too thin for samples to meet.
     is_brisk: bool,
     /// Whether the resident size has risen by more than it can drift.
     has_swollen: bool,
@@ -132,7 +132,7 @@ impl Growth {
                 let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
                 if !drifts {
                     is_blip &= added < LEAST_GROWTH;
-                    self.is_brisk |= added >= LEAST_GROWTH || rise * u64::from(FINE_SPANS) >= margin;
+                    self.is_brisk |= !is_blip || rise * u64::from(FINE_SPANS) >= margin;
                     self.has_swollen |= gauge == Gauge::Resident;
                     (self.quiet, self.is_blip) = (Some(0), is_blip);
                 }
@@ -278,9 +278,9 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_creep_is_sampled_finely_only_once_it_could_be_reported() {
+    fn a_slow_creep_is_sampled_finely_from_its_second_record() {
         let creep = |spans| reaction((0..spans).map(|step| (600, 9000 + 20 * step)));
-        assert_eq!([creep(50), creep(60)], [(false, Pace::Steady), (false, Pace::Growing)]);
+        assert_eq!([creep(15), creep(16)], [(false, Pace::Steady), (false, Pace::Growing)]);
     }
 
     #[test]
