@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use memcreep_format::{Kind, Memory, SiteId};
 
 use super::attribution::{self, Group};
+use super::calibration::Calibration;
 use super::causes::{Bound, Cause, Evidence, Shape};
 use super::growth::{self, Growth, Pattern, Rule};
 use super::holders::{self, Anchor, GrowingHolder, Search};
@@ -33,6 +34,7 @@ struct Examiner<'a> {
     recording: &'a Recording,
     timeline: &'a Timeline,
     axis: Vec<f64>,
+    calibration: Calibration,
     unit: Unit,
     search: Option<Search>,
     rule: Rule,
@@ -41,7 +43,8 @@ struct Examiner<'a> {
 
 pub fn examine(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Names) -> Found {
     let (search, unit) = (holders::find(&recording.censuses, timeline), Unit::of(&timeline.source, Some(timeline)));
-    let examiner = Examiner { recording, timeline, axis: timeline.axis(), unit, search, rule, names };
+    let (axis, calibration) = (timeline.axis(), Calibration::of(timeline).unwrap_or_default());
+    let examiner = Examiner { recording, timeline, axis, calibration, unit, search, rule, names };
     let mut found = Found::default();
     for memory in timeline.sites.values().map(|history| history.memory).collect::<BTreeSet<_>>() {
         examiner.live(memory, &mut found);
@@ -296,6 +299,7 @@ impl Examiner<'_> {
         for (history, share) in self.histories(sites) {
             total.iter_mut().zip(&history.bytes).for_each(|(sum, bytes)| *sum += bytes * share);
         }
+        self.calibration.apply(sites, &mut total);
         total
     }
 }

@@ -3,7 +3,7 @@
 //! | Step | Module | Gives |
 //! |---|---|---|
 //! | Phases | [`phases`] | The loops to judge, and which of them can leak |
-//! | Growth | [`growth`], applied by [`examiner`] | What grows in each phase, and how fast |
+//! | Growth | [`growth`], applied by [`examiner`] to sizes that `calibration` has corrected | What grows in each phase, and how fast |
 //! | Holders | [`holders`], [`attribution`] | What keeps each growing site's blocks |
 //! | Cause | [`causes`] | Why, and the fix |
 //! | Verdict | [`ranks`], [`job`] | One answer for all processes |
@@ -14,6 +14,7 @@
 pub mod accounting;
 pub mod attribution;
 pub mod books;
+mod calibration;
 pub mod causes;
 pub mod device_state;
 pub mod diff;

@@ -95,3 +95,47 @@ fn counting_the_same_growth_in_finer_steps_changes_nothing() {
         assert_eq!(!leaks(sketch).is_empty(), is_leak, "{mib_per_dump} MiB in blocks of {mean_block}");
     }
 }
+
+/// A loop whose blocks truly take `counted` MiB, while its samples of 128 KiB each come to `sampled`.
+fn miscounted(sampled: [u32; 10], counted: [f64; 10]) -> Sketch {
+    let mut sketch = looping(10, [0.0, 9.0], sampled);
+    for site in sketch.timeline.sites.values_mut() {
+        site.variance = site.bytes.iter().map(|bytes| (bytes * MIB / 8.0) as f32).collect();
+        site.mean_block = 16384.0;
+    }
+    for (point, mib) in sketch.timeline.points.iter_mut().zip(counted) {
+        point.usage.heap_used = Some(((100.0 + mib) * MIB) as u64);
+    }
+    sketch
+}
+
+fn rounded(sketch: Sketch) -> Vec<(Option<u32>, f64)> {
+    leaks(sketch).into_iter().map(|(line, rate)| (line, rate.round())).collect()
+}
+
+#[test]
+fn samples_that_leave_together_do_not_hide_what_glibc_counts() {
+    let sampled = [0, 4, 8, 12, 16, 20, 24, 28, 32, 29];
+    assert_eq!(leaks(looping(10, [0.0, 9.0], sampled)), []);
+    assert_eq!(rounded(miscounted(sampled, std::array::from_fn(|at| 4.0 * at as f64))), [(Some(11), 4.0)]);
+}
+
+#[test]
+fn samples_that_arrive_in_a_full_container_are_no_leak_if_glibc_counts_no_more() {
+    let sampled = [0, 30, 30, 30, 31, 32, 33, 34, 35, 36];
+    assert_eq!(leaks(looping(10, [0.0, 9.0], sampled)), [(Some(11), 1.0)]);
+    assert_eq!(leaks(miscounted(sampled, [33.0; 10])), []);
+}
+
+#[test]
+fn a_counter_that_is_further_off_than_any_error_is_not_believed() {
+    assert_eq!(rounded(miscounted(std::array::from_fn(|at| 4 * at as u32), [0.0; 10])), [(Some(11), 4.0)]);
+}
+
+#[test]
+fn the_padding_of_a_leaks_blocks_is_not_a_second_leak_on_a_noisy_line() {
+    let tiny = History { mean_block: 32.0, ..site(30, (0..10).map(|at| 2 * at)) };
+    let noisy = [40, 40, 41, 40, 40, 40, 40, 40, 40, 40];
+    let sketch = miscounted(noisy, std::array::from_fn(|at| 40.0 + 3.0 * at as f64)).with(tiny);
+    assert_eq!(rounded(sketch), [(Some(30), 2.0)]);
+}
