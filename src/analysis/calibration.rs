@@ -25,21 +25,24 @@ impl Calibration {
         let sampled = timeline.total(is_counted);
         let gap = |at: usize| Some(timeline.points.get(at)?.usage.heap_used? as f64 - sampled[at]);
         let gaps = (0..sampled.len()).map(|at| Some(gap(at.max(1))? - gap(1)?)).collect::<Option<Vec<_>>>()?;
-        let has_changed = |site: &History| site.bytes[1..].windows(2).any(|pair| pair[0] != pair[1]);
-        let changed = Vec::from_iter(timeline.sites.iter().filter(|(_, site)| is_counted(site) && has_changed(site)));
+        let counted = Vec::from_iter(timeline.sites.iter().filter(|(_, site)| is_counted(site)));
         // The counter includes padding, which no site is to be given.
-        let padding = |at| changed.iter().map(|(_, site)| padding_since_warm_up(site, at)).sum::<f64>().powi(2);
+        let padding = |at| counted.iter().map(|(_, site)| padding_since_warm_up(site, at)).sum::<f64>().powi(2);
         let total = (1..gaps.len()).map(padding).fold(0.0, f64::max)
-            + changed.iter().map(|(_, site)| variance_of_change(site)).sum::<f64>();
-        let shares = changed.iter().map(|(id, site)| (**id, variance_of_change(site) / total));
+            + counted.iter().map(|(_, site)| variance_of_change(site)).sum::<f64>();
+        let shares = counted.iter().map(|(id, site)| (**id, variance_of_change(site) / total));
         let are_errors = gaps.iter().all(|gap| gap.abs() < ERRORS * total.sqrt());
         are_errors.then(|| Self { gaps, shares: shares.collect() })
     }
 
-    /// Corrects the sizes of these parts of sites together.
+    /// Corrects the sizes of these parts of sites together, unless the correction would be most of their rise. The
+    /// counter cannot say whose that is.
     pub fn apply(&self, sites: &[(SiteId, f64)], sizes: &mut [f64]) {
         let share: f64 = sites.iter().filter_map(|(id, part)| Some(self.shares.get(id)? * part)).sum();
-        sizes.iter_mut().zip(&self.gaps).for_each(|(size, gap)| *size += gap * share);
+        let ([_, first, .., last], Some(gap)) = (&*sizes, self.gaps.last()) else { return };
+        if gap * share <= (last - first).max(0.0) {
+            sizes.iter_mut().zip(&self.gaps).for_each(|(size, gap)| *size += gap * share);
+        }
     }
 }
 
@@ -47,9 +50,10 @@ fn is_counted(site: &History) -> bool {
     site.memory == Memory::Host && matches!(site.kind, Kind::Heap | Kind::Reserved)
 }
 
-/// A dump does not say which samples were replaced. If all were, both ends of a change have the full variance.
+/// That of the samples which came or went. However often they were replaced, a change has only two ends.
 fn variance_of_change(site: &History) -> f64 {
-    2.0 * f64::from(site.variance[1..].iter().copied().fold(0.0, f32::max))
+    let moved: f32 = site.variance[1..].windows(2).map(|pair| (pair[1] - pair[0]).abs()).sum();
+    f64::from(moved.min(2.0 * site.variance[1..].iter().copied().fold(0.0, f32::max)))
 }
 
 /// About what glibc has added to the site's blocks: a header to each, and a page to one that is large enough to be mapped.

@@ -96,11 +96,11 @@ fn counting_the_same_growth_in_finer_steps_changes_nothing() {
     }
 }
 
-/// A loop whose blocks truly take `counted` MiB, while its samples of 128 KiB each come to `sampled`.
+/// A loop whose blocks truly take `counted` MiB, while its samples of 512 KiB each come to `sampled`.
 fn miscounted(sampled: [u32; 10], counted: [f64; 10]) -> Sketch {
     let mut sketch = looping(10, [0.0, 9.0], sampled);
     for site in sketch.timeline.sites.values_mut() {
-        site.variance = site.bytes.iter().map(|bytes| (bytes * MIB / 8.0) as f32).collect();
+        site.variance = site.bytes.iter().map(|bytes| (bytes * MIB / 2.0) as f32).collect();
         site.mean_block = 16384.0;
     }
     for (point, mib) in sketch.timeline.points.iter_mut().zip(counted) {
@@ -122,9 +122,9 @@ fn samples_that_leave_together_do_not_hide_what_glibc_counts() {
 
 #[test]
 fn samples_that_arrive_in_a_full_container_are_no_leak_if_glibc_counts_no_more() {
-    let sampled = [0, 30, 30, 30, 31, 32, 33, 34, 35, 36];
-    assert_eq!(leaks(looping(10, [0.0, 9.0], sampled)), [(Some(11), 1.0)]);
-    assert_eq!(leaks(miscounted(sampled, [33.0; 10])), []);
+    let sampled = [0, 0, 30, 30, 31, 32, 33, 34, 35, 36];
+    assert_eq!(rounded(looping(10, [0.0, 9.0], sampled)), [(Some(11), 1.0)]);
+    assert_eq!(leaks(miscounted(sampled, std::array::from_fn(|at| if at < 2 { 0.0 } else { 33.0 }))), []);
 }
 
 #[test]
@@ -133,9 +133,20 @@ fn a_counter_that_is_further_off_than_any_error_is_not_believed() {
 }
 
 #[test]
-fn the_padding_of_a_leaks_blocks_is_not_a_second_leak_on_a_noisy_line() {
-    let tiny = History { mean_block: 32.0, ..site(30, (0..10).map(|at| 2 * at)) };
-    let noisy = [40, 40, 41, 40, 40, 40, 40, 40, 40, 40];
-    let sketch = miscounted(noisy, std::array::from_fn(|at| 40.0 + 3.0 * at as f64)).with(tiny);
-    assert_eq!(rounded(sketch), [(Some(30), 2.0)]);
+fn what_glibc_counts_beyond_one_lines_leak_is_no_leak_on_another() {
+    let barely_touched = [900, 900, 899, 899, 899, 899, 899, 899, 899, 899];
+    let swinging = [40, 40, 49, 38, 47, 36, 48, 39, 47, 40];
+    let stepping = [0, 0, 40, 40, 40, 40, 40, 40, 40, 40];
+    for innocent in [barely_touched, swinging, stepping] {
+        let tiny = History { mean_block: 32.0, ..site(30, (0..10).map(|at| 4 * at)) };
+        let counted = std::array::from_fn(|at| f64::from(innocent[at]) + 6.0 * at as f64);
+        assert_eq!(rounded(miscounted(innocent, counted).with(tiny)), [(Some(30), 4.0)], "{innocent:?}");
+    }
+}
+
+#[test]
+fn growth_that_only_glibc_counts_is_not_given_to_a_passing_sample() {
+    let mut sketch = miscounted([0, 0, 0, 4, 0, 0, 0, 0, 0, 0], std::array::from_fn(|at| 2.0 * at as f64));
+    sketch.timeline.sites.values_mut().for_each(|site| site.variance[3] *= 32.0);
+    assert_eq!(leaks(sketch), []);
 }
