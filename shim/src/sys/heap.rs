@@ -2,8 +2,12 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 use dlmalloc::Dlmalloc;
 use once_cell::race::OnceRef;
@@ -12,7 +16,7 @@ use super::lock::{self, Lock};
 use super::{arch, pages, switch, thread};
 
 #[cfg_attr(not(test), global_allocator)]
-static HEAP: Heap = Heap(UnsafeCell::new(Dlmalloc::new_with_allocator(Pages)));
+pub static HEAP: Heap = Heap(UnsafeCell::new(Dlmalloc::new_with_allocator(Pages)));
 pub static LOCK: Lock = Lock::new();
 /// Set once the lock could not be had. From then on each block is a mapping, and small ones are never released.
 static LOST: AtomicBool = AtomicBool::new(false);
@@ -42,11 +46,20 @@ pub fn keep_spare_room() {
     }
 }
 
+/// The start and size of each mapping, as far as there is room. A free slot starts at zero.
+static MAPPINGS: [[AtomicUsize; 2]; 1024] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
+
+/// Where the shim's own data is. This is whole only in a process with one thread.
+pub fn mappings() -> impl Iterator<Item = Range<usize>> {
+    let slots = MAPPINGS.iter().map(|[start, size]| (start.load(Relaxed), size.load(Relaxed)));
+    slots.filter(|(start, _)| *start != 0).map(|(start, size)| start..start + size)
+}
+
 pub fn mapped_bytes() -> u64 {
     MAPPED.load(Relaxed) as u64
 }
 
-struct Heap(UnsafeCell<Dlmalloc<Pages>>);
+pub struct Heap(UnsafeCell<Dlmalloc<Pages>>);
 
 // SAFETY: `locked` is the only way in.
 unsafe impl Sync for Heap {}
@@ -102,13 +115,26 @@ fn map(bytes: usize) -> *mut u8 {
         // SAFETY: the range came from `keep_spare_room`, and nothing uses it.
         (spare != 0 && unsafe { pages::unmap(spare as *mut u8, SPARE_BYTES) }).then(|| pages::map(bytes))?
     };
-    pages::map(bytes).or_else(from_spare_room).inspect(|_| _ = MAPPED.fetch_add(bytes, Relaxed)).unwrap_or(null_mut())
+    let Some(address) = pages::map(bytes).or_else(from_spare_room) else { return null_mut() };
+    MAPPED.fetch_add(bytes, Relaxed);
+    let slot = MAPPINGS.iter().find(|[start, _]| start.compare_exchange(0, address as usize, Acquire, Relaxed).is_ok());
+    slot.inspect(|[_, size]| size.store(bytes.next_multiple_of(arch::page_size()), Relaxed));
+    address
 }
 
 fn unmap(address: *mut u8, bytes: usize) -> bool {
     MAPPED.fetch_sub(bytes, Relaxed);
+    if KEEPS_PAGES.load(Relaxed) {
+        return false;
+    }
+    // dlmalloc joins neighbouring mappings, and frees them as one.
+    let range = address as usize..address as usize + bytes;
+    for [start, size] in MAPPINGS.iter().filter(|[start, _]| range.contains(&start.load(Relaxed))) {
+        size.store(0, Relaxed);
+        start.store(0, Release);
+    }
     // SAFETY: both callers pass a range from `map` that they have finished with.
-    !KEEPS_PAGES.load(Relaxed) && unsafe { pages::unmap(address, bytes) }
+    unsafe { pages::unmap(address, bytes) }
 }
 
 struct Pages;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sys::{KIB, MIB, fs, maps};
+use crate::sys::{KIB, MIB, fs, heap, maps};
 
 pub const WORD: usize = size_of::<usize>();
 /// The heaps of glibc's later arenas are aligned to their greatest size.
@@ -32,6 +32,8 @@ impl Region {
 }
 
 /// The private, writable mappings, apart from those of devices. Nothing unmaps them, as there is one thread.
+///
+/// The shim's heap is left out too: it points to every recorded block, and a row of its tables can look like an object.
 pub struct Memory {
     pub regions: Vec<Region>,
 }
@@ -41,12 +43,16 @@ impl Memory {
     /// No region is unmapped while this is used. The shim's heap must keep its pages meanwhile.
     pub unsafe fn of_this_process() -> Self {
         let (mut regions, mut guard_end) = (Vec::new(), 0);
-        for maps::Line { range, access, path, .. } in fs::text("/proc/self/maps").lines().filter_map(maps::parse) {
+        let (text, mut own) = (fs::text("/proc/self/maps"), Vec::from_iter(heap::mappings()));
+        own.sort_by_key(|range| range.start);
+        for maps::Line { range, access, path, .. } in text.lines().filter_map(maps::parse) {
             if access == "---p" && range.len() <= LARGEST_GUARD {
                 guard_end = range.end;
             } else if access.starts_with("rw") && access.ends_with('p') && !path.starts_with("/dev/") {
-                let path = path.trim_end_matches(" (deleted)").to_owned();
-                regions.push(Region { follows_guard: guard_end == range.start, range, path });
+                let path = path.trim_end_matches(" (deleted)");
+                let region =
+                    |range: Range<usize>| Region { follows_guard: guard_end == range.start, range, path: path.into() };
+                regions.extend(without(range, &own).map(region));
             }
         }
         Self { regions }
@@ -134,9 +140,36 @@ impl Memory {
     }
 }
 
+/// The parts of a range between some holes, which are in order.
+fn without(range: Range<usize>, holes: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+    let starts = [0].into_iter().chain(holes.iter().map(|hole| hole.end));
+    let ends = holes.iter().map(|hole| hole.start).chain([usize::MAX]);
+    starts.zip(ends).map(move |(start, end)| start.max(range.start)..end.min(range.end)).filter(|it| !it.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
+    use std::alloc::{GlobalAlloc, Layout};
+
     use super::*;
+
+    #[test]
+    fn holes_are_cut_out_of_a_range() {
+        assert_eq!(Vec::from_iter(without(10..50, &[0..5, 8..12, 20..25, 25..30, 60..70])), [12..20, 30..50]);
+    }
+
+    #[test]
+    fn the_shims_heap_is_not_read_and_what_it_has_released_is_forgotten() {
+        for layout in [64, 300 << 10].map(|size| Layout::from_size_align(size, WORD).unwrap()) {
+            // SAFETY: the layout is not empty, and `region_at` reads no region.
+            let (block, memory) = unsafe { (heap::HEAP.alloc(layout), Memory::of_this_process()) };
+            assert!(memory.region_at(block as usize + layout.size() - WORD).is_none(), "{layout:?}");
+            assert!(memory.region_at(&raw const layout as usize).is_some(), "the stack is read");
+            // SAFETY: it came from that heap, with that layout.
+            unsafe { heap::HEAP.dealloc(block, layout) };
+            assert_eq!(heap::mappings().any(|range| range.contains(&(block as usize))), layout.size() == 64);
+        }
+    }
 
     #[test]
     fn a_chain_of_chunks_gives_the_blocks_in_use() {
