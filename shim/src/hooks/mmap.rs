@@ -14,7 +14,8 @@ use super::torch::HANDED_ON;
 use crate::ledger::Block;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
-use crate::sys::{self, fs, pages, signals, switch, symbols, thread};
+use crate::sys::shared_file::SharedFile;
+use crate::sys::{self, pages, signals, switch, symbols, thread};
 
 type Pointer = *mut c_void;
 type Mmap = unsafe extern "C" fn(Pointer, usize, c_int, c_int, c_int, off_t) -> Pointer;
@@ -44,7 +45,7 @@ unsafe extern "C" fn mmap(
     let start = unsafe { forward(hint, length, access, flags, file, offset) };
     if start != MAP_FAILED && switch::is_on() {
         match memory_of(access, flags, file).filter(|_| !thread::current().forwarding.get()) {
-            Some(memory) => record(start, length, memory, Some(file).filter(|_| flags & libc::MAP_ANONYMOUS == 0)),
+            Some((memory, file)) => record(start, length, memory, file.as_ref()),
             None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
             None => {}
         }
@@ -64,7 +65,7 @@ macro_rules! fallocate {
             let forward = original!(unsafe extern "C-unwind" fn(c_int, off_t, off_t) -> c_int, symbols::next($text));
             // SAFETY: the program's own call.
             let status = forward.map_or(libc::ENOSYS, |forward| unsafe { forward(file, offset, length) });
-            if status == libc::ENOSPC && sys::keeping_errno(|| fs::is_shared_memory(file)) {
+            if status == libc::ENOSPC && sys::keeping_errno(|| SharedFile::of(file)).is_some() {
                 undisturbed(|recorder, from| recorder.record_refusal(from, Memory::Shared, Kind::Mapping, length as u64));
             }
             status
@@ -116,31 +117,36 @@ unsafe extern "C" fn munmap(start: Pointer, length: usize) -> c_int {
     unsafe { forward(start, length) }
 }
 
-fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<Memory> {
+fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<(Memory, Option<SharedFile>)> {
     let (anonymous, shared) = (flags & libc::MAP_ANONYMOUS != 0, flags & libc::MAP_SHARED != 0);
     match (anonymous, shared) {
         _ if access == libc::PROT_NONE => None,
-        (true, false) => Some(Memory::Host),
-        (_, true) if anonymous || sys::keeping_errno(|| fs::is_shared_memory(file)) => Some(Memory::Shared),
-        _ => None,
+        (true, false) => Some((Memory::Host, None)),
+        (true, true) => Some((Memory::Shared, None)),
+        (false, true) => Some((Memory::Shared, Some(sys::keeping_errno(|| SharedFile::of(file))?))),
+        (false, false) => None,
     }
 }
 
-fn record(start: Pointer, length: usize, memory: Memory, file: Option<c_int>) {
+fn record(start: Pointer, length: usize, memory: Memory, file: Option<&SharedFile>) {
     undisturbed(|recorder, from| {
         let (native, allocator) = (&mut recorder.stacks.native, OTHER_ALLOCATOR.load(Relaxed));
         let caller = (allocator != 0).then(|| native.caller(from)).flatten().and_then(|caller| native.module(&caller));
         if caller.is_none_or(|module| module.header != allocator) {
             let block = recorder.new_block(from, memory, Kind::Mapping, pages::round_up(length) as u64);
             // The kernel grants it all the same, and sends SIGBUS for the first page that does not fit.
-            if file.is_some_and(|file| fs::cannot_be_filled(file, length as u64)) {
+            if file.is_some_and(|file| file.cannot_be_filled(length as u64)) {
                 recorder.record_refusal(from, memory, Kind::Mapping, length as u64);
             } else {
                 recorder.record_grant(memory, length as u64);
             }
-            recorder.ledger.insert_mapping(start as usize, block);
+            if file.is_some_and(|file| file.is_filled(length as u64)) {
+                recorder.ledger.insert_filled_mapping(start as usize, block);
+            } else {
+                recorder.ledger.insert_mapping(start as usize, block);
+            }
             let is_own = |path: &PathBuf| !path.to_string_lossy().contains(HANDED_ON);
-            if let Some(path) = file.and_then(fs::path_if_untouched).filter(is_own) {
+            if let Some(path) = file.and_then(SharedFile::path_if_untouched).filter(is_own) {
                 recorder.ledger.shared_files.insert(path, start as usize, block);
             }
         }

@@ -1,5 +1,6 @@
 //! Mappings and shared files count for the pages that they have, which come without any call that we could hook.
 //! So for the peaks they are measured: at every snapshot and, while that stays cheap, as a large one comes or goes.
+//! A shared file that has all its pages when it is mapped, as a data loader's batch does, counts in full without that.
 
 use std::time::Duration;
 
@@ -15,12 +16,14 @@ const LARGE_MAPPING: u64 = MIB;
 pub struct Measured {
     /// The sites that had pages at the last measurement.
     sites: Vec<SiteId>,
+    /// The size of each filled mapping that has come since, by its start.
+    filled: Map<usize, u64>,
     budget: Budget,
 }
 
 impl Default for Measured {
     fn default() -> Self {
-        Self { sites: Vec::new(), budget: Budget::new(Duration::from_millis(5), 0.0005) }
+        Self { sites: Vec::new(), filled: Map::default(), budget: Budget::new(Duration::from_millis(5), 0.0005) }
     }
 }
 
@@ -31,9 +34,20 @@ impl Ledger {
         self.measure_if_large(block.size);
     }
 
+    pub fn insert_filled_mapping(&mut self, start: usize, block: Block) {
+        self.remove_mapping(start, block.size as usize);
+        self.mappings.insert(start, block);
+        self.measured.filled.insert(start, block.size);
+        self.sites.count_bytes(block.site, block.size as i64);
+    }
+
     /// Forgets a range that is still mapped, and returns one of the mappings that overlapped it.
     pub fn remove_mapping(&mut self, start: usize, length: usize) -> Option<Block> {
-        self.mappings.overlaps(start, length).then(|| self.measure_if_large(length as u64))?;
+        let is_counted = self.measured.filled.remove(&start) == Some(length as u64);
+        self.mappings.overlaps(start, length).then_some(())?;
+        if !is_counted {
+            self.measure_if_large(length as u64);
+        }
         let block = self.mappings.carve(start, length)?;
         self.sites.count_bytes(block.site, -((length as u64).min(block.size) as i64));
         Some(block)
@@ -66,7 +80,10 @@ impl Ledger {
             let site = self.sites.intern(Site { kind: Kind::File, ..*self.sites.get(block.site) }, (0, 0));
             blocks.push((0, Block { site, ..block }));
         }
-        let mut sizes: Map<SiteId, i64> = self.measured.sites.iter().map(|site| (*site, 0)).collect();
+        let filled = self.mappings.iter().filter(|(start, _)| self.measured.filled.contains_key(start));
+        let counted = self.measured.sites.iter().copied().chain(filled.map(|(_, block)| block.site));
+        let mut sizes: Map<SiteId, i64> = counted.map(|site| (site, 0)).collect();
+        self.measured.filled.clear();
         blocks.iter().for_each(|(_, block)| *sizes.entry(block.site).or_default() += block.size as i64);
         self.measured.sites = sizes.iter().filter(|(_, size)| **size > 0).map(|(site, _)| *site).collect();
         let mut changes =

@@ -16,6 +16,9 @@ const BATCH: u32 = 32;
 /// Once memory grows, the interval takes at least this many samples to double, however fast they come. Otherwise a loop
 /// that lasts milliseconds would have iterations without any. That is 2,048 samples in the life of a process.
 const GROWING_BATCH: u64 = 256;
+/// Samples are spaced by a thread's CPU time, so that their share of it does not rise on a crowded machine. But they also
+/// bring the timer's and a parent's markers, so a thread that mostly waits is taken to work this part of the time.
+const LEAST_BUSY_DIVISOR: u64 = 4;
 const FINE: u64 = 4 * KIB;
 /// The interval widens in proportion once this many blocks are live, which bounds the ledger's memory.
 const COMFORTABLE_BLOCKS: u64 = 50_000;
@@ -29,14 +32,15 @@ pub enum Pace {
     Steady,
     /// Growth that has been searched for, and is so large that this interval measures it well.
     Explained(u64),
-    Growing,
+    /// Growth that has yet to be searched for, with the interval that its pace allows.
+    Growing(u64),
     /// The process grows and its live blocks do not, as when small ones pin free space.
     Fragmenting,
     Exact,
 }
 
 static FINEST: AtomicU64 = AtomicU64::new(512 * KIB);
-/// The time that a thread aims to leave between samples.
+/// The CPU time that a thread aims to leave between samples.
 static PERIOD_NANOS: AtomicU64 = AtomicU64::new(200_000);
 static FORKED: AtomicBool = AtomicBool::new(false);
 static GROWS: AtomicBool = AtomicBool::new(false);
@@ -50,8 +54,10 @@ pub fn set_pace(pace: Pace, live_blocks: usize) {
         Pace::Starting => (512 * KIB, 1_000_000),
         Pace::Forked => (32 * KIB, 10_000_000),
         Pace::Steady => ((16 * KIB * crowding * crowding).min(COARSEST), 6_000_000),
-        Pace::Growing | Pace::Fragmenting => ((FINE * crowding * crowding).min(COARSEST), 120_000),
-        Pace::Explained(interval) => (interval.max(FINE * crowding * crowding).min(COARSEST), 120_000),
+        Pace::Fragmenting => ((FINE * crowding * crowding).min(COARSEST), 120_000),
+        Pace::Explained(interval) | Pace::Growing(interval) => {
+            (interval.max(FINE * crowding * crowding).min(COARSEST), 120_000)
+        }
         Pace::Exact => (EXACT, 0),
     };
     FINEST.store(finest, Relaxed);
@@ -104,8 +110,7 @@ pub fn weigh(thread: &Thread, size: usize) -> Option<f32> {
 pub fn restart(thread: &Thread) {
     let now = sys::now().as_nanos() as u64;
     thread.random.set(now ^ (thread.id() as u64).rotate_left(32));
-    thread.batch_start.set(now);
-    thread.batch_samples.set(0);
+    begin_batch(thread, now);
     match FINEST.load(Relaxed) {
         EXACT => thread.countdown.set(0),
         finest => draw(thread, finest),
@@ -138,10 +143,16 @@ fn adapt(thread: &Thread) -> u64 {
         thread.batch_samples.set(samples);
         return thread.interval.get();
     }
+    let (worked, interval) = (begin_batch(thread, now).max(elapsed / LEAST_BUSY_DIVISOR), thread.interval.get());
+    (interval * u64::from(samples) * period / worked.max(1)).min(interval * widening).min(coarsest)
+}
+
+/// Returns the CPU time that the thread has used since the last batch began.
+fn begin_batch(thread: &Thread, now: u64) -> u64 {
+    let used = sys::thread_time().as_nanos() as u64;
     thread.batch_start.set(now);
     thread.batch_samples.set(0);
-    let interval = thread.interval.get();
-    (interval * u64::from(samples) * period / elapsed.max(1)).min(interval * widening).min(coarsest)
+    used.saturating_sub(thread.batch_cpu_time.replace(used))
 }
 
 fn draw(thread: &Thread, interval: u64) {

@@ -78,7 +78,7 @@ impl Sites {
     pub fn set_pace(&mut self, pace: Pace) {
         let share = match pace {
             Pace::Exact => 1.0,
-            Pace::Growing | Pace::Fragmenting => 0.01,
+            Pace::Growing(_) | Pace::Fragmenting => 0.01,
             _ => 0.0004,
         };
         (self.unwinding.share, self.peeking.share) = (share, share);

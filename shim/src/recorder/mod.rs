@@ -180,7 +180,7 @@ impl Recorder {
     /// then fill the tables.
     #[cold]
     fn rest_during_imports(&mut self, afresh: bool) {
-        if matches!(self.ledger.sites.pace(), Pace::Explained(_) | Pace::Growing | Pace::Fragmenting) {
+        if matches!(self.ledger.sites.pace(), Pace::Explained(_) | Pace::Growing(_) | Pace::Fragmenting) {
             self.ledger.set_pace(Pace::Steady);
         }
         if afresh {

@@ -9,7 +9,7 @@
 //!             warm-up          fine        search        search
 //! ```
 
-use memcreep_format::{LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
+use memcreep_format::{Kind, LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
 
 use crate::ledger::histogram::Histogram;
 use crate::ledger::sampler::Pace;
@@ -21,6 +21,8 @@ const RECORDS_BEFORE_SEARCH: u32 = 3;
 const FINE_SPANS: u32 = 3;
 const MOST_SEARCHES: u32 = 12;
 const LEAST_GROWTH: u64 = MIB;
+/// A creep that is too slow for one span to show gets no effort until it has come this far. Many a library has one.
+const LEAST_CREEP: u64 = LEAST_GROWTH / 2;
 /// The resident size of healthy jobs drifts.
 const LEAST_RESIDENT_GROWTH: u64 = 8 * MIB;
 /// It can swing this far while the allocators hand out less than `LEAST_PINNING` more, and so nothing pins it.
@@ -34,8 +36,8 @@ const LEAST_LEFT_GROWTH: u64 = 4 * MIB;
 const LEFT_DIVISOR: u64 = 50;
 /// Growth slower than this an iteration may be a list of losses, and is searched only once it is large.
 const LEAST_RATE: u64 = 512;
-/// After a search, the interval widens while it leaves about this many samples in the growth of small blocks. So their
-/// rate keeps its precision, and the cost falls as the leak goes on.
+/// The interval leaves about this many samples in the growth of small blocks: in what the first search will see, and then
+/// in all of it. So their rate keeps its precision, and the cost falls as the leak goes on.
 const SAMPLES: u64 = 512;
 /// A second leak of a hundredth the size, beside one of large blocks, then has some tens.
 const SAMPLES_OF_ALL: u64 = 4096;
@@ -75,12 +77,12 @@ pub struct Growth {
     snapshots: u32,
     /// [`Gauge::Counted`] after the warm-up.
     first_counted: Option<u64>,
+    /// The live bytes of sampled sites at the last three snapshots, the latest first.
+    sampled: [u64; 3],
     /// Snapshots since any gauge set a record; nothing before the first one.
     quiet: Option<u32>,
     /// Whether all records so far are small, and from one snapshot. Caches and sampling errors set such a one.
     is_blip: bool,
-    /// Whether there has been more than a blip that came slowly. The one span after that is too thin for samples to meet.
-    is_brisk: bool,
     /// Whether the resident size has risen by more than it can drift.
     has_swollen: bool,
     searches: u32,
@@ -102,6 +104,8 @@ impl Growth {
         may_search: bool,
     ) -> bool {
         self.snapshots += 1;
+        let sampled = histogram.sites.iter().filter(|site| site.kind.is_live() && site.error > 0);
+        self.sampled = [sampled.map(|site| site.bytes).sum(), self.sampled[0], self.sampled[1]];
         // The first iteration is warm-up.
         if self.snapshots == 1 {
             return false;
@@ -130,9 +134,9 @@ impl Growth {
             let is_large = added >= (usage.limit / 20).min(LARGE_GROWTH) / 2;
             if added >= LEAST_RATE * (iteration - track.first.0) || is_large || gauge == Gauge::Bulk {
                 let drifts = gauge == Gauge::Resident && (added < drift || track.records == 1);
-                if !drifts {
+                let creeps = added < LEAST_CREEP && rise * u64::from(FINE_SPANS) < margin;
+                if !drifts && !creeps {
                     is_blip &= added < LEAST_GROWTH;
-                    self.is_brisk |= !is_blip || rise * u64::from(FINE_SPANS) >= margin;
                     self.has_swollen |= gauge == Gauge::Resident;
                     (self.quiet, self.is_blip) = (Some(0), is_blip);
                 }
@@ -190,14 +194,19 @@ impl Growth {
         let added = |gauge| self.tracks.get(&gauge).map_or(0, |track| track.highest - track.first.1);
         match self.quiet {
             Some(FINE_SPANS..) => Pace::Steady,
-            _ if !self.has_stirred() || !self.is_brisk => Pace::Steady,
+            _ if !self.has_stirred() => Pace::Steady,
             _ if self.has_swollen && added(Gauge::Resident) > 4 * added(Gauge::Live(Memory::Host)) => Pace::Fragmenting,
             _ if self.searches > 0 => {
                 let live = self.tracks.keys().filter(|gauge| matches!(gauge, Gauge::Live(_)));
                 let small = added(Gauge::Live(Memory::Host)).saturating_sub(added(Gauge::Bulk));
                 Pace::Explained((small / SAMPLES).max(live.copied().map(added).sum::<u64>() / SAMPLES_OF_ALL))
             }
-            _ => Pace::Growing,
+            _ => {
+                // A single step, or a swing, says nothing of the next span.
+                let [latest, before, earliest] = self.sampled;
+                let rise = latest.saturating_sub(before).min(before.saturating_sub(earliest));
+                Pace::Growing(rise * u64::from(RECORDS_BEFORE_SEARCH) / SAMPLES)
+            }
         }
     }
 
@@ -215,15 +224,21 @@ impl Growth {
 
 /// Each gauge's value, and by how much it must beat its record for that to be more than noise.
 fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
-    let newest = histogram.sites.iter().filter_map(|site| site.born.last()).map(|born| born.0).max();
+    let births = || histogram.sites.iter().flat_map(|site| site.born.iter().rev().take(2)).map(|born| born.0);
+    let newest = births().max();
+    let previous = births().filter(|span| Some(*span) != newest).max();
     let mut sums: Map<Gauge, (u64, f64)> = Map::default();
     for site in histogram.sites.iter().filter(|site| site.kind.is_live()) {
-        let young = site.born.last().filter(|born| Some(born.0) == newest).map_or(0, |born| born.1);
-        // Only blocks that came or went add noise to a difference.
-        let variance = (site.error as f64).powi(2) * young as f64 / site.bytes.max(1) as f64;
-        for (gauge, bytes) in
-            [(Gauge::Live(site.memory), site.bytes), (Gauge::Settled(site.memory), site.bytes.saturating_sub(young))]
-        {
+        let born_in = |span| site.born.iter().rev().find(|born| Some(born.0) == span).map_or(0, |born| born.1);
+        let young = born_in(newest);
+        // One sample that settles is a first hint of growth, but a poor one beside glibc's exact count.
+        let settling = if site.kind == Kind::Heap && usage.heap_used.is_some() { born_in(previous) } else { 0 };
+        for (gauge, bytes, moved) in [
+            (Gauge::Live(site.memory), site.bytes, young),
+            (Gauge::Settled(site.memory), site.bytes.saturating_sub(young), young + settling),
+        ] {
+            // Only blocks that came or went add noise to a difference.
+            let variance = (site.error as f64).powi(2) * moved as f64 / site.bytes.max(1) as f64;
             let sum = sums.entry(gauge).or_default();
             *sum = (sum.0 + bytes, sum.1 + variance);
         }
@@ -274,13 +289,13 @@ mod tests {
     #[test]
     fn a_drift_beside_small_growth_is_not_taken_for_fragmentation() {
         let resident = [600, 601, 601, 604, 604, 604, 607, 607, 607, 607];
-        assert_eq!(reaction(resident.into_iter().zip((9000..).step_by(60))), (false, Pace::Growing));
+        assert_eq!(reaction(resident.into_iter().zip((9000..).step_by(60))), (false, Pace::Growing(0)));
     }
 
     #[test]
-    fn a_slow_creep_is_sampled_finely_from_its_second_record() {
+    fn a_slow_creep_is_sampled_finely_from_half_a_mebibyte() {
         let creep = |spans| reaction((0..spans).map(|step| (600, 9000 + 20 * step)));
-        assert_eq!([creep(15), creep(16)], [(false, Pace::Steady), (false, Pace::Growing)]);
+        assert_eq!([creep(29), creep(30)], [(false, Pace::Steady), (false, Pace::Growing(0))]);
     }
 
     #[test]
@@ -308,11 +323,11 @@ mod tests {
         let track = |added| Track { highest: added, records: 3, ..Track::new(0, 0) };
         let pace = |searches, small: u64, large: u64| {
             let tracks = [(Gauge::Live(Memory::Host), track(small + large)), (Gauge::Bulk, track(large))];
-            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), is_brisk: true, searches, ..Growth::default() }
+            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), searches, ..Growth::default() }
                 .pace()
         };
         let paces = [pace(0, 64 * MIB, 0), pace(1, 64 * MIB, 0), pace(1, 0, 64 * MIB)];
-        assert_eq!(paces, [Pace::Growing, Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
+        assert_eq!(paces, [Pace::Growing(0), Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
     }
 
     #[test]
@@ -323,7 +338,7 @@ mod tests {
             let is_fine = |(iteration, heap): &(u64, u64)| {
                 let usage = Usage { heap_used: Some(heap * KIB), limit: 1 << 34, ..Usage::default() };
                 growth.observe(*iteration, &nothing, &usage, true, true);
-                growth.pace() == Pace::Growing
+                growth.pace() == Pace::Growing(0)
             };
             Vec::from_iter((0..).zip(heap).filter(is_fine).map(|(iteration, _)| iteration))
         };
@@ -334,6 +349,6 @@ mod tests {
 
     #[test]
     fn growth_that_no_sample_has_met_makes_sampling_finer() {
-        assert_eq!(reaction((0..3).map(|step| (300, 9000 + 500 * step))), (false, Pace::Growing));
+        assert_eq!(reaction((0..3).map(|step| (300, 9000 + 500 * step))), (false, Pace::Growing(0)));
     }
 }

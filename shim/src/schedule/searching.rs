@@ -27,8 +27,8 @@ impl Searching {
     }
 
     /// Whether no series that may be judged has shown any growth.
-    pub fn is_calm(&self) -> bool {
-        self.stirred.is_empty()
+    pub fn is_calm(&self, tree: &Tree) -> bool {
+        !self.stirred.iter().any(|id| tree.is_wanted(*id))
     }
 
     /// Loops that run side by side see the same growth, so one of them searches for all.

@@ -155,46 +155,19 @@ pub fn room_in(path: &CStr) -> Option<(u64, u64)> {
     }
 }
 
-fn room(system: &libc::statfs) -> Option<(u64, u64)> {
+pub(super) fn room(system: &libc::statfs) -> Option<(u64, u64)> {
     let bytes = |blocks: u64| blocks.saturating_mul(system.f_bsize as u64);
     (system.f_blocks > 0).then(|| (bytes(system.f_blocks), bytes(system.f_bavail)))
 }
 
-/// Whether the file system of a file lacks the room to fill its first `length` bytes.
-pub fn cannot_be_filled(descriptor: i32, length: u64) -> bool {
-    // SAFETY: both structures are plain numbers, and writable.
-    unsafe {
-        let (mut system, mut file): (libc::statfs, libc::stat) = std::mem::zeroed();
-        libc::syscall(libc::SYS_fstatfs, descriptor, &mut system) == 0
-            && libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0
-            && room(&system).is_some_and(|(_, left)| length.saturating_sub(file.st_blocks as u64 * 512) > left)
-    }
-}
-
-/// Whether `descriptor` is a file in memory, as `shm_open` and `memfd_create` make.
-pub fn is_shared_memory(descriptor: i32) -> bool {
-    // SAFETY: both structures are plain numbers, and writable.
-    unsafe {
-        let (mut system, mut file): (libc::statfs, libc::stat) = std::mem::zeroed();
-        libc::syscall(libc::SYS_fstatfs, descriptor, &mut system) == 0
-            && system.f_type == libc::TMPFS_MAGIC
-            && libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0
-            && file.st_mode & libc::S_IFMT == libc::S_IFREG
-    }
-}
-
-/// The path of a file that has a name and, as yet, no content.
-pub fn path_if_untouched(descriptor: i32) -> Option<PathBuf> {
+/// The path by which a descriptor was opened.
+pub fn path_of(descriptor: i32) -> Option<PathBuf> {
     let (link, mut path) = (c_path(Path::new(&format!("/proc/self/fd/{descriptor}"))).ok()?, vec![0u8; 512]);
-    // SAFETY: the structure is plain numbers, `link` is terminated, and `path` is writable for its length.
-    let length = unsafe {
-        let mut file: libc::stat = std::mem::zeroed();
-        (libc::syscall(libc::SYS_fstat, descriptor, &mut file) == 0 && file.st_nlink > 0 && file.st_blocks == 0)
-            .then_some(())?;
-        retry(|| libc::syscall(libc::SYS_readlinkat, libc::AT_FDCWD, link.as_ptr(), path.as_mut_ptr(), path.len()))
-            .ok()?
-    };
-    Some(OsStr::from_bytes(&path[..length as usize]).into())
+    // SAFETY: `link` is terminated, and `path` is writable for its length.
+    let length = retry(|| unsafe {
+        libc::syscall(libc::SYS_readlinkat, libc::AT_FDCWD, link.as_ptr(), path.as_mut_ptr(), path.len())
+    });
+    Some(OsStr::from_bytes(&path[..length.ok()? as usize]).into())
 }
 
 /// The memory or disk that a file takes, if it exists.

@@ -15,6 +15,7 @@ pub mod maps;
 pub mod memo;
 pub mod pages;
 pub mod sandbox;
+pub mod shared_file;
 pub mod signals;
 pub mod slots;
 pub mod switch;

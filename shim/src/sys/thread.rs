@@ -12,8 +12,9 @@ pub struct Thread {
     /// The mean that `countdown` was drawn with; zero before the first draw.
     pub interval: Cell<u64>,
     pub random: Cell<u64>,
-    /// When the current batch of samples began, in nanoseconds, and how many it has.
+    /// When the current batch of samples began, in nanoseconds by the clock and of CPU time, and how many it has.
     pub batch_start: Cell<u64>,
+    pub batch_cpu_time: Cell<u64>,
     pub batch_samples: Cell<u32>,
     /// Holds one of the shim's locks. Hooks that fire meanwhile only forward.
     pub inside: Cell<bool>,
