@@ -44,6 +44,16 @@ fn a_table_that_is_nearly_all_zeros_is_followed() {
 }
 
 #[test]
+fn a_number_that_points_into_a_table_is_not_its_holder() {
+    assert_held("library.fill_pages()", "native-cache", Some("codec::pages in keeping"));
+}
+
+#[test]
+fn a_pointer_into_a_table_holds_it_if_nothing_else_does() {
+    assert_held("library.fill_shelf()", "native-cache", Some("codec::shelf_middle in keeping"));
+}
+
+#[test]
 fn a_thread_local_one_is_named() {
     assert_held("library.fill_scratch()", "native-cache", Some("codec::scratch in keeping"));
 }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 extern "C" void memcreep_mark(const char *label) __attribute__((weak));
 extern "C" void Py_IncRef(void *object) __attribute__((weak));
@@ -15,6 +16,10 @@ std::unordered_map<size_t, std::string> tables;
 thread_local std::deque<std::string> scratch;
 std::string dictionary(32 << 20, 'x');
 char *volatile last_frame;
+// Its value puts it ahead of the variables that start as zeros.
+volatile size_t checksum = 1;
+std::vector<std::string> pages;
+char *volatile shelf_middle;
 }  // namespace codec
 
 extern "C" {
@@ -23,6 +28,18 @@ void fill_table() {
 }
 
 void fill_scratch() { codec::scratch.resize(codec::scratch.size() + COUNT, std::string(SIZE, 'x')); }
+
+void fill_pages() {
+    codec::pages.resize(codec::pages.size() + COUNT, std::string(SIZE, 'x'));
+    codec::checksum = reinterpret_cast<size_t>(&codec::pages[COUNT / 2]);
+}
+
+void fill_shelf() {
+    enum { MIDDLE = 1024 };
+    static size_t used;
+    if (!codec::shelf_middle) codec::shelf_middle = static_cast<char *>(calloc(4 * MIDDLE, sizeof(char *))) + MIDDLE;
+    for (int i = 0; i < COUNT; i++) reinterpret_cast<void **>(codec::shelf_middle)[used++] = memset(malloc(SIZE), 1, SIZE);
+}
 
 void lose_frames() {
     for (int i = 0; i < COUNT; i++) codec::last_frame = static_cast<char *>(memset(malloc(SIZE), 1, SIZE));

@@ -10,6 +10,8 @@
 //!
 //! A stack has stale pointers, and an allocator points to whatever it has handed out. So those come in later rounds, with
 //! Python's own objects, and get only what is left. A number can look like a pointer, which is why the report says "probably".
+//! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
+//! middle of a block waits until the others have been followed.
 
 mod memory;
 mod modules;
@@ -40,6 +42,8 @@ const LONGEST_HEADER: usize = 64;
 const LOWEST: usize = 1 << 22;
 /// A stale word on a stack leads to one block, and a variable that holds a pile to at least this many.
 const LEAST_ON_STACK: usize = 3;
+/// Any more are followed at once.
+const MOST_DOUBTED: usize = 1 << 18;
 const LEAST_REPORTED: f64 = 16.0 * KIB as f64;
 const MOST_REPORTED: usize = 256;
 
@@ -74,6 +78,8 @@ struct Flood<'a> {
     objects: Option<Objects>,
     met_objects: Map<usize, ()>,
     queue: VecDeque<(Range<usize>, Source)>,
+    /// The pointers into the middle of a block that wait. Nothing once they have had their turn.
+    doubted: Option<Vec<(usize, Source)>>,
     words_left: usize,
 }
 
@@ -96,6 +102,7 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         objects: met.as_ref().map(|_| Objects::default()),
         met_objects: met.iter().flat_map(|met| &met.objects).map(|(address, _)| (*address, ())).collect(),
         queue: VecDeque::new(),
+        doubted: Some(Vec::new()),
         words_left: MOST_WORDS,
     };
     let objects = |native| {
@@ -107,6 +114,7 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
     }
     flood.spread([], Source::Unknown);
+    flood.follow_doubted();
     for stack in memory.regions.iter().filter(|region| region.is_stack()) {
         flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at)));
     }
@@ -139,6 +147,11 @@ impl Flood<'_> {
     fn offer_object(&mut self, address: usize, source: Source) {
         let extent = self.objects.as_mut().and_then(|objects| objects.extent(address, self.memory));
         self.queue.extend(extent.map(|extent| (extent, source)));
+    }
+
+    fn follow_doubted(&mut self) {
+        self.doubted.take().into_iter().flatten().for_each(|(pointer, source)| self.follow(pointer, source));
+        self.spread([], Source::Unknown);
     }
 
     fn doubt_stray_words(&mut self) {
@@ -192,18 +205,23 @@ impl Flood<'_> {
     }
 
     fn follow(&mut self, pointer: usize, source: Source) {
-        if (LOWEST..1 << 48).contains(&pointer) {
-            self.reach(pointer, source);
-            let index = self.blocks.partition_point(|(block, _)| block.end <= pointer);
-            match self.blocks.get_mut(index).filter(|(block, _)| block.contains(&pointer)) {
-                Some((_, true)) => {}
-                Some((block, is_met)) => {
-                    *is_met = true;
-                    self.queue.push_back((block.clone(), source));
-                }
-                None => _ = self.enter_object(pointer, source),
-            }
+        if !(LOWEST..1 << 48).contains(&pointer) {
+            return;
         }
+        let index = self.blocks.partition_point(|(block, _)| block.end <= pointer);
+        match self.blocks.get_mut(index).filter(|(block, _)| block.contains(&pointer)) {
+            Some((_, true)) => {}
+            Some((block, is_met)) => {
+                let is_doubtful = matches!(source, Source::Data(..)) && pointer - block.start > LONGEST_HEADER;
+                if let Some(doubted) = self.doubted.as_mut().filter(|all| is_doubtful && all.len() < MOST_DOUBTED) {
+                    return doubted.push((pointer, source));
+                }
+                *is_met = true;
+                self.queue.push_back((block.clone(), source));
+            }
+            None => _ = self.enter_object(pointer, source),
+        }
+        self.reach(pointer, source);
     }
 
     /// Returns whether there is a Python object at this address that is new to the flood.
