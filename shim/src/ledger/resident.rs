@@ -94,3 +94,24 @@ impl Ledger {
         blocks
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filled_mapping_counts_at_once_and_only_until_it_is_measured_or_gone() {
+        let mut ledger = Ledger::new();
+        let site = Site { memory: Memory::Shared, kind: Kind::Mapping, python: None, native: None, driven: false };
+        let site = ledger.sites.intern(site, (0, 0));
+        let block = Block { size: 2 * MIB, weight: 1.0, site, born: 0 };
+        let size = block.size as usize;
+        let [first, second] = [(); 2].map(|()| pages::map_shared(size).unwrap() as usize);
+        ledger.insert_filled_mapping(first, block);
+        ledger.insert_filled_mapping(second, block);
+        ledger.remove_mapping(first, size);
+        assert_eq!((ledger.sites.peaks.highest(), ledger.sites.counted_bytes(site)), (4 * MIB, 2 * MIB as i64));
+        // The one that is left has no pages after all.
+        assert_eq!((ledger.measure().len(), ledger.sites.counted_bytes(site)), (0, 0));
+    }
+}

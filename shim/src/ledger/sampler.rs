@@ -212,6 +212,18 @@ mod tests {
     }
 
     #[test]
+    fn time_without_the_processor_counts_for_a_quarter() {
+        let thread = Thread::default();
+        let aim = u64::from(BATCH) * PERIOD_NANOS.load(Relaxed);
+        let start = sys::now().as_nanos() as u64 - 40 * aim;
+        begin_batch(&thread, start);
+        thread.batch_samples.set(BATCH - 1);
+        thread.interval.set(COARSEST);
+        let interval = adapt(&thread);
+        assert_eq!(interval, COARSEST * aim / ((thread.batch_start.get() - start) / 4));
+    }
+
+    #[test]
     fn large_blocks_are_never_skipped() {
         let thread = Thread::default();
         thread.countdown.set(u64::MAX);

@@ -9,7 +9,7 @@
 //!             warm-up          fine        search        search
 //! ```
 
-use memcreep_format::{Kind, LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
+use memcreep_format::{LARGE_GROWTH, LEAST_MARKERS, Memory, Usage};
 
 use crate::ledger::histogram::Histogram;
 use crate::ledger::sampler::Pace;
@@ -224,21 +224,15 @@ impl Growth {
 
 /// Each gauge's value, and by how much it must beat its record for that to be more than noise.
 fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
-    let births = || histogram.sites.iter().flat_map(|site| site.born.iter().rev().take(2)).map(|born| born.0);
-    let newest = births().max();
-    let previous = births().filter(|span| Some(*span) != newest).max();
+    let newest = histogram.sites.iter().filter_map(|site| site.born.last()).map(|born| born.0).max();
     let mut sums: Map<Gauge, (u64, f64)> = Map::default();
     for site in histogram.sites.iter().filter(|site| site.kind.is_live()) {
-        let born_in = |span| site.born.iter().rev().find(|born| Some(born.0) == span).map_or(0, |born| born.1);
-        let young = born_in(newest);
-        // One sample that settles is a first hint of growth, but a poor one beside glibc's exact count.
-        let settling = if site.kind == Kind::Heap && usage.heap_used.is_some() { born_in(previous) } else { 0 };
-        for (gauge, bytes, moved) in [
-            (Gauge::Live(site.memory), site.bytes, young),
-            (Gauge::Settled(site.memory), site.bytes.saturating_sub(young), young + settling),
-        ] {
-            // Only blocks that came or went add noise to a difference.
-            let variance = (site.error as f64).powi(2) * moved as f64 / site.bytes.max(1) as f64;
+        let young = site.born.last().filter(|born| Some(born.0) == newest).map_or(0, |born| born.1);
+        // Only blocks that came or went add noise to a difference.
+        let variance = (site.error as f64).powi(2) * young as f64 / site.bytes.max(1) as f64;
+        for (gauge, bytes) in
+            [(Gauge::Live(site.memory), site.bytes), (Gauge::Settled(site.memory), site.bytes.saturating_sub(young))]
+        {
             let sum = sums.entry(gauge).or_default();
             *sum = (sum.0 + bytes, sum.1 + variance);
         }
@@ -263,6 +257,8 @@ fn counted(usage: &Usage) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use memcreep_format::{Kind, Site, SiteId};
+
     use super::*;
 
     /// Whether any of the snapshots starts a search, and the finest pace. Sizes are resident MiB and heap KiB.
@@ -323,11 +319,24 @@ mod tests {
         let track = |added| Track { highest: added, records: 3, ..Track::new(0, 0) };
         let pace = |searches, small: u64, large: u64| {
             let tracks = [(Gauge::Live(Memory::Host), track(small + large)), (Gauge::Bulk, track(large))];
-            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), searches, ..Growth::default() }
-                .pace()
+            Growth { tracks: Map::from_iter(tracks), quiet: Some(0), searches, ..Growth::default() }.pace()
         };
         let paces = [pace(0, 64 * MIB, 0), pace(1, 64 * MIB, 0), pace(1, 0, 64 * MIB)];
         assert_eq!(paces, [Pace::Growing(0), Pace::Explained(128 * KIB), Pace::Explained(16 * KIB)]);
+    }
+
+    #[test]
+    fn growth_that_repeats_is_sampled_by_its_pace_and_a_single_step_finely() {
+        let pace = |sizes: [u64; 3]| {
+            let (mut growth, usage) = (Growth::default(), Usage { limit: 1 << 34, ..Usage::default() });
+            for (iteration, size) in (0..).zip(sizes) {
+                let site = Site { bytes: size * MIB, error: KIB, ..Site::empty(SiteId(0), Memory::Host, Kind::Heap) };
+                let histogram = Histogram { sites: vec![site], sizes: Vec::new(), devices: Vec::new() };
+                growth.observe(iteration, &histogram, &usage, true, false);
+            }
+            growth.pace()
+        };
+        assert_eq!([pace([10, 15, 20]), pace([10, 10, 20])], [Pace::Growing(30 * KIB), Pace::Growing(0)]);
     }
 
     #[test]

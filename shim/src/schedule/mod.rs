@@ -399,7 +399,12 @@ impl Schedule {
         self.tree.keep(Snapshot { marker, marked_at, usage, histogram, failure: None });
         let stirs = self.searching.note(id, search, &self.tree);
         self.lead(id, stacks);
-        Effort { pace: self.tree.has_say(id).then_some(pace), search, stirs, is_calm: self.searching.is_calm(&self.tree) }
+        Effort {
+            pace: self.tree.has_say(id).then_some(pace),
+            search,
+            stirs,
+            is_calm: self.searching.is_calm(&self.tree),
+        }
     }
 
     /// Posts a marker for this process's workers, and takes the calling thread as the one that drives the others.

@@ -74,3 +74,24 @@ impl Searching {
         Some(best)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::LEAST_MARKERS;
+
+    use super::super::series::Series;
+    use super::*;
+
+    #[test]
+    fn an_inner_loops_growth_is_forgotten_once_the_outer_one_can_be_judged() {
+        let mut tree = Tree::default();
+        let outer = tree.add(Series::new(Source::Explicit, None, Duration::ZERO));
+        let inner = tree.add(Series::new(Source::Explicit, Some(outer), Duration::ZERO));
+        let searching = Searching { latest: None, stirred: vec![inner] };
+        let is_calm = [1, LEAST_MARKERS as u64].map(|markers| {
+            tree[outer].markers = markers;
+            searching.is_calm(&tree)
+        });
+        assert_eq!(is_calm, [false, true]);
+    }
+}
