@@ -63,6 +63,8 @@ def anonymous(pid):
     except (OSError, IndexError):
         return 0
 libc, size = ctypes.CDLL(None), 4 << 20
+PR_SET_CHILD_SUBREAPER = 36  # The search is then among its children.
+libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 state = [(ctypes.c_char * size)(b"x") for _ in range(256)]
 [ctypes.memset(block, 1, size) for block in state]
 if sys.argv[1] == "pinned":

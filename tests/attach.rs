@@ -121,6 +121,71 @@ fn waits_resume_and_registers_are_kept() {
     }
 }
 
+fn interruptible(scratch: &Scratch) -> impl Fn(&str, &str) -> Job + Sync {
+    let program = scratch.compile("tests/programs/attach/interruptible.c", &[]);
+    move |call, pace| Job::start(scratch.command(&program).args([call, pace]))
+}
+
+#[test]
+fn a_transfer_that_is_under_way_is_finished() {
+    let scratch = Scratch::new();
+    let start = interruptible(&scratch);
+    for call in ["write", "writev", "send", "sendmsg", "sendfile", "recv", "recvmsg", "getrandom", "zero", "messages"] {
+        let job = start(call, "busy");
+        (0..3).for_each(|visit| _ = job.visit(&scratch, &format!("{call}{visit}"), "0.01"));
+        job.ends_well();
+    }
+}
+
+#[test]
+fn a_transfer_is_finished_on_a_stack_that_cannot_be_unwound() {
+    let scratch = Scratch::new();
+    let job = interruptible(&scratch)("writev", "busy");
+    std::fs::remove_file(scratch.path("interruptible")).unwrap();
+    assert_eq!(scratch.memcreep(&["attach", &job.pid(), "--for", "0.01"]).status.code(), Some(2));
+    job.ends_well();
+}
+
+#[test]
+fn a_thread_that_is_blocked_halfway_through_a_call_is_left_alone() {
+    let scratch = Scratch::new();
+    let start = interruptible(&scratch);
+    let calls = [("write", "a write"), ("sendmsg", "a write"), ("recv", "a read"), ("recvmmsg", "system call")];
+    let (scratch, start) = (&scratch, &start);
+    std::thread::scope(|scope| {
+        for (call, name) in calls {
+            scope.spawn(move || {
+                let job = start(call, "stalled");
+                wait_for("(sleeping)", || job.status("status"));
+                let said = stderr(&scratch.memcreep(&["attach", &job.pid(), "-o", call]));
+                assert!(said.contains(&format!("blocked in {name}")), "{call}: {said}");
+                job.ends_well();
+            });
+        }
+    });
+}
+
+#[test]
+fn a_timeout_does_not_begin_again() {
+    let scratch = Scratch::new();
+    let start = interruptible(&scratch);
+    let (scratch, start) = (&scratch, &start);
+    std::thread::scope(|scope| {
+        for call in ["epoll_wait", "sigtimedwait", "semtimedop", "accept", "read", "poll", "select"] {
+            scope.spawn(move || {
+                let job = start(call, "4000");
+                std::thread::sleep(std::time::Duration::from_secs(2));
+                // It enters as a wait begins, or else refuses. Either way, the job checks how long each wait took.
+                scratch.memcreep(&["attach", &job.pid(), "--for", "0.01", "-o", call]);
+                job.ends_well();
+                let job = start(call, "50");
+                job.visit(scratch, &format!("{call}-short"), "0.01");
+                job.ends_well();
+            });
+        }
+    });
+}
+
 #[test]
 fn a_visit_changes_nothing_for_signals_users_finalisers_or_the_loader() {
     let scratch = Scratch::new();

@@ -136,10 +136,10 @@ fn the_users_text_stays_text_in_every_output() {
     let arguments = ["check", "leak", "--junit", "out/j.xml", "--markdown", "s.md", "--annotations"];
     let output = stdout(&here.memcreep(&arguments));
     let annotation = output.lines().find(|line| line.starts_with("::error file=train.py,line=10,")).unwrap();
-    assert!(annotation.contains("100%25%0Aheld by") && !output.contains("##["), "{output}");
+    assert!(annotation.contains("\"0%25\"%0Aheld by") && !output.contains("##["), "{output}");
     let read = "import xml.etree.ElementTree as E; print(E.parse('out/j.xml').find('.//failure').text)";
     let failure = stdout(&succeeded(here.command("python3").args(["-c", read]).output().unwrap()));
-    assert!(failure.contains("# keeps <&\"> ``` ##[error] 100%"), "{failure}");
+    assert!(failure.contains(r###"'<&"', "```", "##[", "0%""###), "{failure}");
     let summary = std::fs::read_to_string(here.path("s.md")).unwrap();
     assert!(summary.contains("history\\[\\*\\]") && summary.contains("````text\n"), "{summary}");
 }
@@ -201,4 +201,18 @@ fn the_header_marks_a_c_program_and_is_inert_alone() {
     succeeded(here.command(here.path("a.out")).output().unwrap());
     expect(&here, "run --check -- ./a.out", 1, "2.0 MiB per iteration");
     expect(&here, "completions bash", 0, "--max-growth");
+}
+
+#[test]
+fn a_dash_is_standard_output_and_gets_one_format_alone() {
+    let here = recorded(&["leak"]);
+    for (flag, start) in [("--junit", "<?xml"), ("--markdown", "## memcreep"), ("--save-baseline", "{")] {
+        let output = here.memcreep(&["check", "leak", flag, "-"]);
+        assert!(stdout(&output).starts_with(start) && stderr(&output).contains("the check"), "{output:?}");
+    }
+    expect(&here, "check leak --junit - --json", 2, "only one format");
+    expect(&here, "check leak --junit out --markdown out", 2, "two formats");
+    here.write("memcreep.toml", "junit = '-'");
+    expect(&here, "check leak", 1, "<?xml");
+    assert!(!here.path("-").exists());
 }

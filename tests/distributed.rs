@@ -60,7 +60,7 @@ fn a_second_command_in_one_slurm_allocation_is_a_second_run() {
         command.output().unwrap()
     };
     ["0", "1"].into_iter().for_each(|task| _ = succeeded(run(task)));
-    assert!(stderr(&run("0")).contains("already holds a run"));
+    assert!(stderr(&run("0")).contains("Recording in run/attempt-2"));
 }
 
 #[test]

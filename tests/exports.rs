@@ -57,8 +57,8 @@ fn hostile_names_stay_text() {
     assert_eq!(rows.iter().flatten().find(runs), None);
 
     let markdown = printed(&scratch, "report run --markdown -");
-    assert!(markdown.contains("`` return bytearray(1 << 20)  # </script>"), "{markdown}");
-    assert!(markdown.contains("`x` @someone ``"), "{markdown}");
+    assert!(markdown.contains("`` return bytearray(1 << 20) if"), "{markdown}");
+    assert!(markdown.contains(r#""`x`" else NAME @someone <img> "</s" ``"#), "{markdown}");
     let folded = printed(&scratch, "report run --folded -");
     assert!(folded.contains("[31m,=1+1 (hostile.py:8)"), "{folded}");
     for output in [csv, markdown, folded, printed(&scratch, "report run"), printed(&scratch, "watch run")] {

@@ -141,3 +141,14 @@ fn a_leak_through_cudarc_is_found() {
     assert_eq!((&finding["memory"], &finding["bytes_per_iteration"]), (&json!("cuda:0"), &json!(2 * MIB)));
     assert!(finding["allocated_at"][0]["function"].as_str().unwrap().ends_with("step"), "{finding}");
 }
+
+#[test]
+fn the_gate_sees_a_peak_between_two_markers() {
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "tests/programs/gpu/spike.c", &["-lcuda"]);
+    succeeded(on_fake(&scratch, MEMCREEP).args(["run", "-o", "run", "--", &program]).output().unwrap());
+    for (budget, status) in [("cuda=63MiB", 1), ("cuda=64MiB", 0), ("pinned=31MiB", 1), ("pinned=32MiB", 0)] {
+        let output = scratch.memcreep(&["check", "run", "--max-peak", budget]);
+        assert!(output.status.code() == Some(status) && !stdout(&output).contains("no such memory"), "{output:?}");
+    }
+}

@@ -208,3 +208,23 @@ print(sum(code() is not None for code in codes), sum('escape' in str(each.messag
 ";
     undisturbed(&[("part.py".into(), module.into())], script, "1 9\n");
 }
+
+#[test]
+fn the_job_may_take_any_id_of_sys_monitoring() {
+    let script = "\
+import sys
+def take(tool):
+    if hasattr(sys, 'monitoring'):
+        assert sys.monitoring.get_tool(tool) is None
+        assert sys.monitoring.register_callback(tool, sys.monitoring.events.LINE, print) is None
+        sys.monitoring.use_tool_id(tool, 'tracer')
+        assert sys.monitoring.get_tool(tool) == 'tracer'
+        assert sys.monitoring.get_local_events(tool, sys._getframe(1).f_code) == 0
+kept = []
+for epoch in range(12):
+    if 1 <= epoch <= 5:
+        take([4, 3, 5, 2, 1][epoch - 1])
+    kept.append(bytes(2 << 20))
+";
+    undisturbed(&[], script, "");
+}

@@ -1,11 +1,9 @@
-//! `memcreep run` as a wrapper: statuses, signals, folders, and what happens when things go wrong.
+//! `memcreep run` as a wrapper: statuses, streams, and what happens when things go wrong.
 
 mod common;
 
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
 
 use common::{MEMCREEP, Scratch, stderr, stdout, succeeded};
 
@@ -39,7 +37,7 @@ fn bad_input_is_named_and_the_command_does_not_run() {
     scratch.write("file", "text");
     let cases: [(&[&str], &str); 6] = [
         (&["run"], "COMMAND"),
-        (&["run", "-o", "file/run", "touch", "ran"], "file/run"),
+        (&["run", "--prometheus", "-", "touch", "ran"], "standard output"),
         (&["run", "--loop", "train.py", "touch", "ran"], "train.py:38"),
         (&["report", "missing"], "missing"),
         (&["report", "file"], "memcreep show"),
@@ -54,39 +52,12 @@ fn bad_input_is_named_and_the_command_does_not_run() {
 }
 
 #[test]
-fn an_earlier_run_is_never_overwritten_but_one_job_may_share_a_folder() {
-    let scratch = Scratch::new();
-    let status = |arguments: &[&str]| scratch.memcreep(&[&["run"], arguments, &["true"]].concat()).status.code();
-    assert_eq!([status(&[]), status(&[]), status(&["-o", "memcreep-run"])], [Some(0), Some(0), Some(2)]);
-    assert_eq!(scratch.path("memcreep-run-2").metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    assert_eq!(["a", "a", "b"].map(|job| status(&["-o", "shared", "--job", job])), [Some(0), Some(0), Some(2)]);
-}
-
-#[test]
 fn a_static_program_runs_and_says_why_it_is_not_watched() {
     let scratch = Scratch::new();
     let program = scratch.compile("tests/programs/native/looping.cpp", &["-static"]);
     let report = scratch.watch("run", &[&program, "sleep", "1"]);
     assert_eq!(report["verdict"], "inconclusive");
     assert!(report["reason"].as_str().unwrap().contains("statically linked"));
-}
-
-#[test]
-fn a_signal_reaches_the_job_once_whether_it_is_sent_to_memcreep_or_to_the_group() {
-    let counts = "import signal, time\ngot = []\nfor s in (2, 15): signal.signal(s, lambda *_: got.append(1))\nprint('ready', flush=True)\nwhile not got: time.sleep(0.01)\ntime.sleep(0.5)\nprint(len(got))";
-    for (signal, sign) in [(libc::SIGINT, -1), (libc::SIGTERM, -1), (libc::SIGTERM, 1)] {
-        let scratch = Scratch::new();
-        let mut command = scratch.command(MEMCREEP);
-        command.args(["run", "python3", "-c", counts]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let (mut printed, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
-        printed.read_line(&mut text).unwrap();
-        // SAFETY: signals the process, or the group, that was started just above.
-        unsafe { libc::kill(sign * child.id() as i32, signal) };
-        printed.read_to_string(&mut text).unwrap();
-        assert_eq!(text, "ready\n1\n", "signal {signal} to {sign}");
-        assert!(stderr(&succeeded(child.wait_with_output().unwrap())).contains("memcreep: "));
-    }
 }
 
 #[test]

@@ -87,12 +87,31 @@ print(events.Tensors('memcreep/finding')[-1].tensor_proto.string_val[0].decode()
 }
 
 #[test]
-fn a_place_that_cannot_be_written_is_refused_before_the_job_starts() {
+fn a_place_that_cannot_be_written_costs_a_message_and_not_the_job() {
     let scratch = Scratch::new();
     scratch.write("file", "");
     for flag in ["--prometheus", "--tensorboard"] {
-        let output = scratch.memcreep(&["run", flag, "file/below", "touch", "started"]);
-        assert!(output.status.code() == Some(2) && stderr(&output).contains("file/below"), "{}", stderr(&output));
+        let output = succeeded(scratch.memcreep(&["run", flag, "file/below", "echo", "started"]));
+        assert!(stdout(&output) == "started\n" && stderr(&output).contains("file/below"), "{}", stderr(&output));
     }
-    assert!(!scratch.path("started").exists());
+}
+
+#[test]
+fn pods_with_one_process_id_share_a_board_and_each_publishes_its_own_ranks() {
+    let scratch = Scratch::new();
+    let pod = |rank: usize| {
+        let mut pod = scratch.command("unshare");
+        pod.args(["-rpfu", "--mount-proc", "sh", "-c", "hostname pod$RANK; exec \"$@\"", "-", MEMCREEP, "run"]);
+        pod.args(["-o", "run", "--job", "1", "--tensorboard", "board", "--prometheus", &format!("{rank}.prom")]);
+        let script = "touch ran$RANK; until [ -e ran0 -a -e ran1 ]; do sleep 0.05; done";
+        pod.args(["sh", "-c", &format!("python3 \"$0\" leak; {script}")]).arg(project("tests/programs/gate/train.py"));
+        pod.env("RANK", rank.to_string()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    for (rank, pod) in [0, 1].map(pod).into_iter().enumerate() {
+        succeeded(pod.wait_with_output().unwrap());
+        let text = std::fs::read_to_string(scratch.path(&format!("{rank}.prom"))).unwrap();
+        assert_eq!([0, 1].map(|other| text.contains(&format!("rank=\"{other}\""))), [rank == 0, rank == 1], "{text}");
+    }
+    assert_eq!(scratch.path("board").read_dir().unwrap().count(), 2);
+    assert_eq!(scratch.json(&["report", "run"])["findings"][0]["ranks"], json!([0, 1]));
 }

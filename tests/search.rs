@@ -2,9 +2,10 @@
 
 mod common;
 
+use std::io::Read;
 use std::process::Stdio;
 
-use common::{MEMCREEP, Scratch, pythons, stderr, stdout, succeeded, wait_for};
+use common::{MEMCREEP, Scratch, fake_gpu, project, pythons, stderr, stdout, succeeded, wait_for};
 
 const LEAK: &str = "kept = []\nfor epoch in range(8):\n    kept.append(bytearray(b'x') * (2 << 20))\n";
 /// Takes the machine's turn to search, as another job's search would.
@@ -32,15 +33,15 @@ state = bytearray(b'x') * (256 << 20)
 def size(text, name):
     return int(text.split(name)[1].split()[0]) >> 10
 LEAK
-with open(f'/proc/self/task/{os.getpid()}/children') as children:
-    for copy in children.read().split():
-        while 'queued' not in (status := open(f'/proc/{copy}/status').read()):
-            pass
+for copy in filter(str.isdigit, os.listdir('/proc')):
+    if 'queued' in (status := open(f'/proc/{copy}/status').read()):
         print(size(status, 'RssAnon:') < 32, open(f'/proc/{copy}/oom_score_adj').read().strip())
 ";
     let scratch = Scratch::new();
     scratch.write("train.py", [TAKE_TURN, &script.replace("LEAK\n", LEAK)].concat());
-    let done = succeeded(apart(&scratch, &[MEMCREEP, "run", "--", python(), "train.py"]).output().unwrap());
+    let done = succeeded(
+        apart(&scratch, &["-pf", "--mount-proc", MEMCREEP, "run", "--", python(), "train.py"]).output().unwrap(),
+    );
     assert_eq!(stdout(&done), "True 1000\nTrue 1000\n");
     assert!(stderr(&done).contains("held by       kept[*]"), "{}", stderr(&done));
 }
@@ -126,4 +127,88 @@ signal.setitimer(signal.ITIMER_REAL, 0)
         assert_eq!(report["findings"][0]["held_by"], "kept[*]", "{report:#}");
         assert_eq!(std::fs::read(shared).unwrap(), [1, 0]);
     }
+}
+
+#[test]
+fn the_job_never_meets_its_search() {
+    let script = "\
+import signal
+signal.signal(signal.SIGCHLD, lambda *_: print('SIGCHLD'))
+LEAK
+print(open(f'/proc/self/task/{os.getpid()}/children').read().split())
+try:
+    print(os.waitpid(-1, os.WNOHANG | 0x40000000))
+except ChildProcessError:
+    pass
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", [TAKE_TURN, &script.replace("LEAK\n", LEAK)].concat());
+    let done = succeeded(apart(&scratch, &[MEMCREEP, "run", "--", python(), "train.py"]).output().unwrap());
+    assert_eq!(stdout(&done), "[]\n");
+    assert!(stderr(&done).contains("held by       kept[*]"), "{}", stderr(&done));
+}
+
+#[test]
+fn a_job_that_adopts_orphans_hears_nothing_of_its_search() {
+    let script = "\
+import ctypes, glob, os, signal, time
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+signal.signal(signal.SIGCHLD, lambda *_: print('SIGCHLD'))
+LEAK
+while glob.glob('run/*/*.pending'):
+    time.sleep(0.1)
+try:
+    print(os.wait())
+except ChildProcessError:
+    pass
+";
+    let scratch = Scratch::new();
+    let done = succeeded(scratch.memcreep(&["run", "-o", "run", python(), "-c", &script.replace("LEAK\n", LEAK)]));
+    assert!(stdout(&done).is_empty() && stderr(&done).contains("held by       kept[*]"), "{done:?}");
+}
+
+#[test]
+fn a_copy_that_cannot_be_cut_off_stops_and_says_so() {
+    let scratch = Scratch::new();
+    let refusing = scratch.compile("tests/programs/native/refusing.c", &[]);
+    for call in ["seccomp", "writable-code"] {
+        let report = scratch.watch(call, &[&refusing, call, python(), "-c", LEAK]);
+        assert!(report["verdict"] == "leak" && report["findings"][0]["held_by"].is_null(), "{report:#}");
+        assert!(report["notes"].to_string().contains("could not be cut off"), "{report:#}");
+    }
+}
+
+/// A job whose searches stay queued while it looks at its registered pages, with the fake GPU's driver.
+fn pinning(scratch: &Scratch, before: &[&str]) -> std::process::Command {
+    let mut command = apart(scratch, before);
+    command.arg(python()).arg(project("tests/programs/gpu/registered.py")).env("LD_LIBRARY_PATH", fake_gpu());
+    command
+}
+
+#[test]
+fn no_copy_shares_a_registered_page() {
+    let scratch = Scratch::new();
+    let refusing = scratch.compile("tests/programs/native/refusing.c", &[]);
+    for (run, wrapper, way, holder) in [
+        ("heap", &[][..], "heap", Some("kept[*]")),
+        ("gvisor", &[&refusing, "wipe"], "heap", None),
+        ("file", &[], "file", None),
+    ] {
+        let mut job = pinning(&scratch, &[&[MEMCREEP, "run", "-o", run, "--"], wrapper].concat());
+        assert_eq!(stdout(&succeeded(job.arg(way).output().unwrap())), "ready\n0 pages shared\n", "{run}");
+        let report = scratch.json(&["report", run]);
+        assert_eq!(report["findings"][0]["held_by"].as_str(), holder, "{report:#}");
+        assert_eq!(report["notes"].to_string().contains("pinned for a GPU"), holder.is_none(), "{report:#}");
+    }
+}
+
+#[test]
+fn after_attaching_no_copy_is_made_on_a_kernel_that_would_move_unseen_pages() {
+    let scratch = Scratch::new();
+    let mut command = pinning(&scratch, &["setarch", "--uname-2.6"]);
+    let mut job = command.arg("heap").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    job.stdout.as_mut().unwrap().read_exact(&mut [0; "ready\n".len()]).unwrap();
+    let said = stderr(&succeeded(scratch.memcreep(&["attach", &job.id().to_string(), "--for", "4", "-o", "run"])));
+    assert!(scratch.json(&["report", "run"])["notes"].to_string().contains("pinned for a GPU"), "{said}");
+    assert_eq!(stdout(&succeeded(job.wait_with_output().unwrap())), "0 pages shared\n");
 }

@@ -3,6 +3,7 @@
 Import this before any framework: it pins the maths libraries to one thread.
 """
 
+import ctypes
 import os
 import resource
 import sys
@@ -18,6 +19,10 @@ for _name in (
     os.environ.setdefault(_name, "1")
 
 EPOCHS = 8
+
+# A holder search is the child only of a job that adopts orphans. Its CPU time would otherwise count for nobody.
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def scaled(count):

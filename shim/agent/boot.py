@@ -26,7 +26,7 @@ else:
     ModuleType = type(sys)
 
 # All are built in, or loaded before this runs.
-_COPIED = ("_ast", "_frozen_importlib_external", "_warnings", "atexit", "gc", "posix", "sys", "time")
+_COPIED = ("_ast", "_frozen_importlib_external", "_warnings", "_weakref", "atexit", "gc", "posix", "sys", "time")
 # Importing `__future__` would cost time and show in `sys.modules`, so the feature's flag is passed instead.
 _POSTPONED_ANNOTATIONS = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
 

@@ -121,7 +121,7 @@ fn others(state: &DeviceState, job: &[DeviceState], card: Option<&Card>) -> Vec<
     let mut others: Vec<_> = listed.map(|tenant| Other { tenant: tenant.clone(), in_job: false }).collect();
     let outside = state.device.outside.unwrap_or(u64::MAX);
     for neighbour in neighbours(state, job) {
-        let (pid, words) = (neighbour.process.pid, neighbour.process.command.iter().take(3));
+        let (pid, words) = (neighbour.process.pid, neighbour.process.command.words().iter().take(3));
         match others.iter().position(|other| other.tenant.pid == pid) {
             Some(index) => others[index].in_job = true,
             // It has ended or shrunk since its last dump.

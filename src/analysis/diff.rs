@@ -12,7 +12,7 @@ use super::leak::Line;
 use super::thresholds::{CHANGE_ERRORS, LEAST_LINE_CHANGE};
 use crate::store::stack::Tables;
 use crate::symbols::frames::Frame;
-use crate::symbols::{Names, file_name};
+use crate::symbols::{Names, SourceLine, file_name};
 
 /// The version of `show --json` and `diff --json`, which stays while fields are only added.
 const FORMAT: u32 = 1;
@@ -81,7 +81,7 @@ pub struct Change {
 }
 
 /// How far each line's live bytes have been seen to fall within one run. A line is known by its text.
-pub type Swings = HashMap<(Memory, Option<String>), f64>;
+pub type Swings = HashMap<(Memory, Option<SourceLine>), f64>;
 
 impl Contents {
     /// The segments of caching allocators and a worker's copied pages are left out: they would be counted twice.
@@ -219,7 +219,7 @@ impl Difference {
 
 /// Across processes a Python site is known by the user's frames alone: a library's insides differ between versions,
 /// and a site's native stack is not always unwound.
-fn identity(site: &Site, same_process: bool, by_text: bool) -> Vec<(String, Option<u32>)> {
+fn identity(site: &Site, same_process: bool, by_text: bool) -> (Vec<(String, Option<u32>)>, Option<SourceLine>) {
     let is_users_python = |frame: &&Frame| frame.user && frame.module.is_none();
     let in_python = site.stack.iter().any(|frame| is_users_python(&frame));
     let frames = site.stack.iter().filter(|frame| match (same_process, in_python) {
@@ -234,7 +234,7 @@ fn identity(site: &Site, same_process: bool, by_text: bool) -> Vec<(String, Opti
         (format!("{file}:{function}"), frame.line.filter(|_| same_process))
     };
     let text = site.at.as_ref().and_then(|at| at.source.clone()).filter(|_| by_text);
-    frames.map(name).chain(text.map(|text| (text, None))).collect()
+    (frames.map(name).collect(), text)
 }
 
 fn differing_versions(before: &Process, after: &Process) -> BTreeMap<String, [Option<String>; 2]> {

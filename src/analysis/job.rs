@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::books::Books;
 use super::device_state::DeviceState;
 use super::growth::Rule;
-use super::oom::host::{HostPostMortem, HostState, Hosts};
+use super::oom::host::{HostPostMortem, HostState, Hosts, Unexplained, Victim};
 use super::oom::{self, PostMortem};
 use super::peaks::{self, Peak};
 use super::phases::Role;
@@ -30,9 +30,10 @@ pub struct JudgedJob {
     pub leaks: Vec<SharedLeak>,
     /// Why it is not clean, apart from its leaks.
     pub doubt: Option<Doubt>,
-    /// At most one of the two.
+    /// At most one of the three.
     pub post_mortem: Option<PostMortem>,
     pub host_post_mortem: Option<HostPostMortem>,
+    pub cut_short: Option<Unexplained>,
     pub peaks: Vec<Peak>,
     pub devices: Vec<Books>,
     /// The worst of the launches' endings. Nothing if one has not ended, or under plain `LD_PRELOAD`.
@@ -66,23 +67,28 @@ pub fn judge(
     let hosts = Hosts { states: host_states, launches, ranks: &ranks, ending };
     let host_post_mortem = post_mortem.is_none().then(|| hosts.post_mortem()).flatten();
     let killed = hosts.unexplained_kill().filter(|_| post_mortem.is_none() && host_post_mortem.is_none());
+    let (killed, cut_short) = match killed {
+        Some(child) if child.victim == Victim::Child => (Some(child), None),
+        whole => (None, whole),
+    };
+    let stopped = host_states.iter().any(|state| state.was_stopped).then_some(Doubt::Stopped);
+    let unseen_end = || cut_short.as_ref().map(|_| Doubt::CutShort);
     let lead = ranks.get(leaks.first().map_or(0, |first| first.rank));
     JudgedJob {
-        doubt: leaks
-            .is_empty()
-            .then(|| lack_of_markers(launches, &ranks))
-            .flatten()
+        doubt: stopped
+            .or_else(|| leaks.is_empty().then(|| unseen_end().or_else(|| lack_of_markers(launches, &ranks)))?)
             .or_else(|| unjudged_growth(&ranks)),
         devices: devices.standing().map(|state| Books::of(state, states, launches)).collect(),
         peaks: peaks::highest(host_states.iter().flat_map(|state| &state.peaks)),
         notes: [
-            Vec::from_iter(killed.map(Note::Killed)),
+            Vec::from_iter(killed.map(Box::new).map(Note::Killed)),
             notes(launches, &ranks, lead),
             devices.notes(post_mortem.as_ref()),
         ]
         .concat(),
         post_mortem,
         host_post_mortem,
+        cut_short,
         ending,
         leaks,
         ranks,

@@ -11,7 +11,7 @@ use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::phases::Unit;
 use super::thresholds::LEAST_LINE_SHARE;
 use crate::knowledge::leaks::KnownLeak;
-use crate::symbols::Names;
+use crate::symbols::{Names, SourceLine};
 
 const MOST_LINES: usize = 10;
 
@@ -59,7 +59,7 @@ pub struct Line {
     pub line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
-    pub source: Option<String>,
+    pub source: Option<SourceLine>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_per_iteration: Option<u64>,
     /// Whether other threads made the allocations while this line was running.
@@ -192,6 +192,11 @@ impl Line {
     pub fn at(file: String, line: Option<u32>, names: &Names, started: f64) -> Self {
         let source = line.and_then(|line| names.source(&file, line, started));
         Self { file, line, function: None, source, bytes_per_iteration: None, driven: false, observed: None }
+    }
+
+    /// Its text, as it may be shown.
+    pub fn code(&self) -> Option<&str> {
+        self.source.as_ref().map(SourceLine::shown)
     }
 }
 

@@ -229,7 +229,7 @@ fn is_pooled(recording: &Recording) -> bool {
     let Process { forked, command, .. } = &recording.process;
     match in_python.peek() {
         Some(_) => in_python.any(|stack| stack.calls(pools::WORKERS)),
-        None => *forked || command.iter().any(|word| pools::COMMANDS.iter().any(|name| word.contains(name))),
+        None => *forked || command.words().iter().any(|word| pools::COMMANDS.iter().any(|name| word.contains(name))),
     }
 }
 

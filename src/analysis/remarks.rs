@@ -14,6 +14,10 @@ pub enum Doubt {
     /// With the launcher's reason.
     Unwatched(String),
     NoDump,
+    /// The job was killed from outside, so its last moments are not in any dump.
+    CutShort,
+    /// The recording of a process stopped while it went on.
+    Stopped,
     NoLoop,
     TooFew {
         markers: u64,
@@ -111,7 +115,7 @@ pub enum Note {
         survived: bool,
     },
     IdlePool(IdlePool),
-    Killed(Unexplained),
+    Killed(Box<Unexplained>),
     /// Only the segments of this framework were seen.
     SegmentsOnly(&'static Framework),
 }

@@ -1,12 +1,13 @@
 //! `memcreep check`
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::gating::Gating;
-use super::judging::Judging;
+use super::judging::{Judging, run_folder};
 use super::{print, print_json};
 
 /// Fail if a run leaks or is over budget: the gate for CI
@@ -15,6 +16,7 @@ use super::{print, print_json};
     Example:\n  memcreep check memcreep-run --max-growth 1MiB --junit memcreep.xml")]
 pub struct Arguments {
     /// The folder of the run
+    #[arg(value_parser = run_folder())]
     run: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -30,11 +32,12 @@ pub struct Arguments {
 
 pub fn execute(Arguments { run, json, step, judging, gating }: Arguments) -> Result<ExitCode> {
     let gating = if step { gating.for_step() } else { gating };
-    let outcome = gating.judge(gating.policy()?, &run, &judging)?;
-    match json {
-        true => print_json(&outcome)?,
-        false => print(&gating.text(&outcome, &run))?,
-    };
+    let outcome = gating.judge(gating.policy(json)?, &run, &judging)?;
+    match (json, gating.takes_stdout()) {
+        (true, _) => _ = print_json(&outcome)?,
+        (false, true) => _ = std::io::stderr().write_all(gating.text(&outcome, &run).as_bytes()),
+        (false, false) => _ = print(&gating.text(&outcome, &run))?,
+    }
     gating.write_files(&outcome)?;
     Ok(outcome.status.exit_code().into())
 }

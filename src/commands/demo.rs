@@ -37,7 +37,8 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     };
     std::env::set_current_dir(&folder)?;
     super::print(&format!("$ memcreep run -- {}\n", command.join(" ".as_ref()).display()))?;
-    let (run, ending) = launch::run(Plan { command, ..Plan::default() }, |_| {})?;
+    let (run, ending) = launch::run(Plan { command, ..Plan::default() }, |_| {}, super::complain)?;
+    let run = run.context("the demonstration was not recorded")?;
     ensure!(ending.is_success(), "the demonstration failed. {}", text::ending(ending).unwrap_or_default());
     super::print(&text::render(&analyse(&run, Judging::default().rule())?, &Path::new(&folder).join(run)))
 }

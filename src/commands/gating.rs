@@ -7,11 +7,13 @@ use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 
 use super::judging::{Judging, analyse};
+use super::output::{ensure_apart, is_stdout, write_quietly};
 use crate::gate::accept::Accept;
 use crate::gate::baseline::Baseline;
 use crate::gate::budget::Budgets;
 use crate::gate::output::{self, github, junit, markdown};
-use crate::gate::{Outcome, Policy, evidence, peak};
+use crate::gate::peak::Peaks;
+use crate::gate::{Outcome, Policy, evidence};
 use crate::report::text;
 use crate::store::Run;
 
@@ -38,7 +40,7 @@ pub struct Gating {
     /// How far above the baseline a run may be
     #[arg(long, value_name = "PERCENT", env = "MEMCREEP_TOLERANCE", default_value = "10%", value_parser = share)]
     tolerance: f64,
-    /// Write JUnit XML to this file
+    /// Write JUnit XML to this file. Here and in the other outputs, - is standard output
     #[arg(long, value_name = "FILE", env = "MEMCREEP_JUNIT")]
     junit: Option<PathBuf>,
     /// Write a Markdown summary to this file. One that GITHUB_STEP_SUMMARY names is added to
@@ -55,7 +57,18 @@ impl Gating {
         Self { max_peak: Vec::new(), baseline: None, junit: None, markdown: None, annotations: Some(false), ..self }
     }
 
-    pub fn policy(&self) -> Result<Policy> {
+    fn outputs(&self) -> Vec<&PathBuf> {
+        [&self.junit, &self.markdown, &self.save_baseline].into_iter().flatten().collect()
+    }
+
+    /// Whether one of its files is standard output.
+    pub fn takes_stdout(&self) -> bool {
+        self.outputs().into_iter().any(|path| is_stdout(path))
+    }
+
+    /// `json` says that `--json` is on standard output.
+    pub fn policy(&self, json: bool) -> Result<Policy> {
+        ensure_apart(&self.outputs(), json)?;
         let stored = self.baseline.as_deref().filter(|_| self.save_baseline.is_none());
         Ok(Policy {
             max_growth: Budgets::join(&self.max_growth).map_err(|why| anyhow!("max-growth: {why}"))?,
@@ -75,7 +88,7 @@ impl Gating {
             policy.add_finer(&mut report, analyse(folder, rule)?);
         }
         let wants_peaks = policy.needs_peaks() || self.save_baseline.is_some();
-        let peaks = if wants_peaks { peak::measure(&run) } else { Default::default() };
+        let peaks = if wants_peaks { Peaks::of(&run, &report) } else { Default::default() };
         let mut note = None;
         if let Some(path) = &self.save_baseline {
             note = Some(if doubts.is_empty() {
@@ -111,10 +124,10 @@ impl Gating {
 }
 
 fn write(path: &Path, text: &str, append: bool) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    let open = || std::fs::File::options().create(true).write(true).append(append).truncate(!append).open(path);
-    let written = folder.and_then(|()| open()?.write_all(text.as_bytes()));
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let cannot = || format!("cannot write {}", path.display());
+    path.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(cannot)?;
+    let add = || std::fs::File::options().create(true).append(true).open(path)?.write_all(text.as_bytes());
+    if append { add().with_context(cannot) } else { write_quietly(path, text.as_bytes()) }
 }
 
 /// A bare number could be a share or a percentage.

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::growth::Rule;
 use crate::launch;
 use crate::report::answer::Report;
-use crate::report::secrets;
-use crate::store::Run;
+use crate::store::{Run, attempts};
 use crate::symbols::Names;
 use crate::units::Bytes;
 
@@ -19,6 +19,11 @@ const QUIET_FOR: Duration = Duration::from_secs(1);
 /// A log gets one line, and only for a wait that could be taken for a hang.
 const LOG_QUIET_FOR: Duration = Duration::from_secs(15);
 const WAITING: &str = "waiting for the holder search (Ctrl-C reports without it)";
+
+/// Reads an argument that names a run. A folder that was recorded in more than once stands for its newest attempt.
+pub fn run_folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(attempts::resolve)
+}
 
 /// The flags that change what counts as a leak.
 #[derive(clap::Args, Default)]
@@ -91,9 +96,8 @@ pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
 pub fn analyse_under(folder: &Path, root: Option<PathBuf>, rule: Rule) -> Result<Report> {
     let run = Run::open(folder)?;
     wait_for_searches(&run);
-    let (progress, names) = (Progress::new(&run), Names::of_run(folder).under(root));
-    let mut report = Report::of(&run, rule, &names, || (progress.bar.inc(1), progress.show("reading processes")).1);
+    let (progress, names) = (Progress::new(&run), Names::of_run(&run).under(root));
+    let report = Report::of(&run, rule, &names, || (progress.bar.inc(1), progress.show("reading processes")).1);
     names.save();
-    report.command = secrets::in_command(&report.command);
     Ok(report)
 }

@@ -11,6 +11,7 @@ mod header;
 mod judging;
 mod kernel;
 mod lib_path;
+mod output;
 mod run;
 mod views;
 
@@ -86,8 +87,8 @@ fn complain(error: &anyhow::Error) {
 }
 
 /// A reader that stops early, as `head` does, is no error.
-fn print(text: &str) -> Result<ExitCode> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<ExitCode> {
+    match std::io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }

@@ -13,7 +13,7 @@ use memcreep_format::variables;
 
 use super::gating::{self, Gating};
 use super::judging::{Judging, analyse};
-use crate::gate::Policy;
+use crate::gate::{Policy, Status};
 use crate::launch::{self, Plan};
 use crate::report::notice::Notice;
 use crate::report::publisher::Publisher;
@@ -78,7 +78,7 @@ pub struct Choices {
 
 pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     // A bad budget or baseline should show before the job has run.
-    let policy = arguments.check.then(|| arguments.gating.policy()).transpose()?;
+    let policy = arguments.check.then(|| arguments.gating.policy(false)).transpose()?;
     let flag = |on: bool| on.then(|| "1".to_owned());
     let settings = [
         (variables::LOOP, arguments.choices.place),
@@ -92,7 +92,17 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     let plan = Plan { command: arguments.command, out: arguments.choices.out, job: arguments.job, variables };
     let mut notice = Notice::new(arguments.judging.rule());
     let mut publisher = Publisher::new(arguments.prometheus, arguments.tensorboard, arguments.judging.rule())?;
-    let (folder, ending) = launch::run(plan, |folder| (notice.look(folder), publisher.refresh(folder)).0)?;
+    let meanwhile = |folder: &Path| {
+        notice.look(folder);
+        publisher.refresh(folder).unwrap_or_else(|error| super::complain(&error));
+    };
+    let (folder, ending) = match launch::run(plan, meanwhile, super::complain)? {
+        (Some(folder), ending) => (folder, ending),
+        (None, ending) if policy.is_some() && ending.is_success() => {
+            return Ok(Status::Inconclusive.exit_code().into());
+        }
+        (None, ending) => return Ok(launch::end_like(ending)),
+    };
     publisher
         .finish(&folder, || analyse(&folder, arguments.judging.rule()))
         .unwrap_or_else(|error| super::complain(&error));

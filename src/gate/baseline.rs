@@ -1,12 +1,13 @@
 //! A stored run to compare with: its leaks, named without line numbers, and its peaks.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use memcreep_format::Memory;
+use memcreep_format::secrets::mask_key;
 use serde::{Deserialize, Serialize};
 
+use super::peak::Peaks;
 use crate::report::answer::Finding;
 use crate::settings;
 use crate::symbols::file_name;
@@ -18,7 +19,8 @@ const SECOND: &str = "second";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Baseline {
     memcreep_baseline: u32,
-    pub peaks: BTreeMap<Memory, u64>,
+    #[serde(flatten)]
+    pub peaks: Peaks,
     pub leaks: Vec<Leak>,
 }
 
@@ -35,7 +37,7 @@ pub struct Leak {
 }
 
 impl Baseline {
-    pub fn new<'a>(findings: impl Iterator<Item = &'a Finding>, peaks: BTreeMap<Memory, u64>) -> Self {
+    pub fn new<'a>(findings: impl Iterator<Item = &'a Finding>, peaks: Peaks) -> Self {
         Self { memcreep_baseline: FORMAT, peaks, leaks: findings.map(Leak::of).collect() }
     }
 
@@ -71,7 +73,7 @@ impl Leak {
             held_by: finding.held_by.clone(),
             file: line.map(|line| file_name(&line.file).to_owned()),
             function: line.and_then(|line| line.function.clone()),
-            source: line.and_then(|line| line.source.clone()),
+            source: line.and_then(|line| line.code().map(str::to_owned)),
         }
     }
 
@@ -85,12 +87,19 @@ impl Leak {
     pub fn is(&self, finding: &Finding) -> bool {
         let other = Self::of(finding);
         let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
-        let same_source = self.source.is_none() || other.source.is_none() || self.source == other.source;
-        let same_place = match (&self.held_by, &other.held_by) {
-            (Some(ours), Some(theirs)) => ours == theirs || Some(ours) == finding.holder_path.as_ref(),
+        let source = finding.allocated_at.first().and_then(|line| line.source.as_ref());
+        let same_source = self.source.as_ref().zip(source).is_none_or(|(ours, theirs)| theirs.is(ours));
+        let same_place = match (self.held_by.as_deref().map(with_masked_keys), &other.held_by) {
+            (Some(ours), Some(theirs)) => ours == *theirs || Some(ours) == finding.holder_path,
             _ => self.file == other.file && self.function == other.function && same_source,
         };
         let comparable = self.unit == other.unit || self.unit == SECOND;
         same_place && comparable && (self.memory == other.memory || on_device(self) && on_device(&other))
     }
+}
+
+/// A holder's path as it is shown today. The baselines of version 0.1 have each key in full.
+fn with_masked_keys(path: &str) -> String {
+    let parts = path.split('"').enumerate().map(|(index, part)| if index % 2 == 1 { mask_key(part) } else { part });
+    Vec::from_iter(parts).join("\"")
 }

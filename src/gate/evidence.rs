@@ -12,7 +12,6 @@ use crate::store::launch::Ending;
 use crate::store::{Exit, Run, read};
 use crate::units::counted;
 
-/// What the preload library writes as a process exits.
 /// Why the run cannot pass, whatever its memory did.
 pub fn doubts(run: &Run, report: &Report) -> Vec<String> {
     let unreadable = report.problems.first().map(|problem| {
@@ -29,8 +28,10 @@ fn ending(run: &Run, report: &Report) -> Option<String> {
     }
     let crash = run.launches.iter().find_map(|launch| text::ending(launch.ending?));
     let unfinished = run.launches.iter().find(|launch| launch.ending.is_none());
-    let unfinished =
-        unfinished.map(|launch| format!("The job has not ended on {}, or memcreep was killed with it.", launch.host));
+    let unfinished = unfinished.map(|launch| match launch.was_killed() {
+        true => format!("memcreep was killed on {}, and did not see the job end.", launch.host),
+        false => format!("The job has not ended on {}.", launch.host),
+    });
     // A command can succeed although the job in it failed, as `python train.py | tee log` does.
     // Beside other processes, one that only loops may be a helper, which is killed when the job is done.
     let does_the_work = |rank: &&RankSummary| rank.trains || report.ranks.iter().all(|rank| rank.was_in_loop);

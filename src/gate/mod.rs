@@ -7,12 +7,11 @@ pub mod evidence;
 pub mod output;
 pub mod peak;
 
-use std::collections::BTreeMap;
-
 use accept::Accept;
 use baseline::Baseline;
 use budget::{Budgets, Scope};
 use memcreep_format::Memory;
+use peak::Peaks;
 use serde::Serialize;
 
 use crate::analysis::growth::Rule;
@@ -112,13 +111,13 @@ impl Policy {
         self.max_peak.smallest().is_some() || self.baseline.is_some()
     }
 
-    pub fn judge(&self, report: Report, doubts: Vec<String>, peaks: &BTreeMap<Memory, u64>) -> Outcome {
+    pub fn judge(&self, report: Report, doubts: Vec<String>, peaks: &Peaks) -> Outcome {
         let check = |name: &str, status, message| Check { name: name.into(), status, message, finding: None };
         let mut checks = self.growth(&report);
         if checks.is_empty() && doubts.is_empty() {
             checks.push(check("growth", Status::Passed, "No leak.".into()));
         }
-        checks.extend(peaks.iter().flat_map(|(memory, peak)| self.peak(*memory, Bytes::of(*peak))));
+        checks.extend(peaks.highest().into_iter().flat_map(|(memory, most)| self.peak(memory, Bytes::of(most), peaks)));
         checks.push(match doubts.is_empty() {
             true => check("evidence", Status::Passed, "The job ended well and gave enough markers.".into()),
             false => check("evidence", Status::Inconclusive, doubts.join(" ")),
@@ -197,16 +196,17 @@ impl Policy {
         (passes, format!("{subject} {} the budget of {most}.", if passes { "within" } else { "over" }))
     }
 
-    fn peak(&self, memory: Memory, peak: Bytes) -> Option<Check> {
-        let stored = self.baseline.as_ref().and_then(|baseline| baseline.peaks.get(&memory));
+    fn peak(&self, memory: Memory, highest: Bytes, peaks: &Peaks) -> Option<Check> {
         let budget = self.max_peak.of(memory).map(|(_, most)| {
-            (peak <= most, format!("That is {} the budget of {most}.", if peak <= most { "within" } else { "over" }))
+            let passes = highest <= most;
+            (passes, highest, format!("That is {} the budget of {most}.", if passes { "within" } else { "over" }))
         });
-        let baseline = stored.copied().map(Bytes::of).map(|stored| {
+        let stored = self.baseline.iter().flat_map(|baseline| peaks.beside(&baseline.peaks, memory));
+        let baseline = stored.map(|(peak, stored)| (Bytes::of(peak), Bytes::of(stored))).map(|(peak, stored)| {
             let passes = peak.0 <= stored.0 + PEAK_SLACK.max(stored.0 * self.tolerance);
-            (passes, format!("{} the baseline's {stored}.", self.comparison(passes)))
+            (passes, peak, format!("{} the baseline's {stored}.", self.comparison(passes)))
         });
-        let (passes, why) = budget.into_iter().chain(baseline).min_by_key(|(passes, _)| *passes)?;
+        let (passes, peak, why) = budget.into_iter().chain(baseline).min_by_key(|(passes, ..)| *passes)?;
         let message = format!("{memory} peaks at {peak}. {why}");
         Some(Check { name: format!("{memory} peak"), status: Status::of(passes), message, finding: None })
     }
@@ -215,7 +215,8 @@ impl Policy {
     fn notes(&self, report: &Report) -> Vec<String> {
         let unused = self.accept.iter().filter(|rule| !report.findings.iter().any(|finding| rule.matches(finding)));
         let mut notes: Vec<_> = unused.map(|rule| format!("No leak matches the accepted {}.", rule.text)).collect();
-        let used = || report.ranks.iter().flat_map(|rank| &rank.memories).map(|course| course.memory);
+        let at_markers = || report.ranks.iter().flat_map(|rank| &rank.memories).map(|course| course.memory);
+        let used = || at_markers().chain(report.peaks.iter().map(|peak| peak.memory));
         let idle = self.max_growth.scopes().chain(self.max_peak.scopes());
         let idle = idle.filter(|scope| !report.ranks.is_empty() && !used().any(|memory| scope.covers(memory)));
         notes.extend(idle.map(|scope| format!("{scope} has a budget, but the job used no such memory.")));

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cudarc::driver::{result, sys};
 use memcreep_format::files;
+use memcreep_format::secrets::CommandLine;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::{Device, Nvml};
 
@@ -138,7 +139,8 @@ fn command(pid: u32) -> Option<String> {
 fn without_options(line: &str) -> String {
     let words = line.split(['\0', ' ']).filter(|word| !word.is_empty() && !["-m", "-u"].contains(word));
     let plain = words.take_while(|word| !word.starts_with('-') && !word.contains(['=', '@']));
-    plain.take(MOST_WORDS).map(crate::symbols::file_name).collect::<Vec<_>>().join(" ")
+    let names = plain.take(MOST_WORDS).map(|word| crate::symbols::file_name(word).to_owned());
+    CommandLine::from(Vec::from_iter(names)).words().join(" ")
 }
 
 #[cfg(test)]

@@ -1,19 +1,23 @@
-//! Gives a launch its run folder, and never one that holds an earlier run.
+//! Gives a launch its run folder. One that holds an earlier run gets another attempt beside that.
 
-use std::fs::{DirBuilder, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use crate::store::launch::{self, Launch};
-use crate::store::{self, Run};
+use crate::store::liveness::Heartbeat;
+use crate::store::{self, Run, attempts};
 
 const DEFAULT_NAME: &str = "memcreep-run";
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Folder {
     pub path: PathBuf,
+    pub heartbeat: Heartbeat,
     record: PathBuf,
     is_new: bool,
 }
@@ -21,41 +25,61 @@ pub struct Folder {
 impl Folder {
     /// Claims `chosen`, or else a new folder here, by writing the launch's record into it.
     pub fn claim(chosen: Option<&Path>, launch: &Launch) -> Result<Self> {
-        let (path, is_new) = match chosen {
-            Some(path) => (
-                path.to_owned(),
-                make(path, true).with_context(|| format!("cannot make the folder {}", path.display()))?,
-            ),
-            None => (numbered().context("cannot make a folder for the run here. Choose another place with -o")?, true),
+        let Some(out) = chosen else {
+            return Self::enter(numbered().context("cannot make a folder for the run here")?, true, launch);
         };
-        // Launchers on one machine take turns. Where the file system has no locks, they go ahead.
-        let turn = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        _ = turn.lock();
-        if Run::open(&path).is_ok_and(|earlier| !super::job::joins(launch, &earlier.launches)) {
-            bail!(
-                "{} already holds a run. Choose another folder, or give every launch of one job the same --job ID",
-                path.display()
-            );
+        let make = |path: &Path| make(path, true).with_context(|| format!("cannot make the folder {}", path.display()));
+        let is_new = make(out)?;
+        // Launchers on one machine take turns. Where there are no locks, or the user's own script has this one, they go ahead.
+        let turn = File::open(out).with_context(|| format!("cannot open {}", out.display()))?;
+        let deadline = Instant::now() + TURN_PATIENCE;
+        while matches!(turn.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
         }
-        let name = format!(
-            "{}{}-{}-{:.0}.json",
-            launch::PREFIX,
-            launch.host.replace('/', "_"),
-            launch.pid,
-            launch.started * 1e6
-        );
-        let folder = Self { record: path.join(name), path, is_new };
-        folder.write(launch)?;
-        Ok(folder)
+        let newest = attempts::newest(out);
+        match Run::open(&attempts::folder(out, newest)) {
+            Ok(earlier) if !super::job::joins(launch, &earlier.launches) => {
+                let next = attempts::folder(out, newest.saturating_add(1));
+                let is_new = make(&next)?;
+                Self::enter(next, is_new, launch)
+            }
+            _ => Self::enter(attempts::folder(out, newest), is_new, launch),
+        }
+    }
+
+    /// A new folder among the temporary ones.
+    pub fn claim_temporary(launch: &Launch) -> Result<Self> {
+        let folder =
+            tempfile::Builder::new().prefix("memcreep-run-").permissions(Permissions::from_mode(0o700)).tempdir();
+        Self::enter(folder.context("cannot make a temporary folder")?.keep(), true, launch)
+    }
+
+    fn enter(path: PathBuf, is_new: bool, launch: &Launch) -> Result<Self> {
+        let host = launch.host.replace('/', "_");
+        let record = path.join(format!("{}{host}-{}-{:.0}.json", launch::PREFIX, launch.pid, launch.started * 1e6));
+        // The heartbeat comes first, or a reader could take the launch for dead.
+        let heartbeat = Heartbeat::start(&record).and_then(|it| store::write_json(&record, launch).map(|()| it));
+        if heartbeat.is_err() && is_new {
+            _ = std::fs::remove_dir(&path);
+        }
+        let heartbeat = heartbeat.with_context(|| format!("cannot write in {}", path.display()))?;
+        Ok(Self { path, heartbeat, record, is_new })
     }
 
     pub fn write(&self, launch: &Launch) -> Result<()> {
-        store::write_json(&self.record, launch).with_context(|| format!("cannot write in {}", self.path.display()))
+        // A full disk has no room for a new file, but the old one's last block has some.
+        let in_place = |_| {
+            let (mut file, json) = (File::options().write(true).open(&self.record)?, serde_json::to_vec(launch)?);
+            file.write_all(&json).and_then(|()| file.set_len(json.len() as u64))
+        };
+        let written: std::io::Result<()> = store::write_json(&self.record, launch).or_else(in_place);
+        written.with_context(|| format!("cannot write in {}", self.path.display()))
     }
 
     /// For a command that never started.
     pub fn give_up(self) {
         _ = std::fs::remove_file(&self.record);
+        drop(self.heartbeat);
         if self.is_new {
             _ = std::fs::remove_dir(&self.path);
         }

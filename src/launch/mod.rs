@@ -7,6 +7,8 @@ mod job;
 pub mod kills;
 pub mod library;
 pub mod permission;
+mod relay;
+mod signals;
 pub mod watchable;
 
 use std::ffi::OsString;
@@ -14,13 +16,15 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use child::Child;
-pub use child::{end_like, until_interrupted};
+pub use child::end_like;
 use folder::Folder;
 use memcreep_format::{FORMAT, variables};
+pub use signals::until_interrupted;
 
-use crate::store::launch::{Ending, Launch, now};
+use crate::store::launch::{Ending, Launch, host_name, now};
+use crate::store::liveness::Whereabouts;
 
 #[derive(Default)]
 pub struct Plan {
@@ -50,62 +54,113 @@ impl NotStarted {
     }
 }
 
-/// Runs the command to its end, calling `meanwhile` with the run's folder about once a second.
-pub fn run(plan: Plan, mut meanwhile: impl FnMut(&Path)) -> Result<(PathBuf, Ending)> {
+/// Runs the command to its end, calling `meanwhile` with the run's folder about once a second. Gives that folder.
+///
+/// Nothing about the recording keeps the command from starting. `warn` hears of whatever was done in its place, and if
+/// there is nowhere to record, there is no folder.
+pub fn run(
+    plan: Plan,
+    mut meanwhile: impl FnMut(&Path) + Send,
+    warn: impl Fn(&anyhow::Error),
+) -> Result<(Option<PathBuf>, Ending)> {
     let (program, arguments) = plan.command.split_first().context("there is no command to run")?;
     let requested_loop =
         plan.variables.iter().find(|(name, _)| *name == variables::LOOP).map(|(_, place)| place.clone());
     let mut launch = Launch {
         task: plan.job.is_none().then(job::task).flatten(),
         job: plan.job.or_else(job::from_launcher),
-        options: job::options_in_environment(),
         requested_loop,
         unwatched: watchable::obstacle(program),
         ..record(plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect())
     };
-    let folder = Folder::claim(plan.out.as_deref(), &launch)?;
-    let start = || {
-        let mut command = Command::new(program);
-        command.args(arguments).envs(plan.variables).env_remove(variables::BOARD);
-        let out = std::path::absolute(&folder.path)?;
-        // musl's loader would refuse to start the program at all.
-        if !launch.unwatched.as_ref().is_some_and(|reason| reason.contains("musl")) {
-            preload(&mut command, &library::path(Some(&folder.path))?, &out);
+    let mut command = Command::new(program);
+    command.args(arguments).envs(plan.variables).env_remove(variables::BOARD);
+    let spawn = |command| Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error });
+    let Some(folder) = claim(plan.out.as_deref(), &launch, &warn) else {
+        return Ok((None, spawn(command)?.wait(|| {}).context("lost track of the command")?.0));
+    };
+    // musl's loader would refuse to start the program at all.
+    if !launch.unwatched.as_ref().is_some_and(|reason| reason.contains("musl")) {
+        match library::path(Some(&folder.path)).and_then(|library| Ok((library, std::path::absolute(&folder.path)?))) {
+            Ok((library, out)) => preload(&mut command, &library, &out),
+            Err(error) => {
+                warn(&anyhow!("the command runs unwatched: {error:#}"));
+                launch.unwatched = Some("memcreep found no place for its preload library".into());
+            }
         }
-        anyhow::Ok(Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error })?)
-    };
-    let mut counter = kills::Counter::start();
-    let child = match start() {
+    }
+    let counter = kills::Counter::start();
+    let child = match spawn(command) {
         Ok(child) => child,
-        Err(error) => return Err((folder.give_up(), error).1),
+        Err(error) => return Err((folder.give_up(), error.into()).1),
     };
+    let ending = follow(child, counter, launch, &folder, || meanwhile(&folder.path))?;
+    Ok((Some(folder.path), ending))
+}
+
+/// The folder that was asked for, or else a temporary one.
+fn claim(out: Option<&Path>, launch: &Launch, warn: impl Fn(&anyhow::Error)) -> Option<Folder> {
+    let (folder, why) = match Folder::claim(out, launch) {
+        Ok(folder) => match out.filter(|out| *out != folder.path) {
+            Some(out) => (Ok(folder), anyhow!("{} holds an earlier run", out.display())),
+            None => return Some(folder),
+        },
+        Err(error) => (Folder::claim_temporary(launch), error),
+    };
+    warn(&match &folder {
+        Ok(folder) => anyhow!("{why:#}. Recording in {}", folder.path.display()),
+        Err(error) => anyhow!("the command runs unwatched: {why:#}, and {error:#}"),
+    });
+    folder.ok()
+}
+
+/// Keeps the launch's record up to date until the command has ended. The command's status matters more than the record
+/// of it, so a write that fails is no error.
+fn follow(
+    child: Child,
+    mut counter: kills::Counter,
+    mut launch: Launch,
+    folder: &Folder,
+    mut meanwhile: impl FnMut() + Send,
+) -> Result<Ending> {
+    launch.whereabouts = Whereabouts::here(Some(child.pid()));
+    _ = folder.write(&launch);
     let mut failures = cards::Failures::default();
     let look = || {
         counter.look();
+        folder.heartbeat.beat();
         if failures.has_new(&folder.path, &launch.host) {
             launch.cards = cards::survey(true);
             _ = folder.write(&launch);
         }
-        meanwhile(&folder.path);
+        meanwhile();
     };
     let (ending, peak) = child.wait(look).context("lost track of the command")?;
     counter.look();
     let is_kernels = ending == Ending::Signal(libc::SIGKILL) && counter.kills.include(now());
     let ending = if is_kernels { Ending::OutOfMemory } else { ending };
     (launch.ending, launch.peak, launch.kills) = (Some(ending), Some(peak), counter.kills);
-    // The command's status matters more than the record of it.
     _ = folder.write(&launch);
     if cards::were_used(&folder.path, &launch.host) {
         launch.cards.extend(cards::survey(false));
         _ = folder.write(&launch);
     }
-    Ok((folder.path, ending))
+    Ok(ending)
 }
 
 /// The record of a command that starts here and now.
 pub fn record(command: Vec<String>) -> Launch {
-    let host = kills::text(Path::new("/proc/sys/kernel/hostname")).trim().to_owned();
-    Launch { format: FORMAT, host, pid: std::process::id(), command, started: now(), ..Launch::default() }
+    let (options, command) = (job::options(&command), command.into());
+    Launch {
+        format: FORMAT,
+        host: host_name(),
+        pid: std::process::id(),
+        command,
+        options,
+        started: now(),
+        whereabouts: Whereabouts::here(None),
+        ..Launch::default()
+    }
 }
 
 /// Has a command record in the folder `out`, which is an absolute path.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use memcreep_format::{Marker, Memory, Source};
 
-use super::{Page, place, secrets, short_path};
+use super::{Page, place, short_path};
 use crate::analysis::diff::{Contents, Difference};
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Unit;
@@ -29,7 +29,7 @@ pub fn show(contents: &Contents, top: usize, stacks: bool) -> String {
     let process = &contents.process;
     page.line(format!(
         "{} (process {} on {}), {}",
-        secrets::command_line(&process.command),
+        process.command,
         process.pid,
         process.host,
         moment(&contents.marker)
@@ -165,12 +165,7 @@ fn describe(row: &Row) -> String {
     };
     let function = at.function.as_deref().filter(|function| at.line.is_some() && *function != "<module>");
     let function = function.map(|function| format!(" in {}", shortened(function))).unwrap_or_default();
-    format!(
-        "{}{}{function}   {}",
-        if at.driven { "while " } else { "" },
-        place(at),
-        at.source.as_deref().unwrap_or_default()
-    )
+    format!("{}{}{function}   {}", if at.driven { "while " } else { "" }, place(at), at.code().unwrap_or_default())
 }
 
 fn shortened(function: &str) -> String {

@@ -12,7 +12,6 @@ mod overview;
 pub mod progress;
 pub mod publisher;
 pub mod quoting;
-pub mod secrets;
 pub mod text;
 pub mod tracks;
 pub mod watch;

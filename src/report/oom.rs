@@ -1,11 +1,11 @@
-//! The post-mortem that leads the report when a memory ran out of memory.
+//! The post-mortem that leads the report when a memory ran out or the job was cut short.
 
 use super::Page;
 use super::text::label;
 use crate::report::answer::Report;
 
 pub fn render(page: &mut Page, report: &Report) {
-    let Some(oom) = &report.oom else { return };
+    let Some(oom) = report.post_mortem() else { return };
     page.line(format!("memcreep: {}", oom.headline));
     page.line("");
     page.wrapped(&label("cause"), &oom.explanation);

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::answer::Report;
 use super::export::prometheus;
 use super::export::tensorboard::EventFile;
-use super::quoting::Quoting;
 use super::{notice, replace_file};
 use crate::analysis::growth::Rule;
-use crate::store::Run;
+use crate::store::launch::host_name;
+use crate::store::{self, Run};
 use crate::symbols::Names;
 
 const PERIOD: Duration = Duration::from_secs(5);
@@ -22,6 +22,8 @@ const LONGEST_REST: Duration = Duration::from_secs(120);
 
 struct Outputs {
     metrics: Option<PathBuf>,
+    board: Option<PathBuf>,
+    /// The file in `board`, from the first write on.
     events: Option<EventFile>,
 }
 
@@ -30,64 +32,63 @@ pub struct Publisher {
     next: Instant,
     /// The outputs are here, or with the thread that is refreshing them. Neither has them if none was asked for.
     resting: Option<Outputs>,
-    working: Option<JoinHandle<(Outputs, Duration)>>,
+    working: Option<JoinHandle<(Outputs, Result<()>, Duration)>>,
+    has_failed: bool,
 }
 
 impl Publisher {
-    /// A place that cannot be written to should show before the job has run.
-    pub fn new(metrics: Option<PathBuf>, folder: Option<PathBuf>, rule: Rule) -> Result<Self> {
-        if let Some(path) = &metrics {
-            anyhow::ensure!(path != Path::new("-"), "--prometheus needs a file here, as standard output is the job's");
-            replace_file(path, b"").with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        let create = |folder: PathBuf| {
-            EventFile::create(&folder).with_context(|| format!("cannot write in {}", folder.display()))
-        };
-        let outputs = Outputs { metrics, events: folder.map(create).transpose()? };
-        let resting = Some(outputs).filter(|outputs| outputs.metrics.is_some() || outputs.events.is_some());
-        Ok(Self { rule, next: Instant::now(), resting, working: None })
+    /// Touches no file: a monitoring disk that is full or hangs must not keep the job from starting.
+    pub fn new(metrics: Option<PathBuf>, board: Option<PathBuf>, rule: Rule) -> Result<Self> {
+        let is_stdout = metrics.as_ref().is_some_and(|path| path == Path::new("-"));
+        ensure!(!is_stdout, "--prometheus needs a file here, as standard output is the job's");
+        let resting = (metrics.is_some() || board.is_some()).then_some(Outputs { metrics, board, events: None });
+        Ok(Self { rule, next: Instant::now(), resting, working: None, has_failed: false })
     }
 
-    /// Called often, and returns at once: the caller has signals to pass on.
-    pub fn refresh(&mut self, folder: &Path) {
-        if self.working.as_ref().is_some_and(JoinHandle::is_finished) {
-            self.collect();
-        }
+    /// Called often, and returns at once. Of the writes that fail, only the first is an error. Later ones are still tried.
+    pub fn refresh(&mut self, folder: &Path) -> Result<()> {
+        let written = if self.working.as_ref().is_some_and(JoinHandle::is_finished) { self.collect() } else { Ok(()) };
         if let Some(mut outputs) = self.resting.take_if(|_| Instant::now() >= self.next) {
             let (folder, rule) = (folder.to_owned(), self.rule);
             let work = move || {
-                let look = || Run::open(&folder).ok().map(|run| Report::of(&run, rule, &Names::of_run(&folder), || {}));
+                let look = || Run::open(&folder).ok().map(|run| Report::of(&run, rule, &Names::of_run(&run), || {}));
                 let (report, cost) = notice::in_background(look);
-                // A disk that is full for a moment costs one refresh. The last one says if it fails.
-                _ = report.flatten().map(|report| outputs.write(report, &folder, false));
-                (outputs, cost)
+                let written = report.flatten().map_or(Ok(()), |report| outputs.write(report, &folder, false));
+                (outputs, written, cost)
             };
             self.working = std::thread::Builder::new().spawn(work).ok();
         }
+        let is_news = written.is_err() && !std::mem::replace(&mut self.has_failed, true);
+        if is_news { written.context("the job goes on without fresh metrics") } else { Ok(()) }
     }
 
     pub fn finish(mut self, folder: &Path, report: impl FnOnce() -> Result<Report>) -> Result<()> {
-        self.collect();
+        // The last write says if it fails.
+        _ = self.collect();
         self.resting.map_or(Ok(()), |mut outputs| outputs.write(report()?, folder, true))
     }
 
-    fn collect(&mut self) {
-        if let Some((outputs, cost)) = self.working.take().and_then(|thread| thread.join().ok()) {
-            (self.resting, self.next) = (Some(outputs), Instant::now() + (cost * REST).clamp(PERIOD, LONGEST_REST));
-        }
+    fn collect(&mut self) -> Result<()> {
+        let Some((outputs, written, cost)) = self.working.take().and_then(|it| it.join().ok()) else { return Ok(()) };
+        (self.resting, self.next) = (Some(outputs), Instant::now() + (cost * REST).clamp(PERIOD, LONGEST_REST));
+        written
     }
 }
 
 impl Outputs {
     fn write(&mut self, mut report: Report, folder: &Path, is_last: bool) -> Result<()> {
-        Quoting { names: &Names::default(), with_source: true, started: 0.0 }.redact(&mut report);
-        if let Some(path) = &self.metrics {
+        // Each node's launcher writes its own ranks. Otherwise a sum over the nodes would count every rank many times.
+        let (launches, here) = (store::launches_in(folder), host_name());
+        report.ranks.retain(|rank| rank.host == here || launches.iter().all(|launch| launch.host != rank.host));
+        let metrics = self.metrics.iter().try_for_each(|path| {
             let text = prometheus::render(&report, folder)?;
-            replace_file(path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        self.events
-            .iter_mut()
-            .try_for_each(|events| events.add(&report, is_last))
-            .context("cannot write for TensorBoard")
+            replace_file(path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
+        });
+        let events = self.board.iter().try_for_each(|board| {
+            let events = self.events.take().map_or_else(|| EventFile::create(board), Ok);
+            let added = events.and_then(|events| self.events.insert(events).add(&report, is_last));
+            added.with_context(|| format!("cannot write in {}", board.display()))
+        });
+        metrics.and(events)
     }
 }

@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use memcreep_format::Memory;
+use memcreep_format::secrets::shell_word;
 
-use super::{Page, oom, place, secrets, wording};
+use super::{Page, oom, place, wording};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::leak::Line;
 use crate::analysis::process::Course;
 use crate::analysis::thresholds::{MIN_GROWTH, SAME_FACTOR};
 use crate::report::answer::{Finding, Peak, Report, Verdict};
+use crate::store::attempts;
 use crate::store::launch::Ending;
 use crate::units::{Bytes, counted};
 
@@ -19,13 +21,13 @@ const MOST_PROBLEMS: usize = 5;
 const SPARKLINE_WIDTH: usize = 16;
 
 pub fn render(report: &Report, run: &Path) -> String {
-    let mut page = Page::default();
+    let (mut page, run) = (Page::default(), attempts::spelling(run));
     oom::render(&mut page, report);
     match report.verdict {
         Verdict::Leak => leaks(&mut page, report),
-        Verdict::Clean if report.oom.is_some() => page.line(format!("  No leak.  {}", charts(report))),
+        Verdict::Clean if report.post_mortem().is_some() => page.line(format!("  No leak.  {}", charts(report))),
         Verdict::Clean => page.line(format!("memcreep: no leak.  {}", charts(report))),
-        Verdict::Inconclusive if report.oom.is_some() => {}
+        Verdict::Inconclusive if report.post_mortem().is_some() => {}
         Verdict::Inconclusive => {
             page.wrapped("memcreep: ", &format!("inconclusive. {}", report.reason.as_deref().unwrap_or_default()))
         }
@@ -34,8 +36,8 @@ pub fn render(report: &Report, run: &Path) -> String {
     peaks(&mut page, report);
     let facts = [report.markers.as_ref().and_then(wording::markers), report.ending.and_then(ending)];
     let facts: String = facts.into_iter().flatten().map(|sentence| sentence + " ").collect();
-    if report.verdict == Verdict::Leak || report.oom.is_some() {
-        let folder = secrets::command_line(&[run.display().to_string()]);
+    if report.verdict == Verdict::Leak || report.post_mortem().is_some() {
+        let folder = shell_word(&run.to_string_lossy());
         if !facts.is_empty() {
             page.wrapped("  ", &facts);
         }
@@ -61,7 +63,8 @@ fn phases(page: &mut Page, report: &Report) {
 /// On one line, as a clean job's report is short. A post-mortem has told its own memory's, and the chart of
 /// a clean job those that it stays near.
 fn peaks(page: &mut Page, report: &Report) {
-    let is_untold = |peak: &&Peak| report.oom.as_ref().is_none_or(|oom| oom.memory != peak.memory);
+    let told = report.oom.as_ref().map(|oom| oom.memory).or(report.cut_short.as_ref().map(|_| Memory::Host));
+    let is_untold = |peak: &&Peak| told != Some(peak.memory);
     let is_level = |peak: &&Peak| {
         let is_near = |live: f64| peak.bytes as f64 <= (live * SAME_FACTOR).max(live + MIN_GROWTH);
         let course = report.memories.iter().find(|course| course.memory == peak.memory);
@@ -78,7 +81,7 @@ fn peaks(page: &mut Page, report: &Report) {
 fn caveats(page: &mut Page, report: &Report) {
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
     let all: Vec<_> = skipped.chain(report.notes.iter().map(|note| format!("Note: {note}"))).collect();
-    if report.verdict == Verdict::Clean && report.oom.is_none() {
+    if report.verdict == Verdict::Clean && report.post_mortem().is_none() {
         let more = if all.len() > 1 { format!(" ({} more in --json)", all.len() - 1) } else { String::new() };
         all.iter().take(1).for_each(|first| page.line(format!("  {first}{more}")));
         return;
@@ -137,7 +140,7 @@ fn details(page: &mut Page, finding: &Finding) {
     let width = finding.kept_at.iter().chain(first).map(|line| place(line).chars().count()).max().unwrap_or(0);
     let quote = |page: &mut Page, name: &str, line: &Line, aside: Option<String>| {
         let function = line.function.as_ref().filter(|_| line.line.is_some()).map(|function| format!("in {function}"));
-        let code = line.source.as_deref().map(secrets::in_source).or(function).unwrap_or_default();
+        let code = line.code().map(str::to_owned).or(function).unwrap_or_default();
         let start = format!("{}{:width$}   ", label(name), place(line));
         if start.chars().count() + code.chars().count() <= super::width() {
             return with_aside(page, (start + &code).trim_end(), aside);

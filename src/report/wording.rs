@@ -14,8 +14,8 @@ use crate::units::{Bytes, counted, duration, grouped, roughly};
 
 /// The answer in one sentence.
 pub fn title(report: &Report) -> String {
-    match (&report.oom, report.findings.first()) {
-        (Some(oom), _) => oom.headline.clone(),
+    match (report.post_mortem(), report.findings.first()) {
+        (Some(story), _) => story.headline.clone(),
         (None, Some(finding)) => text::headline(finding, report.ranks.len()),
         (None, None) if report.verdict == Verdict::Clean => "No leak.".into(),
         (None, None) => "Inconclusive.".into(),

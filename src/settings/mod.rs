@@ -89,6 +89,7 @@ fn flatten(table: Table, folder: &Path) -> Result<Vec<(&'static str, Vec<String>
 
 fn words(value: Value, form: Form, folder: &Path) -> Result<Vec<String>> {
     match (form, value) {
+        (Form::Path, Value::String(path)) if path == "-" => Ok(vec![path]),
         (Form::Path, Value::String(path)) => Ok(vec![folder.join(path).to_string_lossy().into_owned()]),
         (Form::Path, other) => bail!("expected a path in quotes, not {other}"),
         (Form::Budgets, Value::Table(sizes)) => {

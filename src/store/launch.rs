@@ -1,6 +1,12 @@
 //! What `memcreep run` knows of a command: one file for each time that it was started in a run.
 
+use std::path::Path;
+
+use memcreep_format::secrets::CommandLine;
 use serde::{Deserialize, Serialize};
+
+use super::liveness::Whereabouts;
+use super::read::{self, ReadError};
 
 pub const PREFIX: &str = "launch-";
 
@@ -11,13 +17,13 @@ pub struct Launch {
     /// Which of that job's tasks it is, where a scheduler gave the id. One task may run several commands in turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
-    /// The options that torchrun takes from `PET_*` variables, as it would be given them in the command.
+    /// The options by which the nodes of a job find each other, from the command or from `PET_*` variables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
     pub host: String,
     /// The id of `memcreep run` itself.
     pub pid: u32,
-    pub command: Vec<String>,
+    pub command: CommandLine,
     /// Seconds since 1970.
     pub started: f64,
     pub requested_loop: Option<String>,
@@ -30,6 +36,11 @@ pub struct Launch {
     pub unwatched: Option<String>,
     /// Nothing while it runs, or if `memcreep run` was killed too.
     pub ending: Option<Ending>,
+    #[serde(default)]
+    pub whereabouts: Whereabouts,
+    /// As it was when the record was read.
+    #[serde(skip)]
+    pub is_running: bool,
     /// The kernel's high-water mark of resident bytes, in the command or in any descendant that was waited for.
     #[serde(default)]
     pub peak: Option<u64>,
@@ -39,6 +50,23 @@ pub struct Launch {
     pub cards: Vec<Card>,
     #[serde(default, skip_serializing_if = "Kills::is_empty")]
     pub kills: Kills,
+}
+
+impl Launch {
+    pub fn read(record: &Path) -> Result<Self, ReadError> {
+        let read = || read::json::<Self>(record, "launch record");
+        match read()? {
+            launch if launch.ending.is_some() => Ok(launch),
+            launch if launch.whereabouts.is_running(record) => Ok(Self { is_running: true, ..launch }),
+            // It may have ended in order just now.
+            _ => read(),
+        }
+    }
+
+    /// Whether `memcreep run` is gone without a record of how its command ended, and the command is gone too.
+    pub fn was_killed(&self) -> bool {
+        self.ending.is_none() && !self.is_running && self.attached_to.is_none()
+    }
 }
 
 /// The kernel's kills for lack of memory while the command ran.
@@ -93,6 +121,10 @@ pub enum Ending {
     Signal(i32),
     /// SIGKILL, just as the kernel's count of out-of-memory kills rose.
     OutOfMemory,
+}
+
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }
 
 /// Seconds since 1970.

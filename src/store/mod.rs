@@ -1,7 +1,9 @@
 //! A run on disk: a folder with one folder for each process. `docs/dump-format.md` describes it.
 
+pub mod attempts;
 mod format1;
 pub mod launch;
+pub mod liveness;
 pub mod read;
 pub mod series;
 pub mod stack;
@@ -23,6 +25,8 @@ use timeline::Timeline;
 
 /// The folder in a run where each `assert_no_leak` leaves a run of its own.
 const TRIALS: &str = "leak-tests";
+/// A process's folder has a dump under one of these names.
+const EVIDENCE: [&str; 4] = [files::DUMP_PREFIX, files::PEAK_PREFIX, files::FAILURE, files::REFUSAL];
 
 #[derive(Debug)]
 pub struct Run {
@@ -53,6 +57,8 @@ pub struct Recording {
     /// How it ended, if it or its parent could tell.
     pub status: Option<i32>,
     pub killed: Option<Killed>,
+    /// Whether the preload library gave up while the process went on, as it does on a full disk.
+    pub was_stopped: bool,
     pub problems: Vec<ReadError>,
 }
 
@@ -62,7 +68,7 @@ pub struct Exit {
 }
 
 impl Run {
-    /// Also opens a single process's folder, and a folder of runs, such as those copied from a job's machines.
+    /// Leaves out the later [`attempts`] in the folder. Also opens a single process's folder, and a folder of runs, such as those copied from a job's machines.
     pub fn open(path: &Path) -> Result<Self> {
         const MOST_DEPTH: usize = 3;
         if path.is_file() {
@@ -79,18 +85,20 @@ impl Run {
     fn add(&mut self, folder: &Path, depth: usize) -> std::io::Result<()> {
         let entries = list(folder)?;
         for path in named(&entries, launch::PREFIX, ".json") {
-            match read::json(path, "launch record") {
+            match Launch::read(path) {
                 Ok(launch) => self.launches.push(launch),
                 Err(problem) => self.problems.push(problem),
             }
         }
-        let evidence = [files::DUMP_PREFIX, files::PEAK_PREFIX, files::FAILURE, files::REFUSAL];
-        if evidence.iter().any(|prefix| named(&entries, prefix, ".json").next().is_some()) {
+        let has_dump = EVIDENCE.iter().any(|prefix| named(&entries, prefix, ".json").next().is_some());
+        if has_dump || entries.iter().any(|path| path.ends_with(files::STOPPED)) {
             self.folders.push(folder.to_owned());
             return Ok(());
         }
-        for inner in entries.iter().filter(|inner| depth > 0 && inner.is_dir() && !inner.ends_with(TRIALS)) {
-            if let Err(error) = self.add(inner, depth - 1) {
+        let is_part =
+            |inner: &&PathBuf| inner.is_dir() && !inner.ends_with(TRIALS) && attempts::number(inner).is_none();
+        for inner in entries.iter().filter(|_| depth > 0).filter(is_part) {
+            if let Err(error) = self.add(&attempts::folder(inner, attempts::newest(inner)), depth - 1) {
                 self.problems.push(ReadError { path: inner.clone(), cause: error.into() });
             }
         }
@@ -100,11 +108,7 @@ impl Run {
     /// Waits until every launch that shares the folder has ended.
     pub fn wait_for_launches(path: &Path, patience: Duration) {
         let deadline = Instant::now() + patience;
-        let is_running =
-            |record: &PathBuf| read::json(record, "launch record").is_ok_and(|launch: Launch| launch.ending.is_none());
-        while Instant::now() < deadline
-            && named(&list(path).unwrap_or_default(), launch::PREFIX, ".json").any(is_running)
-        {
+        while Instant::now() < deadline && launches_in(path).iter().any(|launch| launch.is_running) {
             std::thread::sleep(Duration::from_millis(200));
         }
     }
@@ -148,6 +152,7 @@ impl Recording {
             named(&entries, files::PEAK_PREFIX, ".json").filter_map(|path| recording.keep(read::dump(path))).collect();
         recording.status = read::json(&folder.join(files::EXIT), "exit record").ok().map(|exit: Exit| exit.status);
         recording.killed = recording.keep(read::json(&folder.join(files::KILLED), "record of a death"));
+        recording.was_stopped = folder.join(files::STOPPED).exists();
         let others = recording.failure.iter().chain(&recording.refusal).chain(&recording.peaks);
         recording.process = process.or_else(|| others.map(|dump| dump.process.clone()).next()).unwrap_or_default();
         recording
@@ -164,6 +169,22 @@ impl Recording {
             other => other.map_err(|problem| self.problems.push(problem)).ok(),
         }
     }
+}
+
+/// The readable records in the folder itself.
+pub fn launches_in(folder: &Path) -> Vec<Launch> {
+    let entries = list(folder).unwrap_or_default();
+    named(&entries, launch::PREFIX, ".json").filter_map(|record| Launch::read(record).ok()).collect()
+}
+
+/// The run that a process's folder is in, unless it has been copied out of that. Nothing may be written elsewhere.
+pub fn run_around(process: &Path) -> Option<PathBuf> {
+    let process = process.canonicalize().ok()?;
+    let entries = list(&process).ok()?;
+    let mut dumps = EVIDENCE.iter().flat_map(|prefix| named(&entries, prefix, ".json"));
+    let Process { host, pid, .. } = dumps.find_map(|path| read::dump(path).ok())?.process;
+    let is_in_place = process.file_name()?.to_str()?.starts_with(&files::process_folder(&host, pid));
+    is_in_place.then(|| process.parent().map(Path::to_owned))?
 }
 
 /// Replaces a file in one step, so that a reader never sees a part. Only its owner can read it.

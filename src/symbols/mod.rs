@@ -5,24 +5,28 @@
 mod distribution;
 mod elf;
 pub mod frames;
+mod source;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
 use dashmap::DashMap;
 use distribution::Distribution;
 use memcreep_format::{FORMAT, Module};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+pub use source::SourceLine;
+use source::{Masked, SourceFile};
 
 use crate::store::stack::{Stack, package_of};
-use crate::store::{self, read};
+use crate::store::{self, Run, read};
 
-const FILE: &str = "names.json";
-pub const LONGEST_LINE: usize = 200;
-const LARGEST_SOURCE: u64 = 8 << 20;
+/// A run's folder may be the job's own too, so the name is one that no job would choose.
+const FILE: &str = "memcreep-names.json";
+/// Where the runs of version 0.1 have the same. It is only read.
+const OLD_FILE: &str = "names.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
@@ -36,6 +40,10 @@ struct Saved {
     format: u32,
     /// By build id, or by path for a module that has none.
     native: BTreeMap<String, BTreeMap<u64, Vec<Symbol>>>,
+    #[serde(default)]
+    lines: BTreeMap<String, BTreeMap<u32, Masked>>,
+    /// The runs of version 0.1 have their lines as they were written.
+    #[serde(default, skip_serializing)]
     source: BTreeMap<String, BTreeMap<u32, String>>,
     /// By a file that it installed.
     #[serde(default)]
@@ -48,23 +56,43 @@ pub struct Names {
     /// Comes before the job's own paths, where its file system is not ours.
     root: String,
     native: DashMap<String, BTreeMap<u64, Vec<Symbol>>>,
-    source: DashMap<String, BTreeMap<u32, String>>,
+    source: DashMap<String, BTreeMap<u32, SourceLine>>,
     distributions: DashMap<String, Distribution>,
-    /// Source files' lines and times of change.
-    files: DashMap<String, Option<(Vec<String>, f64)>>,
+    files: DashMap<String, Option<SourceFile>>,
     missing: DashMap<Module, ()>,
     changed: AtomicBool,
 }
 
 impl Names {
-    pub fn of_run(run: &Path) -> Self {
-        let names = Self { path: Some(run.join(FILE)), ..Self::default() };
-        // The runs of several machines may have been copied into this folder, or it may be one process's.
-        let around = store::list(run).unwrap_or_default().into_iter().chain([run.join(".."), run.to_owned()]);
-        for saved in around.filter_map(|folder| read::json::<Saved>(&folder.join(FILE), "table of names").ok()) {
+    /// The runs of several machines may have been copied into one folder, and each has its own names.
+    pub fn of_run(run: &Run) -> Self {
+        let siblings = run.folders.chunk_by(|a, b| a.parent() == b.parent());
+        Self::saved_in(siblings.filter_map(|all| all.iter().find_map(|folder| store::run_around(folder))).collect())
+    }
+
+    /// For a dump that may or may not still be in its run.
+    pub fn of_dump(dump: &Path) -> Self {
+        let folder = std::path::absolute(dump).ok().and_then(|dump| store::run_around(dump.parent()?));
+        Self::saved_in(Vec::from_iter(folder))
+    }
+
+    fn saved_in(runs: Vec<PathBuf>) -> Self {
+        let names = Self { path: runs.first().map(|run| run.join(FILE)), ..Self::default() };
+        let files = runs.iter().flat_map(|run| [run.join(FILE), run.join(OLD_FILE)]);
+        for saved in files.filter_map(|file| read::json::<Saved>(&file, "table of names").ok()) {
             saved.native.into_iter().for_each(|(module, known)| names.native.entry(module).or_default().extend(known));
-            saved.source.into_iter().for_each(|(file, known)| names.source.entry(file).or_default().extend(known));
             saved.distributions.into_iter().for_each(|(file, known)| _ = names.distributions.insert(file, known));
+            for (file, lines) in saved.lines {
+                names
+                    .source
+                    .entry(file)
+                    .or_default()
+                    .extend(lines.into_iter().map(|(at, it)| (at, SourceLine::saved(it))));
+            }
+            for (file, lines) in saved.source {
+                let lines = lines.iter().map(|(at, written)| (*at, SourceLine::alone(written, &file)));
+                names.source.entry(file.clone()).or_default().extend(lines);
+            }
         }
         names
     }
@@ -73,20 +101,15 @@ impl Names {
         Self { root: root.map(|root| root.display().to_string()).unwrap_or_default(), ..self }
     }
 
-    /// For a dump that may or may not still be in its run.
-    pub fn of_dump(dump: &Path) -> Self {
-        let run = std::path::absolute(dump).ok().and_then(|dump| Some(dump.parent()?.parent()?.to_owned()));
-        let is_run = |run: &PathBuf| run.join(FILE).exists() || is_process_folder(dump);
-        run.filter(is_run).map_or_else(Self::default, |run| Self::of_run(&run))
-    }
-
     /// A run that cannot be written to still reads; it only resolves its names again next time.
     pub fn save(&self) {
         if let Some(path) = self.path.as_ref().filter(|_| self.changed.swap(false, Relaxed)) {
             let native = self.native.iter().map(|entry| (entry.key().clone(), entry.value().clone())).collect();
-            let source = self.source.iter().map(|entry| (entry.key().clone(), entry.value().clone())).collect();
+            let masked =
+                |lines: &BTreeMap<_, SourceLine>| lines.iter().map(|(at, it)| (*at, it.masked.clone())).collect();
+            let lines = self.source.iter().map(|entry| (entry.key().clone(), masked(entry.value()))).collect();
             let distributions = self.distributions.clone().into_iter().collect();
-            _ = store::write_json(path, &Saved { format: FORMAT, native, source, distributions });
+            _ = store::write_json(path, &Saved { format: FORMAT, native, lines, distributions, ..Saved::default() });
         }
     }
 
@@ -142,20 +165,28 @@ impl Names {
     }
 
     /// A line's text, unless its file has changed since `started`, in seconds since 1970.
-    pub fn source(&self, file: &str, line: u32, started: f64) -> Option<String> {
+    pub fn source(&self, file: &str, line: u32, started: f64) -> Option<SourceLine> {
+        let in_file = self.in_file(file, started, |content| content.line(line)).flatten();
+        // On another machine, the file of that name may be another.
         if let Some(saved) = self.source.get(file).and_then(|lines| lines.get(&line).cloned()) {
-            return Some(saved);
+            return in_file.filter(|text| *text == saved).or(Some(saved));
         }
-        let content = self
-            .files
-            .entry(file.to_owned())
-            .or_insert_with(|| read_source(Path::new(&(self.root.clone() + file))))
-            .downgrade();
-        let (lines, _) = content.as_ref().filter(|(_, changed)| *changed <= started)?;
-        let text: String = lines.get((line as usize).checked_sub(1)?)?.trim().chars().take(LONGEST_LINE).collect();
+        let text = in_file?;
         self.source.entry(file.to_owned()).or_default().insert(line, text.clone());
         self.changed.store(true, Relaxed);
         Some(text)
+    }
+
+    /// Whole lines as they are shown, with their numbers and their indents. These are not saved.
+    pub fn listing(&self, file: &str, lines: RangeInclusive<u32>, started: f64) -> Option<Vec<(u32, String)>> {
+        let line = |content: &SourceFile, at: u32| Some((at, content.shown.get(at.checked_sub(1)? as usize)?.clone()));
+        self.in_file(file, started, |content| lines.filter_map(|at| line(content, at)).collect())
+    }
+
+    fn in_file<R>(&self, file: &str, started: f64, read: impl FnOnce(&SourceFile) -> R) -> Option<R> {
+        let load = || SourceFile::read(&(self.root.clone() + file));
+        let content = self.files.entry(file.to_owned()).or_insert_with(load).downgrade();
+        content.as_ref().filter(|content| content.changed <= started).map(read)
     }
 }
 
@@ -184,18 +215,4 @@ pub fn file_name(path: &str) -> &str {
 
 fn key(module: &Module) -> &str {
     if module.build_id.is_empty() { &module.path } else { &module.build_id }
-}
-
-/// The shim names a process's folder `HOST-PID`.
-fn is_process_folder(dump: &Path) -> bool {
-    let folder = std::path::absolute(dump).ok().and_then(|dump| Some(dump.parent()?.file_name()?.to_str()?.to_owned()));
-    folder.is_some_and(|name| name.rsplit_once('-').is_some_and(|(_, pid)| pid.parse::<u32>().is_ok()))
-}
-
-fn read_source(path: &Path) -> Option<(Vec<String>, f64)> {
-    let metadata = path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_SOURCE)?;
-    let changed = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
-    let content = std::fs::read(path).ok()?;
-    let text = String::from_utf8_lossy(&content);
-    Some((text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect(), changed))
 }

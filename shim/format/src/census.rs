@@ -48,6 +48,10 @@ pub enum Stop {
     Allowance,
     /// Memory is pinned for RDMA, which a copy can corrupt before Linux 5.12.
     Rdma,
+    /// Memory that is pinned for a GPU could not be kept out of the copy, which could then corrupt it.
+    Pinned,
+    /// The copy could not be cut off from the job.
+    Unprotected,
     /// Other searches on the machine never made way.
     Queue,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::CommandLine;
 use crate::{Limit, Marker, Memory, is_default};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ pub struct Dump {
 pub struct Process {
     pub pid: u32,
     pub host: String,
-    pub command: Vec<String>,
+    pub command: CommandLine,
     /// When the recording did, in seconds since 1970.
     pub started: f64,
     /// For a process that was attached to: when it really started.

@@ -11,6 +11,7 @@ mod loops;
 mod marker;
 mod memory;
 mod scan;
+pub mod secrets;
 mod step;
 
 pub use census::{Census, Holder, Lines, Role, Root, Sample, Stop};
@@ -56,6 +57,8 @@ pub mod files {
     pub const LOOPS: &str = "loops.json";
     /// The status that the process exited with.
     pub const EXIT: &str = "exit.json";
+    /// Says that recording stopped while the process went on. It is empty, so that a full disk has room for it.
+    pub const STOPPED: &str = "recording-stopped";
 
     pub fn dump(number: u32) -> String {
         format!("{DUMP_PREFIX}{number:06}.json")

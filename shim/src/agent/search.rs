@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
-use memcreep_format::{Census, Holder, Lines, Origin, PassedOn, Stop, files};
+use memcreep_format::{Census, Holder, Lines, Origin, PassedOn, files};
 use serde::Deserialize;
 
 use super::api::Api;
@@ -13,8 +14,8 @@ use super::door::{self, Entry};
 use crate::recorder;
 use crate::search::Request;
 use crate::search::copy::{self, Side};
-use crate::sys::{signals, slots, symbols};
-use crate::writer::disk::Pending;
+use crate::sys::{self, signals, slots, symbols};
+use crate::writer::disk;
 
 /// The agent's copy of the module `gc`.
 pub static COLLECTOR: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
@@ -60,18 +61,16 @@ impl Drop for OthersStopped {
 /// The GIL is held, unless this process has no Python.
 pub unsafe fn start(request: Request) -> Option<()> {
     let number = recorder::with(|recorder, _| recorder.admit_search(request))??;
-    let pending = Pending::create(&files::census(number))?;
-    let publish = |census: &Census| serde_json::to_vec(census).ok().map(|json| pending.publish(&json));
+    let pending = disk::draft(&files::census(number))?;
+    let publish = |census: &Census| serde_json::to_vec(census).ok().and_then(|json| pending.publish(&json).ok());
+    wait_for_pinning();
     // The copy never gets back to where signals are let through again, so it runs none of the job's handlers.
     let _signals = signals::Deferred::begin();
     let copy = || {
         recorder::with(|recorder, _| {
             let (census, plan) = recorder.prepare_search(request);
             // SAFETY: the lock is held and signals are blocked. This thread has any GIL, so no object is half changed.
-            let outcome = plan.map(|plan| (unsafe { copy::make(&recorder.ledger) }, plan));
-            if let Ok((Some(Side::Job(copy, _)), _)) = outcome {
-                recorder.searches.add(copy);
-            }
+            let outcome = plan.and_then(|plan| Ok((unsafe { copy::make(&recorder.ledger, &plan.0) }?, plan)));
             (census, outcome)
         })
     };
@@ -82,26 +81,38 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let (census, outcome) = copy()?;
     match outcome {
         Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
-        Ok((None, _)) => publish(&Census { stopped: Some(Stop::NoRoom), ..census }),
-        Ok((Some(Side::Job(_, handshake)), _)) => {
+        Ok((Side::Job(child, handshake), _)) => {
             drop(others);
-            handshake.wait();
-            Some(())
+            let copy = handshake.wait(child);
+            recorder::with(|recorder, _| recorder.searches.add(copy))
         }
         // SAFETY: this is the copy, which has one thread and ends here.
-        Ok((Some(Side::Copy(handshake)), (allowance, suspects))) => unsafe {
-            let turn =
-                recorder::in_copy().map(|recorder| handshake.isolate(&pending.file, &recorder.ledger, &allowance));
-            // This may need a lock whose owner was not copied. From here on, that ends the copy.
-            drop(others);
+        Ok((Side::Copy(handshake), (allowance, suspects))) => unsafe {
+            // Letting them go on may need a lock whose owner was not copied. Only in the sandbox does that end the copy.
+            let others = std::mem::ManuallyDrop::new(others);
+            let turn = recorder::in_copy().map(|recorder| handshake.isolate(&pending, &recorder.ledger, &allowance));
             let result = turn.and_then(|turn| match turn {
-                Ok(()) => (claims::begin(suspects, allowance), run(census)).1,
+                Ok(()) => {
+                    drop(std::mem::ManuallyDrop::into_inner(others));
+                    claims::begin(suspects, allowance);
+                    run(census)
+                }
                 Err(stop) => Some(Census { stopped: Some(stop), ..census }),
             });
             result.as_ref().and_then(publish);
             libc::_exit(0)
         },
     }
+}
+
+/// No copy can be made while the driver pins or releases pages for another thread, which seldom takes long.
+fn wait_for_pinning() {
+    const PAUSE: Duration = Duration::from_millis(1);
+    const MOST_PAUSES: usize = 100;
+    let is_pinning = || recorder::in_place(|recorder| recorder.ledger.segments.pinning > 0) == Some(true);
+    (0..MOST_PAUSES)
+        .take_while(|_| is_pinning())
+        .for_each(|_| sys::futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, PAUSE));
 }
 
 /// Fills in an empty census.

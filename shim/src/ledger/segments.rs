@@ -70,6 +70,8 @@ pub struct Segments {
     pub torch_reports: bool,
     /// The thread whose request the driver has last refused, until a segment is granted.
     pub refused_to: Option<usize>,
+    /// How many threads are in a call that pins or releases pages. Those pages are in no segment yet, or no longer.
+    pub pinning: u32,
     all: Map<Key, Segment>,
     /// The changes in direct bytes that the peaks have yet to count. A new segment waits here, since it may prove to be
     /// a framework's reserve, which is no peak.

@@ -75,7 +75,7 @@ impl Recorder {
         let mut process = Process {
             pid: std::process::id(),
             host: sys::uname().0,
-            command: fs::text("/proc/self/cmdline").split_terminator('\0').map(str::to_owned).collect(),
+            command: Vec::from_iter(fs::text("/proc/self/cmdline").split_terminator('\0').map(str::to_owned)).into(),
             started: sys::calendar_time().as_secs_f64(),
             running_since: settings.request.as_ref().map(|request| request.began),
             ..Process::default()

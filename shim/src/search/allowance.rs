@@ -7,7 +7,7 @@
 use memcreep_format::{Stop, Usage};
 
 use crate::sys::usage::{self, Meter};
-use crate::sys::{self, KIB, MIB, arch, fs};
+use crate::sys::{KIB, MIB, arch, fs};
 
 const PERCENT_OF_JOB: u64 = 15;
 /// Where the holder is a library's, all the modules must be walked, which takes hundreds of MiB however small the job.
@@ -25,10 +25,6 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn of(meter: &Meter) -> Result<Self, Stop> {
-        let kernel: Vec<u32> = sys::uname().1.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
-        if has_pinned_pages() && kernel < vec![5, 12] {
-            return Err(Stop::Rdma);
-        }
         let Usage { resident, files, shared, available, .. } = meter.read(false, false);
         let page_tables = resident / (arch::page_size() as u64 / 8);
         let allowance =
@@ -36,27 +32,29 @@ impl Allowance {
         if available < 2 * RESERVE + page_tables { Err(Stop::NoRoom) } else { Ok(allowance) }
     }
 
+    /// Whether the job's own memory would fit a second time.
+    pub fn has_room_for_all(&self) -> bool {
+        self.meter.read(false, false).available > self.size + 2 * RESERVE
+    }
+
     /// Why the search, which is the calling process, must stop now.
     pub fn check(&self) -> Option<Stop> {
         let Usage { resident, files, shared, available, .. } = self.meter.read(false, false);
         let most = most_bytes(self.size, available);
-        // SAFETY: the structure is plain numbers, which the call fills in. The other call only asks.
-        let (faults, has_job) = unsafe {
+        // SAFETY: the structure is plain numbers, which the call fills in.
+        let faults = unsafe {
             let mut used: libc::rusage = std::mem::zeroed();
             libc::getrusage(libc::RUSAGE_SELF, &mut used);
-            (used.ru_minflt as u64 * arch::page_size() as u64, libc::getppid() as u32 == self.job)
+            used.ru_minflt as u64 * arch::page_size() as u64
         };
+        // A process that has ended has a size of zero until it is collected.
+        let has_job = || usage::field(&fs::text(format!("/proc/{}/statm", self.job)), "").is_some_and(|size| size > 0);
         // Asking walks the page tables, so it waits until the answer could matter.
         let private = || usage::field(&fs::text("/proc/self/smaps_rollup"), "Private_Dirty:").map(|size| size * KIB);
-        let may_be_spent = resident.saturating_sub(files + shared) > most && (has_job || faults > most);
+        let may_be_spent = resident.saturating_sub(files + shared) > most && (faults > most || has_job());
         let is_spent = may_be_spent && private().unwrap_or(faults) > most;
         is_spent.then_some(Stop::Allowance).or((available < RESERVE).then_some(Stop::NoRoom))
     }
-}
-
-/// Whether the kernel has pinned pages of this process, as it does for RDMA and for io_uring's buffers.
-pub fn has_pinned_pages() -> bool {
-    usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0)
 }
 
 /// An eighth is kept back, for the last stretch of the walk and for writing the result.

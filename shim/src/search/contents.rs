@@ -2,18 +2,11 @@
 //!
 //! A copy shares its pages with the job, and each page that the job then rewrites exists twice. A training step rewrites
 //! all its weights. The search needs only their addresses, so the copy drops every large block that holds no pointers,
-//! before the job goes on.
-//!
-//! That is too late for pinned pages, which the kernel copies at once. Those are marked to be wiped in the copy, for just
-//! as long as making it takes. The recorder's lock keeps the job from forking, or moving such a block, meanwhile.
+//! before the job goes on. That is too late for [pinned](super::pinned) pages.
 
 use std::ops::Range;
 
-use memcreep_format::Memory;
-
-use super::allowance;
 use crate::ledger::sampler::LARGE;
-use crate::ledger::segments::Key;
 use crate::ledger::{Ledger, storage};
 use crate::sys::{arch, pages};
 
@@ -25,49 +18,29 @@ const WIDE_WINDOW_WORDS: usize = 1024;
 /// A smaller block that is mostly zeros may be an index whose few entries the sample has missed. Python's allocator has
 /// such maps of its arenas.
 const LARGEST_SPARSE: usize = 512 << 10;
-/// Each splits a mapping, of which a process may have only 65,530.
-const MOST_WIPED: usize = 4096;
-
-/// Runs `copy` while the pinned blocks would be wiped in a child.
-pub fn without_pinned<R>(ledger: &Ledger, copy: impl FnOnce() -> R) -> R {
-    let mut pinned = Vec::from_iter(ledger.segments.iter().filter_map(|(key, segment)| match key {
-        Key::Address(start) if segment.memory == Memory::Pinned => Some(start..start + segment.block.size as usize),
-        _ => None,
-    }));
-    // The kernel does not say which pages it has pinned.
-    if allowance::has_pinned_pages() {
-        pinned.extend(data(ledger));
-    }
-    pinned.sort_unstable_by_key(|range| std::cmp::Reverse(range.len()));
-    pinned.truncate(MOST_WIPED);
-    // SAFETY: this changes nothing in this process. It fails for a shared mapping, which is not copied anyway.
-    let advise = |advice| pinned.iter().for_each(|range| unsafe { pages::advise(whole_pages(range), advice) });
-    advise(libc::MADV_WIPEONFORK);
-    let result = copy();
-    advise(libc::MADV_KEEPONFORK);
-    result
-}
 
 /// # Safety
 /// This is the copy.
 pub unsafe fn drop_all(ledger: &Ledger) {
     // SAFETY: the search reads nothing but pointers from a large block.
-    data(ledger).for_each(|range| unsafe { pages::advise(whole_pages(&range), libc::MADV_DONTNEED) });
+    data(ledger).for_each(|range| _ = unsafe { pages::advise(range, libc::MADV_DONTNEED) });
 }
 
-/// The large blocks without pointers. Mappings are left out: a library's own allocator may keep anything in one.
-fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
+/// The whole pages of the large blocks without pointers.
+/// Mappings are left out: a library's own allocator may keep anything in one.
+pub fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
     // A dictionary that has lost most of its entries has few pointers, and cannot do without its index.
     let may_be_data = |size: usize| size >= LARGE && !storage::is_dictionary_size(size);
     let large = ledger.host_blocks().filter(move |(_, block)| may_be_data(block.size as usize));
-    large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
+    let data = large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
         let looks_like_data = |words: &[usize]| !may_be_table(words.iter().copied(), range.len(), pages::is_readable);
         let is_empty = |words: &[usize]| words.iter().filter(|word| **word == 0).count() * 2 > words.len();
         // A hash table with room to spare shows its few entries only to a closer look.
         sample(range, WINDOW_WORDS).filter(|words| looks_like_data(words)).is_some_and(|words| {
             !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS).is_some_and(|words| !has_pointers(&words))
         })
-    })
+    });
+    data.map(|range| whole_pages(&range))
 }
 
 /// Evenly spaced windows. The job may have put a guard page in the block, or kept a part of it from its children.

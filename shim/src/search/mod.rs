@@ -5,6 +5,7 @@ pub mod allowance;
 pub mod contents;
 pub mod copy;
 pub mod graph;
+mod pinned;
 pub mod scan;
 pub mod scratch;
 pub mod suspects;
@@ -28,7 +29,7 @@ pub struct Request {
 #[derive(Default)]
 pub struct Searches {
     started: u32,
-    /// The ids of those that have not been reaped.
+    /// The ids of those that were running at the last look.
     running: Vec<libc::pid_t>,
     /// During a trial, which numbers its own, how many had started before it.
     outside_trial: u32,
@@ -61,19 +62,14 @@ impl Searches {
         self.running.push(copy);
     }
 
-    /// Collects the searches that have ended. Does not allocate.
+    /// Forgets the searches that have ended. Does not allocate.
     pub fn reap(&mut self) {
-        let flags = libc::WNOHANG | libc::__WCLONE;
-        // SAFETY: asks, without waiting, about children that only we know.
-        self.running.retain(|copy| unsafe { libc::syscall(libc::SYS_wait4, *copy, 0usize, flags, 0usize) } == 0);
+        self.running.retain(|copy| copy::is_running(*copy));
     }
 
-    /// Waits for them all. A search that nobody collects would stay as a zombie.
+    /// Waits for those that are our children. One that nobody collects would stay as a zombie.
     pub fn wait(self) {
-        for copy in self.running {
-            // SAFETY: waits for a child that only we know.
-            unsafe { libc::syscall(libc::SYS_wait4, copy, 0usize, libc::__WCLONE, 0usize) };
-        }
+        self.running.into_iter().for_each(|copy| _ = copy::collect(copy, 0));
     }
 
     pub fn begin_trial(&mut self) {

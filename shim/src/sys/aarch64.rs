@@ -70,6 +70,24 @@ pub fn thread_storage() -> *mut u8 {
     address
 }
 
+/// # Safety
+/// There is one thread, and no signal has a handler that could run.
+pub unsafe fn continue_as_orphan() {
+    // SAFETY: the old process does not touch the stack again, and the new one has its registers.
+    unsafe {
+        asm!(
+            "svc 0", "cmp x0, 0", "b.le 2f",
+            "mov x0, 0", "mov x8, {exit}", "svc 0",
+            "2:",
+            exit = const libc::SYS_exit,
+            inout("x0") libc::CLONE_VM as usize => _,
+            in("x1") 0usize,
+            in("x8") libc::SYS_clone,
+            options(nostack),
+        );
+    }
+}
+
 /// Naming the link register as changed makes the calling function save it first, where the unwinder will find it.
 #[inline(always)]
 pub fn registers() -> (u64, Registers) {

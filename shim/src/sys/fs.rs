@@ -8,26 +8,58 @@ use std::path::{Path, PathBuf};
 
 pub struct File(libc::c_long);
 
+/// A file that is still being made. It stays locked until every process that has it open has ended.
+pub struct Draft {
+    pub file: File,
+    path: CString,
+    final_path: CString,
+}
+
+impl Draft {
+    pub fn create(path: &Path, final_path: &Path) -> Result<Self> {
+        let file = File::open_with(path, libc::O_WRONLY | libc::O_CREAT | libc::O_NOFOLLOW)?;
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::syscall(libc::SYS_flock, file.0, libc::LOCK_EX | libc::LOCK_NB) };
+        Ok(Self { file, path: c_path(path)?, final_path: c_path(final_path)? })
+    }
+
+    /// The strings that [`Self::publish`] gives the kernel.
+    pub fn paths(&self) -> [&CStr; 2] {
+        [&self.path, &self.final_path]
+    }
+
+    /// Fills it, and then gives it its final name.
+    pub fn publish(&self, content: &[u8]) -> Result<()> {
+        let [from, to] = self.paths().map(CStr::as_ptr);
+        if !fits_size_limit(content.len()) {
+            return Err(Error::from_raw_os_error(libc::EFBIG));
+        }
+        write_all(self.file.0, content)?;
+        // SAFETY: both are terminated strings.
+        retry(|| unsafe { libc::syscall(libc::SYS_renameat2, libc::AT_FDCWD, from, libc::AT_FDCWD, to, 0) }).map(drop)
+    }
+}
+
 impl File {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path.as_ref(), libc::O_RDONLY)
     }
 
+    /// Does not allocate.
+    pub fn open_for_reading(path: &CStr) -> Result<Self> {
+        Self::open_in_place(path, libc::O_RDONLY)
+    }
+
     fn open_with(path: &Path, flags: i32) -> Result<Self> {
-        let path = c_path(path)?;
+        Self::open_in_place(&c_path(path)?, flags)
+    }
+
+    fn open_in_place(path: &CStr, flags: i32) -> Result<Self> {
         // SAFETY: `path` is a terminated string.
         retry(|| unsafe {
             libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags | libc::O_CLOEXEC, 0o600)
         })
         .map(Self)
-    }
-
-    /// Makes an empty file that stays locked until every copy of its descriptor is closed.
-    pub fn create_locked(path: &Path) -> Result<Self> {
-        let file = Self::open_with(path, libc::O_WRONLY | libc::O_CREAT | libc::O_NOFOLLOW)?;
-        // SAFETY: the descriptor is ours.
-        unsafe { libc::syscall(libc::SYS_flock, file.0, libc::LOCK_EX | libc::LOCK_NB) };
-        Ok(file)
     }
 
     /// Whether some process has a lock on the file at `path`.
@@ -39,35 +71,26 @@ impl File {
         }
     }
 
-    /// Fills a file that was made at `path`, and then gives it its final name.
-    pub fn publish(&self, content: &[u8], path: &Path, name: &Path) -> Result<()> {
-        let (from, to) = (c_path(path)?, c_path(name)?);
-        write_all(self.0, content)?;
-        // SAFETY: both are terminated strings.
-        retry(|| unsafe {
-            libc::syscall(libc::SYS_renameat2, libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), 0)
-        })
-        .map(drop)
-    }
-
     pub fn overwrite(path: &str, content: &[u8]) -> Result<()> {
         write_all(Self::open_with(Path::new(path), libc::O_WRONLY)?.0, content)
     }
 
-    /// Closes every other descriptor of the process.
+    /// Closes every other descriptor of the process. Returns whether it could.
     ///
     /// # Safety
     /// Nothing will use them again.
-    pub unsafe fn close_all_others(&self) {
+    pub unsafe fn close_all_others(&self) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
             let close = |first: libc::c_long, last: libc::c_long| {
                 first > last || libc::syscall(libc::SYS_close_range, first, last, 0) == 0
             };
-            if !(close(0, self.0 - 1) && close(self.0 + 1, u32::MAX.into())) {
-                let most = super::usage::field(&text("/proc/self/status"), "FDSize:").unwrap_or(1024) as libc::c_long;
-                (0..most).filter(|other| *other != self.0).for_each(|other| _ = libc::syscall(libc::SYS_close, other));
-            }
+            let close_each = |count: u64| {
+                let others = (0..count as libc::c_long).filter(|other| *other != self.0);
+                others.for_each(|other| _ = libc::syscall(libc::SYS_close, other));
+            };
+            close(0, self.0 - 1) && close(self.0 + 1, u32::MAX.into())
+                || super::usage::field(&text("/proc/self/status"), "FDSize:").map(close_each).is_some()
         }
     }
 
@@ -121,6 +144,11 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
         })
         .map(drop)
         .inspect_err(|_| remove(&draft))
+}
+
+/// Does not allocate.
+pub fn create_empty(path: &CStr) {
+    _ = File::open_in_place(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL);
 }
 
 /// Makes a folder that only its owner can enter.

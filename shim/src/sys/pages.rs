@@ -35,11 +35,13 @@ pub unsafe fn unmap(address: *mut u8, bytes: usize) -> bool {
     unsafe { libc::syscall(libc::SYS_munmap, address, bytes) == 0 }
 }
 
+/// Whether the kernel took the advice.
+///
 /// # Safety
 /// The advice is harmless for these pages.
-pub unsafe fn advise(pages: Range<usize>, advice: i32) {
+pub unsafe fn advise(pages: Range<usize>, advice: i32) -> bool {
     // SAFETY: the caller's promise.
-    unsafe { libc::syscall(libc::SYS_madvise, pages.start, pages.len(), advice) };
+    unsafe { libc::syscall(libc::SYS_madvise, pages.start, pages.len(), advice) == 0 }
 }
 
 /// A stack above a guard page. Returns its top.

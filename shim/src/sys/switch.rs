@@ -4,8 +4,11 @@
 //! Stopping is the shim's answer to every fault of its own: from then on each hook only forwards, nobody waits for a
 //! lock, and whatever a lock guards is never looked at again.
 
-use std::sync::atomic::AtomicU8;
+use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU8};
 
 use super::fs;
 
@@ -14,6 +17,16 @@ const ON: u8 = 1;
 const OFF: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(PAUSED);
+/// A process's id, and the file that tells the report that its recording stopped early.
+static NOTICE: AtomicPtr<(u32, CString)> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Has [`stop`] make this file.
+pub fn on_stop_create(path: PathBuf) {
+    if let Ok(path) = CString::new(path.into_os_string().into_vec()) {
+        // Another thread may be reading the earlier one, so none is freed.
+        NOTICE.store(Box::leak(Box::new((std::process::id(), path))), Release);
+    }
+}
 
 pub fn turn_on() {
     STATE.store(ON, Release);
@@ -42,5 +55,8 @@ pub fn is_off() -> bool {
 pub fn stop(because: &str) {
     if turn_off() {
         fs::warn(&["recording stopped, because ", because, ". The job goes on."]);
+        // SAFETY: it is null, or a box that is never freed.
+        let notice = unsafe { NOTICE.load(Acquire).as_ref() };
+        notice.filter(|(owner, _)| *owner == std::process::id()).inspect(|(_, path)| fs::create_empty(path));
     }
 }

@@ -59,6 +59,29 @@ pub fn thread_storage() -> *mut u8 {
     address
 }
 
+/// Goes on in a new process that takes over this one's memory and stack, while this one exits. That costs nothing, however
+/// large it is, and leaves an orphan. If the kernel refuses, this process goes on itself.
+///
+/// # Safety
+/// There is one thread, and no signal has a handler that could run.
+pub unsafe fn continue_as_orphan() {
+    // SAFETY: the old process does not touch the stack again, and the new one has its registers.
+    unsafe {
+        asm!(
+            "syscall", "test rax, rax", "jle 2f",
+            "xor edi, edi", "mov eax, {exit}", "syscall",
+            "2:",
+            exit = const libc::SYS_exit,
+            inout("rax") libc::SYS_clone => _,
+            in("rdi") libc::CLONE_VM as usize,
+            in("rsi") 0usize,
+            out("rcx") _,
+            out("r11") _,
+            options(nostack),
+        );
+    }
+}
+
 /// The registers from which the calling function's stack can be unwound, for as long as that function runs.
 #[inline(always)]
 pub fn registers() -> (u64, Registers) {

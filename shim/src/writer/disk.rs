@@ -6,7 +6,7 @@ use memcreep_format::files;
 
 pub use super::folder::is_writer;
 use super::folder::{Folder, Numbered};
-use crate::sys::fs::{self, File};
+use crate::sys::fs::{self, Draft};
 use crate::sys::guarded::{Guarded, Patience};
 
 /// The process's folder, and after it that of a trial.
@@ -25,13 +25,6 @@ pub enum Order {
     Extra(&'static str, Vec<u8>),
     Enter(Folder),
     Leave,
-}
-
-/// A file that is still being made. It stays locked until every process that has it open has ended.
-pub struct Pending {
-    pub file: File,
-    path: PathBuf,
-    name: PathBuf,
 }
 
 /// # Safety
@@ -72,16 +65,10 @@ pub fn carry_out(orders: Vec<Order>) {
     });
 }
 
-impl Pending {
-    pub fn create(name: &str) -> Option<Self> {
-        FOLDERS.with(Patience::Wait, |folders| {
-            let folder = folders.last_mut()?;
-            let path = folder.path(&[name, files::PENDING_SUFFIX].concat())?;
-            Some(Self { file: File::create_locked(&path).ok()?, name: folder.path(name)?, path })
-        })?
-    }
-
-    pub fn publish(&self, content: &[u8]) {
-        _ = self.file.publish(content, &self.path, &self.name);
-    }
+/// A file in this process's folder that a search will fill.
+pub fn draft(name: &str) -> Option<Draft> {
+    FOLDERS.with(Patience::Wait, |folders| {
+        let folder = folders.last_mut()?;
+        Draft::create(&folder.path(&[name, files::PENDING_SUFFIX].concat())?, &folder.path(name)?).ok()
+    })?
 }

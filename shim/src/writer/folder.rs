@@ -67,6 +67,7 @@ impl Folder {
         if self.folder.is_none() {
             self.folder = check(self.make_folder(), &self.run);
             WRITER.store(self.pid, Relaxed);
+            switch::on_stop_create(self.folder.as_ref()?.join(files::STOPPED));
         }
         Some(self.folder.as_ref()?.join(name))
     }

@@ -9,7 +9,7 @@ use crate::knowledge::leaks::{self, KnownLeak};
 pub fn find(evidence: &Evidence, cause: &Cause, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {
     let is_users = evidence.holder.is_some_and(|holder| holder.is_mine() && evidence.is_stored_by_user());
     let names = || holder.into_iter().flat_map(|path| &path.steps).filter_map(|step| step.name());
-    let sources = || lines.iter().filter_map(|line| line.source.as_deref());
+    let sources = || lines.iter().filter_map(|line| line.source.as_ref());
     let any = |parts: &[String], fits: &dyn Fn(&str) -> bool| parts.is_empty() || parts.iter().any(|part| fits(part));
     leaks::all().iter().filter(|_| !is_users).find(|known| {
         let through = Vec::from_iter(known.through.iter().map(|(file, name)| (file.as_str(), name.as_str())));

@@ -24,6 +24,7 @@ pub struct HostState {
     refusal: Option<Refusal>,
     status: Option<i32>,
     killed: Option<Killed>,
+    pub was_stopped: bool,
     /// The latest that is known of it: the time since it started, and its usage then.
     last_seen: Option<(f64, Usage)>,
     /// Its live bytes outside devices, at its last marker.
@@ -62,11 +63,27 @@ pub enum Death {
     },
 }
 
-/// SIGKILL, with nothing to show that memory was the reason.
+/// A process that was killed, with nothing to show that memory was the reason.
 #[derive(Clone, Debug)]
 pub struct Unexplained {
+    pub victim: Victim,
     pub pid: u32,
+    pub host: String,
+    /// When it was last seen.
     pub usage: Usage,
+    /// Its largest, outside devices.
+    pub peak: Option<Peak>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victim {
+    /// One of the job's processes got SIGKILL, and the job then failed.
+    Child,
+    /// The command itself got SIGKILL.
+    Command,
+    /// The command and `memcreep run` are both gone, as when Kubernetes kills a container. Nobody saw the signal, or
+    /// read the kernel's count of its kills.
+    Everything,
 }
 
 impl HostState {
@@ -91,6 +108,7 @@ impl HostState {
             refusal,
             status: recording.status,
             killed: recording.killed,
+            was_stopped: recording.was_stopped,
             last_seen: readings.max_by(|a, b| a.0.total_cmp(&b.0)),
             at_last_marker: marked.and_then(|timeline| timeline.live(Memory::Host).pop()).unwrap_or(0.0) as u64,
         }
@@ -98,6 +116,10 @@ impl HostState {
 
     fn resident(&self) -> u64 {
         self.last_seen.map_or(0, |(_, usage)| usage.resident)
+    }
+
+    fn largest_peak(&self) -> Option<&Peak> {
+        self.peaks.iter().filter(|peak| !peak.held.memory.is_device()).max_by_key(|peak| peak.held.bytes)
     }
 
     fn was_killed(&self) -> bool {
@@ -120,11 +142,31 @@ impl Hosts<'_> {
 
     /// For a job without a post-mortem. One that succeeds may kill its own helpers.
     pub fn unexplained_kill(&self) -> Option<Unexplained> {
-        let is_own = self.ending == Some(Ending::Signal(libc::SIGKILL));
-        let killed =
-            self.states.iter().filter(|state| if is_own { state.status.is_none() } else { state.was_killed() });
-        let state = killed.max_by_key(|state| state.resident()).filter(|_| self.has_failed())?;
-        Some(Unexplained { pid: state.process.pid, usage: state.last_seen?.1 })
+        let victim = match self.ending {
+            Some(Ending::Signal(libc::SIGKILL)) => Victim::Command,
+            Some(_) => self.has_failed().then_some(Victim::Child)?,
+            None => Victim::Everything,
+        };
+        let is_victim = |state: &&HostState| match victim {
+            Victim::Child => state.was_killed(),
+            Victim::Command => state.status.is_none(),
+            Victim::Everything => {
+                state.status.is_none() && !state.was_stopped && self.was_cut_short(&state.process.host)
+            }
+        };
+        let state = self.states.iter().filter(is_victim).max_by_key(|state| state.resident())?;
+        let Process { pid, host, .. } = state.process.clone();
+        Some(Unexplained { victim, pid, host, usage: state.last_seen?.1, peak: state.largest_peak().cloned() })
+    }
+
+    /// Whether a machine's launcher was killed, and its job did not go on to an end of its own.
+    fn was_cut_short(&self, host: &str) -> bool {
+        let main = self.ranks.iter().map(|rank| &rank.main.process).find(|process| process.host == host);
+        let is_main = |state: &&HostState| {
+            main.is_some_and(|main| (main.pid, &main.host) == (state.process.pid, &state.process.host))
+        };
+        self.launches.iter().any(|launch| launch.host == host && launch.was_killed())
+            && self.states.iter().filter(is_main).all(|state| state.status.is_none())
     }
 
     fn has_failed(&self) -> bool {
@@ -166,8 +208,7 @@ impl Hosts<'_> {
                 local().filter(|state| is_first(state) || is_counted(state) && (has_failed || !state.process.forked));
             Some((victims.max_by_key(|state| state.resident())?, launch))
         })?;
-        let held = state.peaks.iter().map(|peak| &peak.held).filter(|held| !held.memory.is_device());
-        let held = held.max_by_key(|held| held.bytes);
+        let held = state.largest_peak().map(|peak| &peak.held);
         let spike = held
             .filter(|held| held.memory == Memory::Host)
             .map_or(0, |it| it.bytes.saturating_sub(state.at_last_marker));

@@ -25,7 +25,7 @@ use super::ranks::Rank;
 use crate::knowledge::Framework;
 use crate::store::launch::{Ending, Launch};
 use crate::store::timeline::Space;
-use crate::symbols::Names;
+use crate::symbols::{Names, SourceLine};
 
 #[derive(Clone, Debug)]
 pub struct PostMortem {
@@ -74,7 +74,7 @@ pub struct Origin {
     /// Where there is no place.
     pub function: Option<String>,
     pub caller: Option<Place>,
-    pub source: Option<String>,
+    pub source: Option<SourceLine>,
 }
 
 /// What a post-mortem needs of a whole run.

@@ -5,6 +5,7 @@ use super::peak::Purpose;
 use crate::analysis::thresholds::BLAME_DIVISOR;
 use crate::knowledge::pytorch::{BACKWARD_CALLS, EVAL_CALL, TRAINING_CALLS};
 use crate::store::stack::PythonFrame;
+use crate::symbols::SourceLine;
 
 const WORDS: [&str; 9] = ["val", "valid", "validate", "validation", "eval", "evaluate", "test", "predict", "inference"];
 /// How far the source is read on each side of a line.
@@ -43,7 +44,7 @@ fn leads_to_backward(case: &Case, frame: &PythonFrame) -> bool {
 }
 
 /// Those lines of a frame's file, up to the edge of its function.
-fn source(case: &Case, frame: &PythonFrame, lines: impl Iterator<Item = u32>) -> impl Iterator<Item = String> {
+fn source(case: &Case, frame: &PythonFrame, lines: impl Iterator<Item = u32>) -> impl Iterator<Item = SourceLine> {
     let texts = lines.map_while(|line| case.job.names.source(frame.file, line, case.state.process.began()));
-    texts.take_while(|text| !text.starts_with("def "))
+    texts.take_while(|text| !text.shown().starts_with("def "))
 }

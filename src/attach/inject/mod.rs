@@ -1,8 +1,14 @@
 //! Has one thread of a running process load the library, and lets go of it at once.
+//!
+//! Stopping a thread interrupts its system call. So [`calls`] chooses the threads that can be stopped without loss, and
+//! [`rest`] finishes a call that began just too late to be seen.
 
+mod calls;
+mod rest;
 mod safe_point;
 mod x86_64;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Error;
 use std::os::unix::ffi::OsStrExt;
@@ -11,8 +17,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use memcreep_format::attach::ENTRY;
-use procfs::process::MMapPath;
+use procfs::process::{MMapPath, MemoryMap};
 
+use calls::Lookout;
+use rest::Rest;
 use safe_point::Code;
 use x86_64::Registers;
 
@@ -21,9 +29,16 @@ use super::target::{Target, refused};
 
 /// The loader needs some tens of KiB, and a signal handler may come on top.
 const LEAST_STACK: u64 = 96 << 10;
-/// A thread that waits for a disk does not stop until it is done.
-const STOP_PATIENCE: Duration = Duration::from_millis(250);
+/// Even a goroutine keeps this much free below its stack pointer.
+const ALWAYS_FREE: u64 = 512;
+/// A thread that waits for a disk does not stop until it is done. If we had left by then, nobody would finish its call.
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const BETWEEN_TRIES: Duration = Duration::from_millis(2);
+/// A thread whose call had to be mended is left alone for this long. Each time would add to its timeout, or to its stack.
+const AFTER_MENDING: Duration = Duration::from_millis(250);
+const FOR_GOOD: Duration = Duration::from_secs(3600);
+/// The main thread is preferred. It is the one that forks, and so does not while it is inside the loader.
+const MAIN_ONLY: Duration = Duration::from_millis(50);
 
 /// Faults, and the signal with which `setuid` waits for every thread.
 const NEVER_HELD_BACK: u64 = bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGSYS) | bit(libc::SIGTRAP) | bit(33);
@@ -39,6 +54,8 @@ struct Attempt<'a> {
     code: Code,
     functions: [u64; 4],
     padding: u64,
+    lookout: Lookout,
+    spared_until: HashMap<i32, Instant>,
 }
 
 pub(super) fn run(target: &Target, errand: &Errand, patience: Duration) -> Result<()> {
@@ -49,48 +66,89 @@ pub(super) fn run(target: &Target, errand: &Errand, patience: Duration) -> Resul
         *address = code.function(name)?;
     }
     let padding = code.padding(x86_64::errand_code().len() as u64)?;
-    let (mut attempt, deadline) =
-        (Attempt { target, errand, memory, code, functions, padding }, Instant::now() + patience);
-    while Instant::now() < deadline {
-        // The main thread comes first. It is the one that forks, and so does not while it is inside the loader.
-        for thread in target.process.tasks().context("it has ended")?.flatten() {
+    let (lookout, spared_until, began) = (Lookout::default(), HashMap::new(), Instant::now());
+    let mut attempt = Attempt { target, errand, memory, code, functions, padding, lookout, spared_until };
+    while began.elapsed() < patience {
+        let threads = target.process.tasks().context("it has ended")?.flatten().map(|task| task.tid);
+        for thread in Vec::from_iter(threads.filter(|it| *it == target.pid() || began.elapsed() > MAIN_ONLY)) {
             // A thread that cannot be stopped can be let go only by the end of the thread that traces it.
-            let tried = std::thread::scope(|scope| scope.spawn(|| attempt.on(thread.tid)).join());
+            let tried = std::thread::scope(|scope| scope.spawn(|| attempt.on(thread)).join());
             if tried.map_err(|_| anyhow!("reading its stack failed"))?? {
                 return Ok(());
             }
-            std::thread::sleep(BETWEEN_TRIES);
         }
+        std::thread::sleep(BETWEEN_TRIES);
     }
-    bail!("none of its threads came to a point where a library can safely be loaded. Try again")
+    match attempt.lookout.last_obstacle(target.pid()) {
+        Some(call) => bail!("it is blocked in {call}, which stopping it would cut short. Try again when it is at work"),
+        None => bail!("none of its threads came to a point where a library can safely be loaded. Try again"),
+    }
 }
 
 impl Attempt<'_> {
     /// Whether this thread is now on its errand.
     fn on(&mut self, thread: i32) -> Result<bool> {
+        let is_spared = self.spared_until.get(&thread).is_some_and(|until| Instant::now() < *until);
+        if is_spared || !self.lookout.may_stop(self.target, thread)? {
+            return Ok(false);
+        }
+        // This comes first, so that nothing can fail between cutting a call short and finishing it.
+        self.memory.write_all_at(x86_64::errand_code(), self.padding).context("its code may not be written to")?;
         let Some(stopped) = Stopped::new(thread, self.target)? else { return Ok(false) };
         let Ok(found) = Registers::of(thread) else { return Ok(false) };
-        let registers = found.without_interruption().inspect(|resuming| _ = resuming.give_to(thread)).unwrap_or(found);
-        if !self.code.is_safe(&registers, &self.memory) || !self.has_room(registers.stack_pointer()) {
+        let registers = self.mend_call(thread, &found).unwrap_or(found);
+        let is_safe = stopped.is_ours
+            && !found.is_in_errand(self.padding)
+            && self.code.is_safe(&found, &self.memory, registers.is_sleeping());
+        if !is_safe || !self.has_room(registers.stack_pointer(), LEAST_STACK) {
             return Ok(false);
         }
         let Errand { library, request, complaint } = self.errand;
         let strings = [library.as_os_str().as_bytes(), ENTRY.to_bytes(), request, complaint.as_os_str().as_bytes()];
         let Some(mask) = stopped.mask(libc::PTRACE_GETSIGMASK, 0) else { return Ok(false) };
         let (lent, frame) = registers.for_errand(self.padding, self.functions, strings, mask);
-        self.memory.write_all_at(x86_64::errand_code(), self.padding).context("its code may not be written to")?;
-        let is_sent =
-            self.memory.write_all_at(&frame, lent.stack_pointer()).and_then(|()| lent.give_to(thread)).is_ok();
+        let is_sent = self.send(thread, &lent, &frame);
         // This comes second, as only the errand puts the mask back.
         is_sent.then(|| stopped.mask(libc::PTRACE_SETSIGMASK, mask | !NEVER_HELD_BACK));
         Ok(is_sent)
     }
 
+    /// Has a stopped thread make its call again, or the rest of it, if the stop has disturbed that. Gives its new registers.
+    fn mend_call(&mut self, thread: i32, found: &Registers) -> Option<Registers> {
+        let (mended, frame) = match found.without_interruption() {
+            Some(again) => (again, Vec::new()),
+            None => {
+                let (call, count) = found.counted_call()?;
+                found.for_rest(self.padding, &Rest::of(call, count, self.target, &self.memory)?)
+            }
+        };
+        let bytes = found.stack_pointer() - mended.stack_pointer();
+        let fits = bytes <= ALWAYS_FREE || self.is_own_stack(found) && self.has_room(found.stack_pointer(), bytes);
+        let is_mended = fits && self.send(thread, &mended, &frame);
+        // If that failed once, the next stop would cut another call short.
+        self.spared_until.insert(thread, Instant::now() + if is_mended { AFTER_MENDING } else { FOR_GOOD });
+        is_mended.then_some(mended)
+    }
+
+    fn send(&self, thread: i32, registers: &Registers, frame: &[u8]) -> bool {
+        self.memory.write_all_at(frame, registers.stack_pointer()).and_then(|()| registers.give_to(thread)).is_ok()
+    }
+
     /// The main thread's stack grows as it is needed.
-    fn has_room(&self, top: u64) -> bool {
-        let mut maps = self.target.process.maps().into_iter().flatten();
-        let stack = maps.find(|map| (map.address.0..map.address.1).contains(&top));
-        stack.is_some_and(|stack| stack.pathname == MMapPath::Stack || top - stack.address.0 >= LEAST_STACK)
+    fn has_room(&self, top: u64, bytes: u64) -> bool {
+        self.mapping_at(top).is_some_and(|stack| stack.pathname == MMapPath::Stack || top - stack.address.0 >= bytes)
+    }
+
+    /// Whether it is not on a coroutine's stack, which may be tiny. glibc keeps a thread's own data above its stack.
+    fn is_own_stack(&self, registers: &Registers) -> bool {
+        self.mapping_at(registers.stack_pointer()).is_some_and(|stack| {
+            stack.pathname == MMapPath::Stack
+                || (stack.address.0..stack.address.1).contains(&registers.thread_pointer())
+        })
+    }
+
+    fn mapping_at(&self, address: u64) -> Option<MemoryMap> {
+        self.target.process.maps().ok()?.into_iter().find(|map| (map.address.0..map.address.1).contains(&address))
     }
 }
 
@@ -99,10 +157,12 @@ struct Stopped {
     thread: i32,
     /// One that it was about to get, and gets when it goes on.
     signal: i32,
+    /// Whether it stopped at our request, and not for a signal.
+    is_ours: bool,
 }
 
 impl Stopped {
-    /// Nothing if the thread has ended, does not stop, or has a signal to attend to.
+    /// Nothing if the thread has ended, or does not stop.
     fn new(thread: i32, target: &Target) -> Result<Option<Self>> {
         // SAFETY: these take no pointers, except for a structure of plain numbers that the call fills in.
         unsafe {
@@ -129,8 +189,8 @@ impl Stopped {
                 return Ok(None);
             }
             let (event, signal) = (info.si_status() >> 8, info.si_status() & 0xff);
-            let stopped = Self { thread, signal: if event == 0 { signal } else { 0 } };
-            Ok((event == libc::PTRACE_EVENT_STOP && signal == libc::SIGTRAP).then_some(stopped))
+            let is_ours = event == libc::PTRACE_EVENT_STOP && signal == libc::SIGTRAP;
+            Ok(Some(Self { thread, signal: if event == 0 { signal } else { 0 }, is_ours }))
         }
     }
 

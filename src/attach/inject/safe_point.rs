@@ -98,8 +98,8 @@ impl Code {
         found.context("its code has no room for the few instructions that load the library")
     }
 
-    pub fn is_safe(&mut self, registers: &Registers, memory: &File) -> bool {
-        self.owners(registers, memory).is_some_and(|owners| are_safe(&owners, registers.is_sleeping()))
+    pub fn is_safe(&mut self, registers: &Registers, memory: &File, is_sleeping: bool) -> bool {
+        self.owners(registers, memory).is_some_and(|owners| are_safe(&owners, is_sleeping))
     }
 
     /// Of each frame, innermost first.

@@ -5,6 +5,8 @@
 
 use std::io::{Error, Result};
 
+use super::calls::Call;
+use super::rest::Rest;
 pub use framehop::x86_64::{CacheX86_64 as UnwindCache, UnwindRegsX86_64, UnwinderX86_64 as Unwinder};
 
 /// A function may keep data this far below its stack pointer.
@@ -25,9 +27,11 @@ const RESTART_REST: i64 = -516;
 // interrupted call go on, and five words of room. r12 points at room for the vector registers, and r13 at the thread's own.
 //
 // Signals wait until the end. If one of them has a handler, the call fails with EINTR, as it would have without us.
+//
+// `memcreep_rest` makes the rest of a call that stopping the thread has cut short, and adds that to the saved result.
 std::arch::global_asm!(
     ".pushsection .rodata",
-    ".globl memcreep_errand, memcreep_errand_end",
+    ".globl memcreep_errand, memcreep_rest, memcreep_errand_end",
     "memcreep_errand:",
     "cld",
     "mov eax, 0xe7", "xor edx, edx", "xsave64 [r12]",
@@ -49,8 +53,9 @@ std::arch::global_asm!(
     "mov rax, [rbx + 96]", "bts rax, 63", "test rax, [rbx + 72]", "jnz 6b",
     "mov qword ptr [r13], {interrupted}", "add qword ptr [r13 + 128], {syscall_bytes}",
     "7:", "mov edi, {set}", "lea rsi, [rbx + 64]", "xor edx, edx", "mov eax, {mask}", "syscall",
-    "mov eax, 0xe7", "xor edx, edx", "xrstor64 [r12]",
-    "mov rsp, r13",
+    "mov eax, 0xe7", "xor edx, edx", "xrstor64 [r12]", "jmp 8f",
+    "memcreep_rest:", "syscall", "test rax, rax", "js 8f", "add [r13], rax",
+    "8:", "mov rsp, r13",
     "pop rax", "pop rbx", "pop rcx", "pop rdx", "pop rsi", "pop rdi", "pop rbp", "pop r8",
     "pop r9", "pop r10", "pop r11", "pop r12", "pop r13", "pop r14", "pop r15", "popfq",
     "ret {red_zone}",
@@ -71,15 +76,22 @@ std::arch::global_asm!(
     red_zone = const RED_ZONE,
 );
 
+unsafe extern "C" {
+    static memcreep_errand: u8;
+    static memcreep_rest: u8;
+    static memcreep_errand_end: u8;
+}
+
 /// It runs at any address.
 pub fn errand_code() -> &'static [u8] {
-    unsafe extern "C" {
-        static memcreep_errand: u8;
-        static memcreep_errand_end: u8;
-    }
     let (start, end) = (&raw const memcreep_errand, &raw const memcreep_errand_end);
     // SAFETY: the two labels enclose those bytes.
     unsafe { std::slice::from_raw_parts(start, end as usize - start as usize) }
+}
+
+/// Where a thread stands while it makes the rest of a call, if the errand is at `code`.
+fn after_rest(code: u64) -> u64 {
+    code + (&raw const memcreep_rest as u64 - &raw const memcreep_errand as u64) + SYSCALL_BYTES
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +118,10 @@ impl Registers {
         self.0.rsp
     }
 
+    pub fn thread_pointer(&self) -> u64 {
+        self.0.fs_base
+    }
+
     pub fn for_unwinding(&self) -> (u64, UnwindRegsX86_64) {
         (self.0.rip, UnwindRegsX86_64::new(self.0.rip, self.0.rsp, self.0.rbp))
     }
@@ -115,25 +131,52 @@ impl Registers {
         (self.0.orig_rax as i64 >= 0).then_some((self.0.orig_rax as i64, self.0.rax as i64))
     }
 
-    /// Some calls, such as `epoll_wait`, fail when their thread is merely stopped. This has them made again.
+    /// The same with its arguments, if it has done some work and returns the count of that.
+    pub fn counted_call(&self) -> Option<(Call, u64)> {
+        // A call that the kernel has wound back to make again has its number in place of a result. `rcx` is its end.
+        let (number, count) = self.call().filter(|(_, result)| *result > 0 && self.0.rip == self.0.rcx)?;
+        let own = self.0;
+        Some((Call { number, arguments: [own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9] }, count as u64))
+    }
+
+    /// Some calls, such as `epoll_wait`, fail when their thread is merely stopped. This has them made again. Only `close`
+    /// has done its work when it fails like that.
     pub fn without_interruption(mut self) -> Option<Self> {
-        const UNRESUMED: [i64; 12] = [
-            libc::SYS_epoll_wait,
-            libc::SYS_epoll_pwait,
-            libc::SYS_epoll_pwait2,
-            libc::SYS_rt_sigtimedwait,
-            libc::SYS_semop,
-            libc::SYS_semtimedop,
-            libc::SYS_io_getevents,
-            libc::SYS_read,
-            libc::SYS_recvfrom,
-            libc::SYS_recvmsg,
-            libc::SYS_accept,
-            libc::SYS_accept4,
-        ];
-        self.call().filter(|(call, result)| UNRESUMED.contains(call) && *result == -i64::from(libc::EINTR))?;
+        self.call().filter(|(call, result)| *result == -i64::from(libc::EINTR) && *call != libc::SYS_close)?;
         self.0.rax = RESTART_UNLESS_HANDLED as u64;
         Some(self)
+    }
+
+    /// Whether it is running our own `code`, which has no tables to unwind by.
+    pub fn is_in_errand(&self, code: u64) -> bool {
+        (code..code + errand_code().len() as u64).contains(&self.0.rip)
+    }
+
+    /// The registers of a thread that is about to make `rest` and then go on from here, and the bytes that must be at its
+    /// stack pointer.
+    ///
+    /// They look as if `rest` had been interrupted before it did anything, so the kernel or the errand will make it.
+    pub fn for_rest(&self, code: u64, rest: &Rest) -> (Self, Vec<u8>) {
+        let (saved_at, saved) = self.saved(self.0.rax, self.0.rip);
+        let bottom = (saved_at - rest.table_bytes() as u64) & !15;
+        let (Call { number, arguments: [rdi, rsi, rdx, r10, r8, r9] }, mut frame) = rest.with_tables_at(bottom);
+        frame.resize((saved_at - bottom) as usize, 0);
+        let (rax, orig_rax, rip) = (RESTART_UNLESS_HANDLED as u64, number as u64, after_rest(code));
+        let (rsp, r13) = (bottom, saved_at);
+        (
+            Self(libc::user_regs_struct { rax, orig_rax, rip, rsp, r13, rdi, rsi, rdx, r10, r8, r9, ..self.0 }),
+            [frame, saved].concat(),
+        )
+    }
+
+    /// What the code pops at its end, and where on the stack that goes.
+    fn saved(&self, rax: u64, rip: u64) -> (u64, Vec<u8>) {
+        let own = self.0;
+        let saved = [
+            rax, own.rbx, own.rcx, own.rdx, own.rsi, own.rdi, own.rbp, own.r8, own.r9, own.r10, own.r11, own.r12,
+            own.r13, own.r14, own.r15, own.eflags, rip,
+        ];
+        (own.rsp - RED_ZONE - size_of_val(&saved) as u64, saved.into_iter().flat_map(u64::to_ne_bytes).collect())
     }
 
     /// Whether it was woken from a call that waits for something other than a plain lock. glibc makes none of those
@@ -161,11 +204,7 @@ impl Registers {
             _ => ANY_HANDLER,
         };
         let for_signals = [mask, goes_on_with, 0, 0, 0, 0, 0];
-        let saved = [
-            rax, own.rbx, own.rcx, own.rdx, own.rsi, own.rdi, own.rbp, own.r8, own.r9, own.r10, own.r11, own.r12,
-            own.r13, own.r14, own.r15, own.eflags, rip,
-        ];
-        let saved_at = own.rsp - RED_ZONE - size_of_val(&saved) as u64;
+        let (saved_at, saved) = self.saved(rax, rip);
         let texts = Vec::from_iter(strings.iter().flat_map(|text| text.iter().copied().chain([0])));
         let table_bytes = (functions.len() + strings.len() + for_signals.len()) * 8;
         let bottom = (saved_at - (VECTOR_BYTES + table_bytes + texts.len()) as u64) & !63;
@@ -176,7 +215,7 @@ impl Registers {
         let mut frame = vec![0; VECTOR_BYTES];
         frame.extend(functions.into_iter().chain(starts).chain(for_signals).flat_map(u64::to_ne_bytes).chain(texts));
         frame.resize((saved_at - bottom) as usize, 0);
-        frame.extend(saved.into_iter().flat_map(u64::to_ne_bytes));
+        frame.extend(saved);
         (
             Self(libc::user_regs_struct {
                 rip: code,

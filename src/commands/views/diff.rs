@@ -6,12 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::output;
 use super::pairing;
 use super::show::{Listing, contents};
 use crate::analysis::diff::{self, Difference};
-use crate::commands::judging::{Judging, analyse};
-use crate::commands::{print, print_json};
+use crate::commands::judging::{Judging, analyse, run_folder};
+use crate::commands::{output, print, print_json};
 use crate::report::comparison::{self, Comparison};
 use crate::report::export::markdown;
 use crate::report::{dump, html};
@@ -21,8 +20,10 @@ use crate::report::{dump, html};
 #[command(after_help = "Example:\n  memcreep diff before-the-fix after-the-fix --html diff.html")]
 pub struct Arguments {
     /// The folder of a run, or one dump
+    #[arg(value_parser = run_folder())]
     before: PathBuf,
     /// Another
+    #[arg(value_parser = run_folder())]
     after: PathBuf,
     /// Write a page with a flame graph, in one file that works offline. - is standard output
     #[arg(long, value_name = "FILE", conflicts_with = "json")]

@@ -1,7 +1,6 @@
 //! The commands that show what a run recorded.
 
 mod diff;
-mod output;
 mod pairing;
 mod report;
 mod show;

@@ -31,8 +31,9 @@ pub fn dumps(paths: [&Path; 2]) -> Result<([PathBuf; 2], Swings)> {
 
 /// The iterations and files of the main phase of a run, of its lowest rank.
 fn main_series(path: &Path, swings: &mut Swings) -> Result<Vec<(u64, PathBuf)>> {
-    let candidates = Run::open(path)?.folders.into_iter().filter_map(|folder| {
-        let recording = Recording::load(&folder);
+    let run = Run::open(path)?;
+    let candidates = run.folders.iter().filter_map(|folder| {
+        let recording = Recording::load(folder);
         let timeline = phases::main_timeline(&recording)?;
         let sureness = match &timeline.source {
             Source::Loop(watched) if watched.trains || watched.requested => 3,
@@ -46,7 +47,7 @@ fn main_series(path: &Path, swings: &mut Swings) -> Result<Vec<(u64, PathBuf)>> 
     });
     let main = candidates.max_by_key(|(merit, ..)| *merit);
     let (_, timeline, started) = main.with_context(|| format!("{} holds no readable dump", path.display()))?;
-    add_swings(&timeline, &Names::of_run(path), started, swings);
+    add_swings(&timeline, &Names::of_run(&run), started, swings);
     Ok(timeline.points.into_iter().map(|point| (point.iteration, point.file)).collect())
 }
 

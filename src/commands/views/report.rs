@@ -4,11 +4,10 @@ use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::output;
-use crate::commands::judging::{Judging, analyse};
-use crate::commands::{print, print_json};
+use crate::commands::judging::{Judging, analyse, run_folder};
+use crate::commands::{output, print, print_json};
 use crate::report::answer::Report;
 use crate::report::export::{folded, markdown, pprof, prometheus, table};
 use crate::report::quoting::Quoting;
@@ -21,6 +20,7 @@ use crate::symbols::Names;
 #[command(after_help = "Example:\n  memcreep report memcreep-run --html report.html")]
 pub struct Arguments {
     /// The folder of the run
+    #[arg(value_parser = run_folder())]
     run: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -68,16 +68,13 @@ struct Files {
 
 pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
     let paths = files.paths();
-    let on_stdout = paths.iter().filter(|path| output::is_stdout(path)).count();
-    ensure!(on_stdout + usize::from(json) <= 1, "only one format can go to standard output. Give the others a file");
-    for (index, path) in paths.iter().enumerate() {
-        ensure!(!paths[..index].contains(path), "{} is given for two formats. Give each its own file", path.display());
-    }
+    output::ensure_apart(&paths, json)?;
     let mut report = analyse(&folder, judging.rule())?;
     for finding in report.findings.iter_mut().filter(|_| whole_paths) {
         finding.held_by = finding.holder_path.clone();
     }
-    let (run, names) = (Run::open(&folder)?, Names::of_run(&folder));
+    let run = Run::open(&folder)?;
+    let names = Names::of_run(&run);
     let quoting = Quoting::new(&run, &names, !no_source);
     quoting.redact(&mut report);
     files.write(&report, &run, quoting)?;

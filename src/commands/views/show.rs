@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::analysis::diff::Contents;
 use crate::analysis::leak::Line;
 use crate::commands::{print, print_json};
-use crate::report::{dump, quoting, secrets};
+use crate::report::dump;
 use crate::store::read;
 use crate::symbols::Names;
 
@@ -41,7 +41,7 @@ pub struct Listing {
 
 impl Listing {
     pub fn redact<'a>(&self, lines: impl Iterator<Item = &'a mut Line>) {
-        lines.for_each(|line| quoting::redact_line(line, !self.no_source));
+        lines.filter(|_| self.no_source).for_each(|line| line.source = None);
     }
 }
 
@@ -59,8 +59,7 @@ pub fn execute(Arguments { dump, listing }: Arguments) -> Result<ExitCode> {
 pub fn contents(path: &Path) -> Result<Contents> {
     let dump = read::dump(path)?;
     let names = Names::of_dump(path);
-    let mut contents = Contents::of(dump, &names);
-    contents.process.command = secrets::in_command(&contents.process.command);
+    let contents = Contents::of(dump, &names);
     names.save();
     Ok(contents)
 }

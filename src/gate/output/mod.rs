@@ -52,7 +52,7 @@ fn in_checkout(file: &str) -> &str {
 
 /// A finding's facts, each on a line.
 fn details(finding: &Finding) -> String {
-    let quoted = |line: &Line| format!("{}   {}", place(line), line.source.as_deref().unwrap_or_default());
+    let quoted = |line: &Line| format!("{}   {}", place(line), line.code().unwrap_or_default());
     let rows = [
         ("kept at", finding.kept_at.as_ref().map(quoted)),
         ("held by", finding.held_by.clone()),

@@ -2,10 +2,11 @@
 
 use memcreep_format::{Limit, Memory};
 
-use super::limits;
-use super::oom::{self, Oom, Row};
+use super::oom::{self, Oom, Row, Story};
+use super::{Peak, limits};
 use crate::analysis::leak::Line;
-use crate::analysis::oom::host::{Death, HostPostMortem, Unexplained};
+use crate::analysis::oom::host::{Death, HostPostMortem, Unexplained, Victim};
+use crate::analysis::peaks::Holdings;
 use crate::report::place;
 use crate::store::timeline::Space;
 use crate::units::{Bytes, counted};
@@ -37,18 +38,14 @@ pub fn of(found: &HostPostMortem) -> Oom {
     let others = (count > 0).then(|| {
         ("others", format!("{} of the job, with {} resident", counted(count as u64, "more process"), Bytes::of(bytes)))
     });
-    let lines = found.held.iter().flat_map(|held| &held.lines);
-    let lines = oom::rows("held", lines.map(|(line, bytes)| format!("{:<8} {}", Bytes::of(*bytes), quote(line))));
+    let lines = found.held.iter().flat_map(held_rows);
     let facts = [first_row, limit, others].into_iter().flatten().map(|(name, text)| -> Row { (name.into(), text) });
     Oom {
         cause: if found.growing.is_some() { "leak" } else { "peak" },
         memory: found.memory,
         rank: found.rank,
         requested,
-        headline,
-        explanation,
-        evidence: facts.chain(history).chain(lines).collect(),
-        fix,
+        story: Story { headline, explanation, evidence: facts.chain(history).chain(lines).collect(), fix },
     }
 }
 
@@ -104,7 +101,7 @@ fn fix(found: &HostPostMortem, requested: u64) -> String {
     }
 }
 
-pub fn unexplained(Unexplained { pid, usage }: &Unexplained) -> String {
+pub fn unexplained(Unexplained { pid, usage, .. }: &Unexplained) -> String {
     let limit = Space::of_host(usage).map(|space| format!(" The limit was {}.", limits::describe(space)));
     format!(
         "Process {pid} was last seen with {} resident, before it got SIGKILL.{} The kernel counted no kill for lack of \
@@ -114,6 +111,43 @@ pub fn unexplained(Unexplained { pid, usage }: &Unexplained) -> String {
     )
 }
 
+/// For a job that was killed as a whole.
+pub fn cut_short(Unexplained { victim, pid, host, usage, peak }: &Unexplained) -> Story {
+    let (how, explanation, check) = match victim {
+        Victim::Everything => (
+            "cut short without warning",
+            "Neither the job nor memcreep recorded an end, and neither shows any sign of life. Kubernetes kills a whole \
+             container like that when it runs out of memory, and a scheduler or a lost machine can too. A job that is \
+             suspended on another machine looks the same, and so does a copy of a run that is still going.",
+            "Ask whoever ran it why it ended: `kubectl describe pod` says OOMKilled, and `sacct` OUT_OF_MEMORY.",
+        ),
+        _ => (
+            "killed by SIGKILL",
+            "The kernel counted no kill for lack of memory, but a scheduler or a daemon such as earlyoom may have sent \
+             it for that reason.",
+            "Find out who sent the signal.",
+        ),
+    };
+    let size = peak
+        .clone()
+        .map(Peak::of)
+        .map(|it| format!(" Its last peak was {} {} {}.", it.memory, Bytes::of(it.bytes), it.when));
+    let seen = ("last seen".into(), format!("process {pid} on {host}, with {} resident", Bytes::of(usage.resident)));
+    let space = Space::of_host(usage);
+    let limit = space.map(|space| ("limit".into(), limits::describe(space)));
+    let raise = limits::how_to_raise(space.map_or(Limit::Machine, |space| space.limited_by));
+    Story {
+        headline: format!("the job was {how}.{}", size.unwrap_or_default()),
+        explanation: explanation.into(),
+        evidence: [seen].into_iter().chain(limit).chain(peak.iter().flat_map(|it| held_rows(&it.held))).collect(),
+        fix: format!("{check} If it was for memory, make the largest lines hold less, or {raise}."),
+    }
+}
+
+fn held_rows(held: &Holdings) -> Vec<Row> {
+    oom::rows("held", held.lines.iter().map(|(line, bytes)| format!("{:<8} {}", Bytes::of(*bytes), quote(line))))
+}
+
 fn quote(line: &Line) -> String {
-    oom::quoted(&place(line), line.source.as_deref())
+    oom::quoted(&place(line), line.source.as_ref())
 }

@@ -11,8 +11,9 @@ mod remarks;
 
 use std::collections::BTreeMap;
 
+use memcreep_format::secrets::CommandLine;
 use memcreep_format::{Memory, Sample, SeriesId, Source};
-pub use oom::Oom;
+pub use oom::{Oom, Story};
 pub use peaks::{Peak, Share};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -55,6 +56,8 @@ pub struct Report {
     /// One for each memory.
     pub peaks: Vec<Peak>,
     pub oom: Option<Oom>,
+    /// For a job that was killed from outside, with nothing to show that memory was the reason.
+    pub cut_short: Option<Story>,
     /// Where each device's memory is: one entry for each process that uses it.
     pub devices: Vec<Books>,
     pub forecast: Option<Forecast>,
@@ -63,7 +66,7 @@ pub struct Report {
     pub memories: Vec<Course>,
     pub accounting: Option<Accounting>,
     pub ranks: Vec<RankSummary>,
-    pub command: Vec<String>,
+    pub command: CommandLine,
     pub python: Option<String>,
     pub packages: BTreeMap<String, String>,
     pub ending: Option<Ending>,
@@ -209,7 +212,13 @@ impl Report {
         let mut report = Self::word(job::judge(processes, (&devices, &hosts), &run.launches, rule, names));
         report.problems = run.problems.iter().chain(problems.iter().flatten()).map(ToString::to_string).collect();
         report.command = run.launches.first().map_or(report.command, |launch| launch.command.clone());
+        report.notes.splice(0..0, remarks::earlier_attempt(&run.path));
         report
+    }
+
+    /// What leads the report of a job that did not reach its end.
+    pub fn post_mortem(&self) -> Option<&Story> {
+        self.oom.as_ref().map(|oom| &oom.story).or(self.cut_short.as_ref())
     }
 
     fn word(job: JudgedJob) -> Self {
@@ -233,6 +242,7 @@ impl Report {
             small_growth: job.small_growth().map(|shared| Finding::of(&shared, &job.ranks[shared.rank])).collect(),
             peaks: job.peaks.iter().cloned().map(Peak::of).collect(),
             oom: job.post_mortem.as_ref().map(Oom::of).or(job.host_post_mortem.as_ref().map(host_oom::of)),
+            cut_short: job.cut_short.as_ref().map(host_oom::cut_short),
             forecast: job.forecast(),
             markers: phase.map(Markers::of),
             memories: dumps.map(|dumps| dumps.memories.clone()).unwrap_or_default(),

@@ -10,7 +10,7 @@ use crate::analysis::oom::{
 };
 use crate::analysis::phases::Unit;
 use crate::knowledge::pytorch;
-use crate::symbols::file_name;
+use crate::symbols::{SourceLine, file_name};
 use crate::units::{Bytes, counted};
 
 const MOST_ROWS: usize = 4;
@@ -27,6 +27,13 @@ pub struct Oom {
     pub rank: Option<u32>,
     /// Zero after a kill, and for a context.
     pub requested: u64,
+    #[serde(flatten)]
+    pub story: Story,
+}
+
+/// What is told of a job that ran out of memory or was cut short. It leads the report.
+#[derive(Clone, Debug, Serialize)]
+pub struct Story {
     pub headline: String,
     pub explanation: String,
     /// What backs the explanation.
@@ -47,15 +54,14 @@ impl Oom {
         let rank = found.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
         let asking =
             found.requested.map_or("making its context".into(), |size| format!("asking for {}", Bytes::of(size)));
+        let headline = format!("{} ran out of memory{rank}, {asking}.", found.memory());
+        let evidence = asked.into_iter().chain(books).chain(limit).chain(own_rows).collect();
         Self {
-            headline: format!("{} ran out of memory{rank}, {asking}.", found.memory()),
             cause: found.cause.name(),
             memory: found.memory(),
             rank: found.rank,
             requested: found.requested.unwrap_or(0),
-            explanation,
-            evidence: asked.into_iter().chain(books).chain(limit).chain(own_rows).collect(),
-            fix,
+            story: Story { headline, explanation, evidence, fix },
         }
     }
 }
@@ -283,12 +289,11 @@ fn any_line(origin: &Option<Origin>) -> String {
 /// `model.py:31 from train.py:12   hidden = self.encoder(x)`
 fn quote(origin: &Origin) -> String {
     let caller = origin.caller.as_ref().map(|caller| format!(" from {}", line(caller))).unwrap_or_default();
-    quoted(&(place(origin) + &caller), origin.source.as_deref())
+    quoted(&(place(origin) + &caller), origin.source.as_ref())
 }
 
-pub(super) fn quoted(place: &str, source: Option<&str>) -> String {
-    // A secret that is cut short would no longer look like one.
-    let source = crate::report::secrets::in_source(source.unwrap_or_default());
+pub(super) fn quoted(place: &str, source: Option<&SourceLine>) -> String {
+    let source = source.map_or("", SourceLine::shown);
     let mut short: String = source.chars().take(LONGEST_SOURCE).collect();
     short.extend((short.len() < source.len()).then_some('…'));
     format!("{place}   {short}").trim_end().to_owned()

@@ -1,5 +1,6 @@
 //! A holder's path, as a person would write it.
 
+use memcreep_format::secrets::mask_key;
 use memcreep_format::{Link, Role, Root, Step};
 
 use crate::analysis::holders::Path;
@@ -70,7 +71,7 @@ fn step(step: &Step, is_first: bool) -> String {
         Step::Iterator(function) => format!("{function}(): the loop's iterator"),
         Step::Attribute(name) => format!(".{name}"),
         Step::Item => "[*]".into(),
-        Step::Key(key) => format!("[\"{key}\"]"),
+        Step::Key(key) => format!("[\"{}\"]", mask_key(key)),
         Step::Index(index) => format!("[{index}]"),
         Step::Closure(name) => format!("{arrow}closure {name}"),
         Step::Default(name) => format!("{arrow}default {name}"),

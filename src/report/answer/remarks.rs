@@ -1,13 +1,18 @@
 //! The sentences for doubts and notes.
 
+use std::path::Path;
+
+use memcreep_format::secrets::shell_word;
 use memcreep_format::{Memory, Stop};
 
-use super::oom::{self, Oom};
+use super::oom::{self, Oom, Story};
 use super::{host_oom, path, unit as name};
 use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
 use crate::analysis::remarks::{Doubt, Note};
 use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::store::launch::Launch;
+use crate::store::{self, attempts};
 use crate::symbols::file_name;
 use crate::units::{Bytes, counted, plural};
 
@@ -17,6 +22,10 @@ pub fn doubt(doubt: &Doubt) -> String {
         Doubt::NoDump => {
             "No process left a readable dump. The command may have ended at once, or cleared LD_PRELOAD.".into()
         }
+        Doubt::CutShort => "The job was cut short. Its dumps show no leak, but not what came after the last.".into(),
+        Doubt::Stopped => "Recording stopped while the job went on, so the rest of it was not seen. A full disk does \
+            that, and the job's standard error has the reason."
+            .into(),
         Doubt::NoLoop => "No loop was found, and the job was too short to judge by time. Name the loop with --loop \
             FILE:LINE, mark it in the code, or run longer."
             .into(),
@@ -86,6 +95,14 @@ pub fn note(note: &Note) -> String {
                     "the job has memory registered for RDMA, which a copy can corrupt before Linux 5.12. Run on one \
                      machine, or on a newer kernel"
                 }
+                Stop::Pinned => {
+                    "the job may have memory pinned for a GPU, which a copy of the process could corrupt here. Run it \
+                     under `memcreep run` on Linux itself, and not gVisor, or without registered and pinned memory"
+                }
+                Stop::Unprotected => {
+                    "its copy of the process could not be cut off from the job. That needs /proc, and leave to use \
+                     seccomp and mprotect. Run it outside the sandbox or security policy that forbids those"
+                }
                 Stop::Queue => "another job's search never made way. Resume or end any job that is suspended here",
             };
             format!("The search for what holds the memory stopped, because {why}.")
@@ -149,7 +166,7 @@ pub fn note(note: &Note) -> String {
         Note::Recorded(text) => text.clone(),
         Note::Caught { last, count, survived } => {
             let place = last.failed_at.as_ref().map(|at| format!(" at {}", oom::place(at))).unwrap_or_default();
-            let Oom { cause, memory, explanation, fix, .. } = Oom::of(last);
+            let Oom { cause, memory, story: Story { explanation, fix, .. }, .. } = Oom::of(last);
             let count = counted((*count).into(), "failed allocation");
             let asked = last.requested.map_or("a context".into(), |size| Bytes::of(size).to_string());
             let facts = format!("{count} on {memory}. The last asked for {asked}{place}");
@@ -169,6 +186,15 @@ pub fn note(note: &Note) -> String {
             framework.name
         ),
     }
+}
+
+/// Points to the attempt before the one in `folder`, which may be the one that ran out of memory.
+pub fn earlier_attempt(folder: &Path) -> Option<String> {
+    let earlier = attempts::previous(folder)?;
+    let has_failed = |launch: &Launch| launch.was_killed() || launch.ending.is_some_and(|it| !it.is_success());
+    let how = if store::launches_in(&earlier).iter().any(has_failed) { " failed or was killed" } else { " is kept" };
+    let earlier = shell_word(&attempts::spelling(&earlier).to_string_lossy());
+    Some(format!("The attempt before this one{how}: memcreep report {earlier}"))
 }
 
 /// `train.py:44` after `lead`, or nothing.

@@ -6,13 +6,13 @@ use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::comparison::{self, Comparison};
 use crate::report::quoting::split_evidence;
 use crate::report::tracks::{StackGrowth, frame_place};
-use crate::report::{Page, dump, place, printable, secrets, text, wording};
+use crate::report::{Page, dump, place, printable, text, wording};
 use crate::units::Bytes;
 
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
     page.line(format!("## memcreep: {}", prose(&wording::title(report))));
-    if let Some(oom) = &report.oom {
+    if let Some(oom) = report.post_mortem() {
         page.line("");
         page.line(format!("- **Cause:** {}", sentence(&oom.explanation)));
         for (name, evidence) in &oom.evidence {
@@ -23,13 +23,14 @@ pub fn render(report: &Report) -> String {
         }
         page.line(format!("- **Fix:** {}", sentence(&oom.fix)));
     }
-    let reason = report.reason.clone().filter(|_| report.verdict == Verdict::Inconclusive && report.oom.is_none());
+    let reason =
+        report.reason.clone().filter(|_| report.verdict == Verdict::Inconclusive && report.post_mortem().is_none());
     for remark in wording::forecast(report).into_iter().chain(reason) {
         page.line("");
         page.line(prose(&remark));
     }
     for (index, one) in report.findings.iter().enumerate() {
-        if index > 0 || report.oom.is_some() {
+        if index > 0 || report.post_mortem().is_some() {
             heading(&mut page, &prose(&text::headline(one, report.ranks.len())));
         } else {
             page.line("");
@@ -120,7 +121,7 @@ fn memories(page: &mut Page, report: &Report) {
 
 fn environment(page: &mut Page, report: &Report) {
     heading(page, "Environment");
-    page.line(format!("- Command: {}", code(&secrets::command_line(&report.command))));
+    page.line(format!("- Command: {}", code(&report.command.to_string())));
     wording::remarks(report).iter().for_each(|remark| page.line(format!("- {}", prose(remark))));
     page.line("");
     page.line("| Package | Version |");
@@ -137,7 +138,7 @@ fn heading(page: &mut Page, title: &str) {
 }
 
 fn quoted(line: &Line) -> String {
-    [place(line)].iter().chain(&line.source).map(|text| code(text)).collect::<Vec<_>>().join(" ")
+    [place(line).as_str()].into_iter().chain(line.code()).map(code).collect::<Vec<_>>().join(" ")
 }
 
 /// A code span, fenced by more backticks than the text has in a row.

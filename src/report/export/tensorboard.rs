@@ -3,8 +3,9 @@
 //! The file is a series of records, each one `Event` of TensorFlow's `event.proto`. Only the fields in use are declared.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use prost::Message;
@@ -79,8 +80,11 @@ pub struct EventFile {
 impl EventFile {
     pub fn create(folder: &Path) -> std::io::Result<Self> {
         std::fs::create_dir_all(folder)?;
-        let name = format!("events.out.tfevents.{:.0}.memcreep.{}", now(), std::process::id());
-        let mut events = Self { file: File::create_new(folder.join(name))?, steps: HashMap::new(), gist: None };
+        // Pods that start together have the same time and the same process id, so the name ends at random.
+        let name = format!("events.out.tfevents.{:.0}.memcreep.", now());
+        let file =
+            tempfile::Builder::new().prefix(&name).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let mut events = Self { file: file.keep()?.0, steps: HashMap::new(), gist: None };
         events.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
         Ok(events)
     }

@@ -14,14 +14,14 @@ const MOST_SEGMENTS: usize = 6;
 
 pub fn render(report: &Report, tracks: &[Track], quoting: Quoting) -> Html {
     let (opening, summary) = match report.verdict {
-        _ if report.oom.is_some() => ("section id=answer class=bad", None),
+        _ if report.post_mortem().is_some() => ("section id=answer class=bad", None),
         Verdict::Leak => ("section id=answer class=bad", wording::forecast(report)),
         Verdict::Clean => ("section id=answer class=good", report.markers.as_ref().and_then(wording::markers)),
         Verdict::Inconclusive => ("section id=answer class=unsure", report.reason.clone()),
     };
     let mut parts = vec![leaf("h1", wording::title(report))];
     parts.extend(summary.map(|summary| leaf("p class=summary", summary)));
-    parts.extend(out_of_memory(report, tracks));
+    parts.extend(post_mortem(report, tracks));
     for (index, one) in report.findings.iter().enumerate() {
         let (title, card) = (headline(one, report.ranks.len()), finding(one, quoting));
         let same_holder = |earlier: &Finding| earlier.held_by.is_some() && earlier.held_by == one.held_by;
@@ -31,7 +31,7 @@ pub fn render(report: &Report, tracks: &[Track], quoting: Quoting) -> Html {
         } else if index > 0 {
             parts.extend([leaf("h2", format!("Also, {title}")), card]);
         } else {
-            parts.extend(report.oom.as_ref().map(|_| leaf("h2", title)).into_iter().chain([card]));
+            parts.extend(report.post_mortem().map(|_| leaf("h2", title)).into_iter().chain([card]));
         }
     }
     element(opening, parts)
@@ -59,7 +59,7 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
     let title = if is_both { "Allocated and kept at" } else { "Allocated at" };
     let allocated = first.map(|line| source(title, line, &rate(line), quoting));
     let others = finding.allocated_at.iter().skip(1).map(|line| {
-        let code = line.source.iter().map(|source| leaf("code", source));
+        let code = line.code().into_iter().map(|source| leaf("code", source));
         element("div class=other", [text(format!("and {}, {} ", place(line), rate(line)))].into_iter().chain(code))
     });
     card(words, kept.chain(allocated).chain(others).collect())
@@ -91,17 +91,18 @@ fn source(title: &str, line: &Line, aside: &str, quoting: Quoting) -> Html {
     element("figure", [element("figcaption", caption)].into_iter().chain(listing))
 }
 
-fn out_of_memory(report: &Report, tracks: &[Track]) -> Option<Html> {
-    let oom = report.oom.as_ref()?;
-    let words = vec![fact("What is wrong", prose(&oom.explanation)), fix(&oom.fix)];
-    let evidence = oom.evidence.iter().map(|(name, evidence)| {
+fn post_mortem(report: &Report, tracks: &[Track]) -> Option<Html> {
+    let story = report.post_mortem()?;
+    let words = vec![fact("What is wrong", prose(&story.explanation)), fix(&story.fix)];
+    let evidence = story.evidence.iter().map(|(name, evidence)| {
         let (words, source) = split_evidence(evidence);
         let source = source.map(|source| element("div", [leaf("code", source)]));
         fact(&wording::capitalised(name), [prose(words)].into_iter().chain(source).collect())
     });
     let mut failures = tracks.iter().filter_map(|track| track.failure.as_ref()?.failure.as_ref());
-    let failure = failures.find(|failure| (failure.memory, failure.requested) == (oom.memory, oom.requested));
-    let picture = failure.filter(|_| oom.cause == "fragmentation").and_then(segments);
+    let oom = report.oom.as_ref().filter(|oom| oom.cause == "fragmentation");
+    let failure = oom.and_then(|oom| failures.find(|it| (it.memory, it.requested) == (oom.memory, oom.requested)));
+    let picture = failure.and_then(segments);
     Some(card(words, picture.into_iter().chain([element("dl class=evidence", evidence)]).collect()))
 }
 

@@ -11,7 +11,7 @@ use crate::analysis::diff::{Contents, Difference};
 use crate::analysis::leak::Line;
 use crate::report::comparison::{Comparison, Fate, wording};
 use crate::report::wording::capitalised;
-use crate::report::{dump, place, secrets};
+use crate::report::{dump, place};
 use crate::units::Bytes;
 
 const GOOD: &str = "section id=answer class=good";
@@ -29,7 +29,7 @@ impl Side {
     pub fn of(path: &Path, contents: &Contents) -> Self {
         Self {
             name: format!("{}, at {}", path.display(), dump::moment(&contents.marker)),
-            command: secrets::command_line(&contents.process.command),
+            command: contents.process.command.to_string(),
             sizes: contents.sizes.clone(),
         }
     }
@@ -106,7 +106,10 @@ fn largest_line(difference: &Difference, memory: Memory, direction: i64) -> Opti
     let moved = lines.into_iter().filter(|(_, (_, bytes))| bytes * direction > 0);
     let (place, (line, bytes)) = moved.max_by_key(|(place, (_, bytes))| (bytes.abs(), place.clone()))?;
     let sentence = leaf("span", format!("The line that changed most is {:+} at {place} ", Bytes(bytes as f64)));
-    Some(element("p class=summary", [sentence].into_iter().chain(line.source.iter().map(|text| leaf("code", text)))))
+    Some(element(
+        "p class=summary",
+        [sentence].into_iter().chain(line.code().into_iter().map(|text| leaf("code", text))),
+    ))
 }
 
 fn packages(difference: &Difference) -> Html {

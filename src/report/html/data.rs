@@ -129,7 +129,7 @@ pub fn of_difference(difference: &Difference, sides: &[Side; 2], lead: Memory) -
                 at.is_some_and(|at| at.function.as_ref() == Some(&frame.function) && at.line == frame.line)
             };
             let origin = change.stack.iter().find(is_origin).or(change.stack.first());
-            let source = at.and_then(|at| at.source.clone());
+            let source = at.and_then(|at| at.code().map(str::to_owned));
             let line = labels.index(origin.unwrap_or(&stand_in("(no stack)")), |_| source);
             (line, change)
         });

@@ -6,7 +6,7 @@ use memcreep_format::Memory;
 
 use super::markup::{Html, bar, element, leaf, sparkline, text};
 use crate::report::answer::{Peak, RankSummary, Report, Share};
-use crate::report::{place, secrets, wording};
+use crate::report::{place, wording};
 use crate::units::{Bytes, counted, grouped};
 
 pub fn accounting(report: &Report) -> Html {
@@ -31,7 +31,7 @@ pub fn peaks(report: &Report) -> Html {
     const MOST_LINES: usize = 5;
     let one = |peak: &Peak| {
         let line = |share: &Share| {
-            let source = element("td class=source", share.line.source.iter().map(|source| leaf("code", source)));
+            let source = element("td class=source", share.line.code().into_iter().map(|source| leaf("code", source)));
             let bar = element("td class=bars", [bar("size", share.bytes as f64 / peak.bytes as f64)]);
             element(
                 "tr",
@@ -113,7 +113,7 @@ pub fn about(report: &Report) -> Html {
         wording::versions(report).iter().map(|(name, version)| format!("{name} {version}")).collect();
     let parts = [
         leaf("h2", "This run"),
-        element("p", [leaf("code", secrets::command_line(&report.command))]),
+        element("p", [leaf("code", &report.command)]),
         wording::remarks(report).into_iter().map(|remark| leaf("p", remark)).collect(),
         leaf("p class=quiet", versions.join(", ")),
     ];

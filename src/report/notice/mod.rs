@@ -8,12 +8,13 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use certainty::Progress;
+use memcreep_format::secrets::shell_word;
 
-use super::{Page, columns, place, secrets, text, wording};
+use super::{Page, columns, place, text, wording};
 use crate::analysis::growth::Rule;
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::report::answer::{Finding, Report};
-use crate::store::{self, Run};
+use crate::store::{self, Run, attempts};
 use crate::symbols::Names;
 
 const FIRST_LOOK: Duration = Duration::from_secs(2);
@@ -46,7 +47,7 @@ impl Notice {
         Self { rule, started: Instant::now(), spent: Duration::ZERO, state: State::Resting(Vec::new()) }
     }
 
-    /// Called often, and returns at once: the caller has signals to pass on. Only this call prints, so the warning
+    /// Called often, and returns at once. Only this call prints, so the warning
     /// never comes after the final report.
     pub fn look(&mut self, folder: &Path) {
         self.state = match std::mem::replace(&mut self.state, State::Told) {
@@ -100,7 +101,7 @@ pub fn in_background<R: Send>(work: impl FnOnce() -> R + Send) -> (Option<R>, Du
 }
 
 fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
-    let report = Report::of(run, rule, &Names::of_run(&run.path), || {});
+    let report = Report::of(run, rule, &Names::of_run(run), || {});
     let markers = report.markers.as_ref().filter(|_| !report.findings.is_empty() && report.oom.is_none())?;
     let in_first_passes = markers.outer_iterations.is_some_and(|passes| passes <= 3);
     let is_certain = |(index, finding): &(usize, &Finding)| {
@@ -115,7 +116,7 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
     let forecast = wording::forecast(&report).filter(|_| index == 0).unwrap_or_default();
     let kept = finding.kept_at.as_ref().map(|line| format!("Kept at {}. ", place(line)));
     let line = kept.or(finding.allocated_at.first().map(|line| format!("Allocated at {}. ", place(line))));
-    let folder = secrets::command_line(&[run.path.display().to_string()]);
+    let folder = shell_word(&attempts::spelling(&run.path).to_string_lossy());
     let caveat =
         if certainty::may_level_off(finding) { " So far, a cache that is filling would look the same." } else { "" };
     Some(vec![

@@ -63,14 +63,13 @@ struct Growing {
 
 impl Snapshot {
     pub fn of(run: &Run, rule: Rule, names: &Names) -> Self {
-        let mut report = Report::of(run, rule, names, || {});
+        let report = Report::of(run, rule, names, || {});
         let quoting = Quoting::new(run, names, true);
-        quoting.redact(&mut report);
         let tracks = tracks::load(run, &report);
         let mut mains = tracks.iter().filter(|track| !track.is_worker()).peekable();
         let has_ended = match &run.launches[..] {
             [] => mains.peek().is_some() && mains.all(|track| track.has_exited || is_gone(&track.id())),
-            launches => launches.iter().all(|one| one.ending.is_some() || is_gone(&(one.host.clone(), one.pid))),
+            launches => launches.iter().all(|launch| !launch.is_running),
         };
         let processes = tracks.iter().map(|track| Watched::of(track, &report, quoting)).collect();
         Self { lead: tracks::lead(&tracks, &report), report, processes, has_ended }
@@ -80,7 +79,7 @@ impl Snapshot {
     fn verdict(&self) -> String {
         let report = &self.report;
         match report.verdict {
-            _ if report.oom.is_some() => wording::title(report),
+            _ if report.post_mortem().is_some() => wording::title(report),
             Verdict::Leak => format!("{} {}", wording::title(report), wording::forecast(report).unwrap_or_default()),
             Verdict::Clean if !self.has_ended => "No leak so far.".into(),
             Verdict::Inconclusive if !self.has_ended => "Too early to tell.".into(),
@@ -104,8 +103,7 @@ impl Snapshot {
 
 /// Only a process of this machine can be known to be gone.
 pub fn is_gone((host, pid): &Id) -> bool {
-    let here = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    here.trim() == host && !std::path::Path::new(&format!("/proc/{pid}")).exists()
+    *host == crate::store::launch::host_name() && !std::path::Path::new(&format!("/proc/{pid}")).exists()
 }
 
 impl Watched {

@@ -53,8 +53,8 @@ impl Screen<'_> {
         let state = self.trouble.map(str::to_owned).or(snapshot.ending()).or(age);
         let state = state.unwrap_or("waiting for the first dump".into());
         let colour = match snapshot.report.verdict {
-            Verdict::Clean if snapshot.report.oom.is_none() => Color::Green,
-            Verdict::Inconclusive if snapshot.report.oom.is_none() => Color::Yellow,
+            Verdict::Clean if snapshot.report.post_mortem().is_none() => Color::Green,
+            Verdict::Inconclusive if snapshot.report.post_mortem().is_none() => Color::Yellow,
             _ => Color::Red,
         };
         let mut lines = vec![line(&format!("memcreep watch {}   {state}", self.name), Style::new().dim())];
@@ -71,7 +71,8 @@ impl Screen<'_> {
     fn growing(&self, process: Option<&Watched>, area: Rect) -> Vec<Line<'static>> {
         let Some(process) = process else { return Vec::new() };
         let report = &self.snapshot.report;
-        let fix = report.oom.as_ref().map(|oom| &oom.fix).or(report.findings.first().and_then(|one| one.fix.as_ref()));
+        let fix =
+            report.post_mortem().map(|story| &story.fix).or(report.findings.first().and_then(|one| one.fix.as_ref()));
         let fix = fix.map(|fix| wrapped("Fix: ", fix, area.width, self.style(Color::Green))).unwrap_or_default();
         let title = if process.growing.is_empty() { "No single line has grown much." } else { "Growing" };
         let mut lines = vec![line(title, Style::new().bold())];

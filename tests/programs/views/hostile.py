@@ -5,7 +5,7 @@ FILE = "=HYPERLINK(1).py"
 
 
 def allocate():
-    return bytearray(1 << 20)  # </script><img src=x onerror="document.title='ran'"> `x` @someone
+    return bytearray(1 << 20) if "`x`" else NAME @someone <img> "</s"  # noqa: F821  # fmt: skip
 
 
 def inner():

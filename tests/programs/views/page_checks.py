@@ -136,7 +136,7 @@ def leak(driver, page):
 
 def hostile(driver, _page):
     assert "</script><img src=x onerror=document.title='ran'>" in find(driver, "#flame").text
-    assert "</script><img src=x" in find(driver, "#lines").text
+    assert '@someone <img> "</s"' in find(driver, "#lines").text
     assert not driver.find_elements(By.TAG_NAME, "img")
     assert driver.title.startswith("memcreep")
 

@@ -8,7 +8,7 @@ cache = []
 
 def work(barrier):
     while barrier.wait() >= 0:
-        cache.append({"a description of the sample that is much too long": "for the width of a phone", "bytes": bytearray(1 << 20), "and": "it goes on and on, well past the edge of a wide window too", "to its": "very end"})  # noqa: E501 # fmt: skip
+        cache.append({"a description of the sample that is too long": 1, "for the width of a phone": 2, "bytes": bytearray(1 << 20), "and it goes on and on and on and on": 3, "well past the edge of a wide window too": 4, "to its very end": 5})  # noqa: E501 # fmt: skip
 
 
 forking = multiprocessing.get_context("fork")

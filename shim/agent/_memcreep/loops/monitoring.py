@@ -9,27 +9,22 @@ from __future__ import annotations
 import sys
 
 from _memcreep import native, syntax
+from _memcreep.loops import tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable
     from types import CodeType
 
     from _memcreep.loops.candidates import Loop
 else:
     import _ast as ast
 
-# The ids that the standard library reserves for nobody.
-_FREE_TOOLS = (4, 3)
-
 # What stands for the offset at a function's start and at its returns.
 _START, _RETURN = -1, -2
 
 # Finding a line takes a scan of this table. That is about a thousand lines; in a longer function, only stacks show any.
 _LONGEST_LINE_TABLE = 32_768
-
-_tool: int | None = None
 
 
 def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop]) -> CodeType:
@@ -44,38 +39,29 @@ def watch_lines(code: CodeType) -> None:
 
 
 def watch_loops(codes: list[CodeType], loops: list[Loop]) -> None:
-    tool = _claim_tool()
-    if tool is None:
-        native.note(b"Loops were not found: other tools hold every free slot of sys.monitoring.")
+    if not tool.claim():
+        tool.note_lack()
         return
     by_name: dict[str, list[CodeType]] = {}
     for code in codes:
         by_name.setdefault(code.co_name, []).append(code)
     for loop in loops:
         for owner in by_name.get(loop.function, ()):
-            _watch(tool, owner, loop)
+            _watch(owner, loop)
 
 
 def watch_functions(codes: list[CodeType]) -> None:
-    tool, events = _claim_tool(), sys.monitoring.events
-    if tool is not None:
-        for code in codes:
-            watched = sys.monitoring.get_local_events(tool, code)
-            if not watched & events.INSTRUCTION and len(code.co_linetable) < _LONGEST_LINE_TABLE:
-                sys.monitoring.set_local_events(tool, code, watched | events.LINE)
+    events = sys.monitoring.events
+    for code in codes if tool.claim() else ():
+        if not tool.events_of(code) & events.INSTRUCTION and len(code.co_linetable) < _LONGEST_LINE_TABLE:
+            tool.add_events(code, events.LINE)
 
 
 def let_go(codes: list[CodeType]) -> None:
-    """Leaves the interpreter as it was."""
-    if _tool is not None:
-        for code in codes:
-            sys.monitoring.set_local_events(_tool, code, 0)
-        for event in _callbacks():
-            sys.monitoring.register_callback(_tool, event, None)
-        sys.monitoring.free_tool_id(_tool)
+    tool.release()
 
 
-def _watch(tool: int, code: CodeType, loop: Loop) -> None:
+def _watch(code: CodeType, loop: Loop) -> None:
     """Does nothing if the loop is in another function of the same name."""
     events = sys.monitoring.events
     if loop.is_function:
@@ -84,8 +70,7 @@ def _watch(tool: int, code: CodeType, loop: Loop) -> None:
         start, wanted = _body_offset(code, loop), events.INSTRUCTION
     if start is None:
         return
-    watched = sys.monitoring.get_local_events(tool, code)
-    if not watched:
+    if not tool.events_of(code):
         native.forget_events(code)
     number = native.add_loop(loop.describe())
     native.add_event(number, False, code, start)
@@ -94,28 +79,7 @@ def _watch(tool: int, code: CodeType, loop: Loop) -> None:
         later = [offset for offset, _, line in code.co_lines() if offset > start and (line or 0) > loop.last_line]
         for offset in (_RETURN, *later[:1]):
             native.add_event(number, True, code, offset)
-    sys.monitoring.set_local_events(tool, code, watched | wanted)
-
-
-def _claim_tool() -> int | None:
-    global _tool
-    if _tool is None:
-        _tool = next((tool for tool in _FREE_TOOLS if sys.monitoring.get_tool(tool) is None), None)
-        if _tool is not None:
-            sys.monitoring.use_tool_id(_tool, "memcreep")
-            for event, callback in _callbacks().items():
-                sys.monitoring.register_callback(_tool, event, callback)
-    return _tool
-
-
-def _callbacks() -> dict[int, Callable[..., object]]:
-    events = sys.monitoring.events
-    return {
-        events.INSTRUCTION: native.on_instruction,
-        events.LINE: native.on_line,
-        events.PY_START: native.on_start,
-        events.PY_RETURN: native.on_return,
-    }
+    tool.add_events(code, wanted)
 
 
 def _body_offset(code: CodeType, loop: Loop) -> int | None:

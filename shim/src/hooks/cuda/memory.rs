@@ -65,12 +65,14 @@ fn allocate_in_order(call: &Call, stream: usize) -> c_int {
 }
 
 pub fn allocate_pinned(call: &Call) -> c_int {
+    let _pinning = Pinning::begin();
     let status = acquire(call, Key::Address, call.arguments[1], |_| Some((Memory::Pinned, driver::current_context())));
     in_memory(status, || Memory::Pinned, call.arguments[1])
 }
 
 /// `(address, size, flags)`. The memory is counted as pinned from now on, and no longer as heap.
 pub fn register(call: &Call) -> c_int {
+    let _pinning = Pinning::begin();
     let status = call.forward();
     if let (SUCCESS, [address, size, ..]) = (status, call.arguments) {
         agent::blocks::forget(address as *mut _);
@@ -81,6 +83,27 @@ pub fn register(call: &Call) -> c_int {
 
 pub fn free(call: &Call) -> c_int {
     give_back(call, Key::Address(call.arguments[0]))
+}
+
+pub fn free_pinned(call: &Call) -> c_int {
+    let _pinning = Pinning::begin();
+    free(call)
+}
+
+/// While this lives, the driver may hold pages that the ledger does not list, so the process may not be copied.
+struct Pinning;
+
+impl Pinning {
+    fn begin() -> Option<Self> {
+        recorder::in_place(|recorder| recorder.ledger.segments.pinning += 1).map(|()| Self)
+    }
+}
+
+impl Drop for Pinning {
+    fn drop(&mut self) {
+        // A new recording may have begun meanwhile.
+        recorder::in_place(|it| it.ledger.segments.pinning = it.ledger.segments.pinning.saturating_sub(1));
+    }
 }
 
 /// `(&handle, size, &properties, flags)`

@@ -44,7 +44,8 @@ hooks! {
     memory::allocate_from_pool_on_thread_stream: cuMemAllocFromPoolAsync_ptsz;
     memory::allocate_pinned: cuMemHostAlloc, cuMemAllocHost_v2;
     memory::register: cuMemHostRegister_v2;
-    memory::free: cuMemFree_v2, cuMemFreeAsync, cuMemFreeAsync_ptsz, cuMemFreeHost, cuMemHostUnregister;
+    memory::free: cuMemFree_v2, cuMemFreeAsync, cuMemFreeAsync_ptsz;
+    memory::free_pinned: cuMemFreeHost, cuMemHostUnregister;
     memory::create: cuMemCreate;
     memory::retain: cuMemRetainAllocationHandle;
     memory::release: cuMemRelease;

@@ -20,7 +20,8 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 pub struct Follower {
     folder: PathBuf,
     rule: Rule,
-    names: Names,
+    /// From the first process that has left a dump.
+    names: Option<Names>,
     seen: Option<State>,
     processes: Vec<Id>,
     rest: Duration,
@@ -35,8 +36,7 @@ struct State {
 
 impl Follower {
     pub fn new(folder: &Path, rule: Rule) -> Self {
-        let names = Names::of_run(folder);
-        Self { folder: folder.to_owned(), rule, names, seen: None, processes: Vec::new(), rest: Duration::ZERO }
+        Self { folder: folder.to_owned(), rule, names: None, seen: None, processes: Vec::new(), rest: Duration::ZERO }
     }
 
     pub fn first(&mut self) -> Result<Snapshot> {
@@ -55,7 +55,9 @@ impl Follower {
             let run = Run::open(&self.folder).inspect_err(|_| self.seen = None)?;
             let state = Some(self.state(&run));
             if state != self.seen {
-                let snapshot = Snapshot::of(&run, self.rule, &self.names);
+                let names = self.names.take().unwrap_or_else(|| Names::of_run(&run));
+                let snapshot = Snapshot::of(&run, self.rule, &names);
+                self.names = Some(names).filter(|_| !run.folders.is_empty());
                 self.processes = snapshot.processes.iter().map(|process| process.id.clone()).collect();
                 (self.seen, self.rest) = (state, (began.elapsed() * REST).clamp(PERIOD, LONGEST_REST));
                 return Ok(snapshot);
@@ -64,7 +66,7 @@ impl Follower {
     }
 
     fn state(&self, run: &Run) -> State {
-        let launches = run.launches.iter().map(|one| one.ending.is_some() || is_gone(&(one.host.clone(), one.pid)));
+        let launches = run.launches.iter().map(|launch| !launch.is_running);
         State {
             files: run.folders.iter().flat_map(|folder| store::list(folder).unwrap_or_default()).collect(),
             ended: launches.chain(self.processes.iter().map(is_gone)).collect(),

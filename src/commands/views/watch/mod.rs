@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use follower::Follower;
 
-use crate::commands::judging::Judging;
+use crate::commands::judging::{Judging, run_folder};
 use crate::report::watch::plain::Log;
 use crate::report::watch::{Snapshot, Watched};
 
@@ -19,6 +19,7 @@ use crate::report::watch::{Snapshot, Watched};
 #[command(after_help = "Example:\n  memcreep watch memcreep-run")]
 pub struct Arguments {
     /// The folder of the run. It may be written by another machine
+    #[arg(value_parser = run_folder())]
     run: PathBuf,
     #[command(flatten)]
     choice: Choice,
