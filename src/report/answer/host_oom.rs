@@ -119,7 +119,7 @@ pub fn cut_short(Unexplained { victim, pid, host, usage, peak }: &Unexplained) -
             "Neither the job nor memcreep recorded an end, and neither shows any sign of life. Kubernetes kills a whole \
              container like that when it runs out of memory, and a scheduler or a lost machine can too. A job that is \
              suspended on another machine looks the same, and so does a copy of a run that is still going.",
-            "Ask whoever ran it why it ended: `kubectl describe pod` says OOMKilled, and `sacct` OUT_OF_MEMORY.",
+            "Look for OOMKilled in `kubectl describe pod`, or for OUT_OF_MEMORY in `sacct`.",
         ),
         _ => (
             "killed by SIGKILL",

@@ -141,7 +141,11 @@ fn last_word(code: &str) -> &str {
 
 /// A notebook's `%env NAME=value` or `!command`, whose words have no quotes.
 fn is_magic(before: &str, rest: &str) -> bool {
-    rest.starts_with(['%', '!']) && before.trim_end_matches([' ', '\t']).chars().next_back().is_none_or(|c| c == '\n')
+    let starts_statement = || {
+        let before = before.trim_end_matches([' ', '\t']);
+        before.is_empty() || before.ends_with('\n') && !before.trim_end().ends_with('\\')
+    };
+    rest.starts_with(['%', '!']) && starts_statement()
 }
 
 /// The comment that `code` begins with.
@@ -262,7 +266,7 @@ mod tests {
             (r#"a = f"{env("K", "swordfish")}:{{" + b"#, r#"a = f"***" + b"#, Language::Python),
             (r#"a = "it\"s swordfish\\"; b = r'\'swordfish'"#, r#"a = "***"; b = r'***'"#, Language::Python),
             ("a = 1  # it's swordfish\nb = 'swordfish\nc", "a = 1\nb = '***\nc", Language::Python),
-            ("%env TOKEN=swordfish\na = (b\n % c)", "%env ***\na = (b\n % c)", Language::Python),
+            ("%env TOKEN=swordfish\na = (b\n % c) \\\n % d", "%env ***\na = (b\n % c) \\\n % d", Language::Python),
             (r#"f('"', "swordfish"); // swordfish"#, r#"f('"', "***");"#, Language::Native),
             ("/* \"\nswordfish */ f(R\"x(\"swordfish\")x\")", "\n f(R\"***)x\")", Language::Native),
             (r##"f::<'a>(r#"a"swordfish"#)"##, r##"f::<'a>(r#"***"#)"##, Language::Native),
