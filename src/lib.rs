@@ -12,6 +12,7 @@ pub mod knowledge;
 pub mod launch;
 pub mod report;
 pub mod settings;
+pub mod statistics;
 pub mod store;
 pub mod symbols;
 pub mod units;

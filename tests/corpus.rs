@@ -1,54 +1,45 @@
 //! Real frameworks leaking in known ways. Each case's `--fixed` twin applies the advice, and must be clean.
+//!
+//! The analysis is tested on recordings of every case. The shim is tested on a sample, and `scripts/score` runs them all.
 
 mod common;
 
 use std::process::Command;
 
-use common::{MEMCREEP, project, succeeded};
+use common::{MEMCREEP, Scratch, project, succeeded};
 
 /// Left to itself, TensorFlow chooses by the processor.
 const ONEDNN: &str = "TF_ENABLE_ONEDNN_OPTS";
 
-fn score(name: &str, flags: &[&str], variables: &[(&str, &str)]) {
+fn score(flags: &[&str], variables: &[(&str, &str)]) {
     let mut command = Command::new(project("scripts/score"));
-    command.args([MEMCREEP, "--env", name]).args(flags).envs(variables.iter().copied());
-    succeeded(command.output().unwrap());
-}
-
-// In two halves, which run side by side.
-#[test]
-fn pytorch_on_the_cpu_a_to_h() {
-    score("torch", &["--only", "^[a-h]"], &[]);
+    succeeded(command.arg(MEMCREEP).args(flags).envs(variables.iter().copied()).output().unwrap());
 }
 
 #[test]
-fn pytorch_on_the_cpu_the_rest() {
-    score("torch", &["--only", "^[^a-h]"], &[]);
+fn every_recorded_run_gets_its_answer() {
+    let scratch = Scratch::new();
+    succeeded(scratch.command("tar").arg("-xf").arg(project("tests/corpus/recorded.tar.xz")).output().unwrap());
+    score(&["--replay", scratch.path("").to_str().unwrap()], &[]);
 }
 
-/// A holder of each sort. `scripts/score --cuda fake` has them all.
+/// A case for each kind of evidence that the shim gathers.
+#[test]
+fn pytorch_on_the_cpu() {
+    let sample = "total_loss|ctypes_buffer|cycle_gc|heap_fragmentation|lightning|matplotlib|worker_|cat_accumulator|\
+                  torch_view|hook_each_step|clean_replay_buffer|clean_gc_sawtooth";
+    score(&["--only", sample], &[]);
+}
+
+/// A holder of each sort.
 #[test]
 fn pytorch_on_the_fake_gpu() {
-    let sample = "outputs_list|val_without_no_grad|autograd_ctx|torch_view|lru_cache_tensor|clean_variable_batches";
-    score("torch", &["--cuda", "fake", "--only", sample], &[]);
+    let sample = "outputs_list|val_without_no_grad|autograd_ctx|lru_cache_tensor|clean_variable_batches";
+    score(&["--cuda", "fake", "--only", sample], &[]);
 }
 
 #[test]
-fn keras_and_jax() {
-    score("tf", &["--only", "^[^t]"], &[(ONEDNN, "1")]);
-}
-
-#[test]
-fn tensorflow() {
-    score("tf", &["--only", "^t"], &[(ONEDNN, "1")]);
-}
-
-#[test]
-fn tensorflow_without_the_pool_of_onednn() {
-    score("tf", &["--only", "tf_eager"], &[(ONEDNN, "0")]);
-}
-
-#[test]
-fn tensorflow_2_1() {
-    score("tf21", &[], &[]);
+fn tensorflow_and_jax() {
+    score(&["--only", "jax_static_arg|tf_function_retrace|tf_eager|tf21_keras"], &[(ONEDNN, "1")]);
+    score(&["--only", "tf_eager"], &[(ONEDNN, "0")]);
 }

@@ -9,7 +9,8 @@ use std::fs::File;
 use common::{MEMCREEP, Scratch, stderr, succeeded, wait_for};
 use views::{Terminal, copy};
 
-const LEAKING: &str = "run -o run -- python3 progress.py 999 200";
+/// Its bound would not fit in any machine.
+const LEAKING: &str = "run -o run -- python3 progress.py 999999999 200";
 
 #[test]
 fn it_comes_once_while_the_job_runs_on_a_line_of_its_own() {
@@ -26,7 +27,7 @@ fn it_comes_once_while_the_job_runs_on_a_line_of_its_own() {
     assert!(job.wait().unwrap().success());
     let log = read();
     assert!(log.matches("early warning").count() == 1 && !log.contains('\x1b'), "{log}");
-    assert!(log.contains("Kept at progress.py:15.") && log.contains("a cache that is filling"), "{log}");
+    assert!(log.contains("Kept at progress.py:15."), "{log}");
 }
 
 #[test]

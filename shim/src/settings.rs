@@ -35,8 +35,9 @@ pub struct Settings {
     pub search: bool,
     pub interval: Option<Duration>,
     pub signal: Option<i32>,
+    pub seed: Option<u64>,
     pub requested_loop: Option<String>,
-    pub board: Option<String>,
+    pub shared_markers: Option<String>,
     /// From `memcreep attach`, in place of the environment.
     pub request: Option<Request>,
 }
@@ -53,22 +54,24 @@ impl Settings {
             search: !is_set(variables::NO_SEARCH),
             interval: parsed(variables::INTERVAL, "a number of seconds", seconds),
             signal: parsed(variables::SIGNAL, "USR1, USR2 or RTMIN+N", variables::signal_number),
+            seed: parsed(variables::SEED, "a whole number", |text| text.parse().ok()),
             requested_loop: text(variables::LOOP),
-            board: text(variables::BOARD),
+            shared_markers: text(variables::SHARED_MARKERS),
             request: None,
         })
     }
 
     pub fn from_request(request: &Request) -> Self {
-        let Request { out, board, search, requested_loop, .. } = request.clone();
+        let Request { out, shared_markers, search, requested_loop, .. } = request.clone();
         Self {
             out,
             exact: false,
             search,
             interval: None,
             signal: None,
+            seed: None,
             requested_loop,
-            board,
+            shared_markers,
             request: Some(request.clone()),
         }
     }

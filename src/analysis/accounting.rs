@@ -3,7 +3,8 @@
 use memcreep_format::{Kind, Memory, Usage};
 use serde::Serialize;
 
-use super::growth;
+use super::thresholds::ALIKE;
+use crate::statistics;
 use crate::store::timeline::Timeline;
 
 /// Bytes for each iteration. The other fields add up to `resident`.
@@ -29,27 +30,29 @@ pub fn anonymous(usage: &Usage) -> f64 {
     usage.resident as f64 - usage.files as f64 - usage.shared as f64 - usage.own as f64
 }
 
-/// Up to a constant, the pages that a forked process has copied from its parent, with their places on the axis.
-/// A worker has no count while a holder search shares its pages. Copies are never undone, so such a gap is bridged: how
-/// long it lasts depends on the machine's load, and growth must show in every part of a run.
+/// The pages that a forked process has copied from its parent since its first count, with their places on the axis.
+///
+/// A page also becomes a worker's own when the parent rewrites or frees it. So a rise counts only as far as the worker
+/// has had page faults. It has no count while a holder search shares its pages, and such a gap is bridged.
 pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
-    let pages = |usage: &Usage| Some(usage.private? as f64 - anonymous(usage) - usage.own as f64);
+    let pages = |usage: &Usage| Some((usage.private? as f64 - anonymous(usage) - usage.own as f64, usage.faulted));
     let axis = timeline.axis();
-    let known = Vec::from_iter(axis.iter().zip(&timeline.points).filter_map(|(x, it)| Some((*x, pages(&it.usage)?))));
-    let bridged = |x: f64| {
-        let next = known.partition_point(|(at, _)| *at < x);
-        let (x1, y1) = *known.get(next)?;
-        let (x0, y0) = if x1 == x { return Some((x, y1)) } else { known[next.checked_sub(1)?] };
-        let even = (y1 - y0) / (x1 - x0);
-        // Where nothing after the gap shows that copying went on, an even line would turn one last step into a leak.
-        match known[..next] {
-            [.., (before, y), _] if next + 1 == known.len() && y1 > y0 => {
-                Some((x, y1.min(y0 + even.max((y0 - y) / (x0 - before)) * (x - x0))))
-            }
-            _ => Some((x, y0 + even * (x - x0))),
-        }
+    let (xs, counts): (Vec<_>, Vec<_>) =
+        axis.iter().zip(&timeline.points).filter_map(|(x, point)| Some((*x, pages(&point.usage)?))).unzip();
+    let mut ys = vec![0.0];
+    for pair in counts.windows(2) {
+        let faults = pair[1].1.zip(pair[0].1).map_or(f64::INFINITY, |(now, then)| now.saturating_sub(then) as f64);
+        let rise = pair[1].0 - pair[0].0;
+        ys.push(ys[ys.len() - 1] + if rise > faults * ALIKE { 0.0 } else { rise });
+    }
+    let &[first, .., before_last, last] = &xs[..] else { return Default::default() };
+    // Nothing after a last gap shows that copying went on through it, so the earlier pace holds until that count is reached.
+    let earlier_pace = (ys[ys.len() - 2] - ys[ys.len() - 3]) / (before_last - xs[xs.len() - 3]);
+    let bridged = |x: f64| match statistics::interpolate(&xs, &ys, x) {
+        even if x > before_last => even.max(ys[ys.len() - 1].min(ys[ys.len() - 2] + earlier_pace * (x - before_last))),
+        even => even,
     };
-    axis.into_iter().filter_map(bridged).unzip()
+    axis.into_iter().filter(|x| (first..=last).contains(x)).map(|x| (x, bridged(x))).unzip()
 }
 
 impl Accounting {
@@ -58,22 +61,20 @@ impl Accounting {
         let axis = timeline.axis();
         let from =
             axis.partition_point(|x| *x < (axis[0] + axis[axis.len() - 1]) / 2.0).min(axis.len().saturating_sub(4));
-        let rate = |sizes: Vec<f64>| growth::slope(&axis[from..], &sizes[from..]).round() as i64;
+        let rate = |sizes: Vec<f64>| statistics::slope(&axis[from..], &sizes[from..]).round() as i64;
         let usage = |read: fn(&Usage) -> f64| rate(timeline.usage(read));
         let sites = |kind| rate(timeline.total(|history| history.kind == kind && history.memory == Memory::Host));
         let counted = timeline.points[from..].iter().all(|point| point.usage.heap_used.is_some());
         let (at, pages) = copied(timeline);
         let recent = (at.len() / 2).min(at.len().saturating_sub(4));
-        let (objects, copied) = (sites(Kind::Object), growth::slope(&at[recent..], &pages[recent..]).round() as i64);
+        let (objects, copied) =
+            (sites(Kind::Object), statistics::slope(&at[recent..], &pages[recent..]).round() as i64);
         let malloc_free = if counted { usage(|usage| usage.heap_free.unwrap_or(0) as f64) } else { 0 };
         // A shared mapping takes memory whether or not this process has touched it.
         let (shared, touched) = (rate(timeline.live(Memory::Shared)), usage(|usage| usage.shared as f64));
         // A framework's pool is touched only as its tensors fill it.
-        let outside_pools = if counted {
-            usage(|usage| usage.heap_used.unwrap_or(0) as f64).saturating_sub(sites(Kind::Reserved))
-        } else {
-            sites(Kind::Heap)
-        };
+        let heap = usage(|usage| usage.heap_used.unwrap_or(0) as f64).saturating_sub(sites(Kind::Reserved));
+        let outside_pools = if counted { heap } else { sites(Kind::Heap) };
         Self {
             resident: usage(|usage| usage.resident as f64)
                 .saturating_add(copied)
@@ -91,46 +92,41 @@ impl Accounting {
         .balanced()
     }
 
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            resident: self.resident.saturating_add(other.resident),
-            heap: self.heap.saturating_add(other.heap),
-            python_objects: self.python_objects.saturating_add(other.python_objects),
-            allocator_free: self.allocator_free.saturating_add(other.allocator_free),
-            mappings: self.mappings.saturating_add(other.mappings),
-            shared: self.shared.saturating_add(other.shared),
-            copied: self.copied.saturating_add(other.copied),
-            files: self.files.saturating_add(other.files),
-            memcreep: self.memcreep.saturating_add(other.memcreep),
-            unexplained: 0,
-        }
-        .balanced()
+    pub fn plus(mut self, mut other: Self) -> Self {
+        self.parts().into_iter().zip(other.parts()).for_each(|(ours, theirs)| *ours = ours.saturating_add(*theirs));
+        Self { resident: self.resident.saturating_add(other.resident), ..self }.balanced()
     }
 
-    fn balanced(self) -> Self {
+    fn parts(&mut self) -> [&mut i64; 8] {
         let Self { heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep, .. } = self;
-        let parts = [heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep];
-        Self { unexplained: parts.into_iter().fold(self.resident, i64::saturating_sub), ..self }
+        [heap, python_objects, allocator_free, mappings, shared, copied, files, memcreep]
+    }
+
+    fn balanced(mut self) -> Self {
+        let resident = self.resident;
+        Self { unexplained: self.parts().into_iter().fold(resident, |rest, part| rest.saturating_sub(*part)), ..self }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::evidence::looping;
+    use crate::analysis::{evidence::looping, growth};
     use crate::units::MIB;
 
     #[test]
     fn copying_is_judged_alike_however_long_a_search_hid_it() {
-        let rate = |hidden: std::ops::Range<u64>, stops_at: u64| {
+        let rate = |hidden: std::ops::Range<u64>, stops_at: u64, faults: u64| {
             let mut timeline = looping(10, [0.0, 12.0], [1; 12]).timeline;
             for point in timeline.points.iter_mut().filter(|point| !hidden.contains(&point.iteration)) {
                 point.usage.private = Some((8 << 20) * point.iteration.min(stops_at));
+                point.usage.faulted = Some(faults * point.iteration);
             }
             let (axis, sizes) = copied(&timeline);
-            growth::fit(&axis, &sizes, |_| 0.0).map(|growth| (growth.rate / MIB).round())
+            growth::fit(&axis, &sizes).map(|growth| (growth.rate / MIB).round())
         };
-        assert_eq!([5..5, 5..7, 5..9, 5..11, 5..12].map(|hidden| rate(hidden, 12)), [Some(8.0); 5]);
-        assert_eq!([5..5, 5..9, 5..11].map(|hidden| rate(hidden, 5)), [None; 3]);
+        assert_eq!([5..5, 5..7, 5..9, 5..11, 5..12].map(|hidden| rate(hidden, 12, 9 << 20)), [Some(8.0); 5]);
+        assert_eq!([5..5, 5..9, 5..11].map(|hidden| rate(hidden, 5, 9 << 20)), [None; 3]);
+        assert_eq!(rate(5..5, 12, 1 << 20), None, "the parent wrote to those pages");
     }
 }

@@ -118,7 +118,7 @@ pub fn is_newer(history: &History, timeline: &Timeline, search: &Search) -> bool
     !is_small(history) && history.bytes[..until].iter().all(|bytes| *bytes == 0.0)
 }
 
-fn is_small(history: &History) -> bool {
+pub fn is_small(history: &History) -> bool {
     history.mean_block < SMALL_BLOCK && history.kind != Kind::Tensor
 }
 

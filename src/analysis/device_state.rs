@@ -91,7 +91,7 @@ impl Held {
         knowledge::of_library(self.asker()?)
     }
 
-    /// The name of that library, as the books list it.
+    /// The name of that library, as a device's usage lists it.
     pub fn library(&self) -> &str {
         let name = |path| cuda::library(path).or(self.framework().map(|it| it.name)).unwrap_or(file_name(path));
         self.asker().map_or("unknown code", name)

@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Dump, Kind, Marker, Memory, Process, SizeClass, Usage};
+use memcreep_format::{Device, Dump, Kind, Marker, Memory, Process, SizeClass, Usage};
 use serde::Serialize;
 
-use super::leak::Line;
-use super::thresholds::{CHANGE_ERRORS, LEAST_LINE_CHANGE};
+use super::thresholds::{CHANGE_ERRORS, NOTABLE};
 use crate::store::stack::Tables;
 use crate::symbols::frames::Frame;
-use crate::symbols::{Names, SourceLine, file_name};
+use crate::symbols::{Line, Names, SourceLine, file_name};
 
 /// The version of `show --json` and `diff --json`, which stays while fields are only added.
 const FORMAT: u32 = 1;
@@ -87,39 +86,18 @@ impl Contents {
     /// The segments of caching allocators and a worker's copied pages are left out: they would be counted twice.
     pub fn of(mut dump: Dump, names: &Names) -> Self {
         let tables = Tables::take(&mut dump);
-        let live: Vec<_> = dump
-            .sites
-            .iter()
-            .filter(|site| site.kind.is_live() && site.blocks > 0)
-            .map(|site| (site, tables.of_site(site)))
-            .collect();
+        let live = dump.sites.iter().filter(|site| site.kind.is_live() && site.blocks > 0);
+        let live = Vec::from_iter(live.map(|site| (site, tables.of_site(site))));
         names.prepare(live.iter().map(|(_, stack)| stack), |_| true);
         let mut totals = BTreeMap::from([(Memory::Host, Totals::default())]);
         let mut sites: Vec<Site> = Vec::new();
         let mut index = HashMap::new();
         for (site, stack) in &live {
             totals.entry(site.memory).or_default().allocated += site.bytes;
-            let frames = names.frames(stack);
-            let position = *index.entry((site.memory, site.kind, frames.clone())).or_insert_with(|| {
-                let at = names.origin(stack).map(|frame| {
-                    let line = Line::at(
-                        frame.file.or(frame.module).unwrap_or_default(),
-                        frame.line,
-                        names,
-                        dump.process.began(),
-                    );
-                    Line { function: Some(frame.function), driven: stack.driven, ..line }
-                });
-                sites.push(Site {
-                    memory: site.memory,
-                    kind: site.kind,
-                    bytes: 0,
-                    blocks: 0,
-                    error: 0,
-                    born: BTreeMap::new(),
-                    at,
-                    stack: frames,
-                });
+            let (memory, kind, frames) = (site.memory, site.kind, names.frames(stack));
+            let position = *index.entry((memory, kind, frames.clone())).or_insert_with(|| {
+                let (at, born) = (Line::of_stack(stack, names, &dump.process), BTreeMap::new());
+                sites.push(Site { memory, kind, bytes: 0, blocks: 0, error: 0, born, at, stack: frames });
                 sites.len() - 1
             });
             let sum = &mut sites[position];
@@ -129,11 +107,8 @@ impl Contents {
                 sum.born.entry(*iteration).and_modify(|sum| *sum = sum.saturating_add(*bytes)).or_insert(*bytes);
             }
         }
-        for device in &dump.devices {
-            totals.insert(
-                device.memory,
-                Totals { allocated: device.allocated, reserved: Some(device.reserved), direct: Some(device.direct) },
-            );
+        for &Device { memory, allocated, reserved, direct, .. } in &dump.devices {
+            totals.insert(memory, Totals { allocated, reserved: Some(reserved), direct: Some(direct) });
         }
         sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
         let Dump { process, marker, usage, sizes, notes, .. } = dump;
@@ -151,24 +126,12 @@ pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Differe
     let mut index = HashMap::new();
     let mut totals = BTreeMap::new();
     // The later dump comes first, so that its line numbers are the ones shown.
-    for (sign, site) in
-        after.sites.into_iter().map(|site| (1, site)).chain(before.sites.into_iter().map(|site| (-1, site)))
-    {
+    let signed = |sign: i64, sites: Vec<Site>| sites.into_iter().map(move |site| (sign, site));
+    for (sign, site) in signed(1, after.sites).chain(signed(-1, before.sites)) {
         *totals.entry(site.memory).or_default() += sign * site.bytes as i64;
-        let key = (site.memory, identity(&site, same_process, by_text));
-        let position = *index.entry(key).or_insert_with(|| {
-            changes.push((
-                Change {
-                    memory: site.memory,
-                    bytes_delta: 0,
-                    blocks_delta: 0,
-                    error: 0,
-                    significant: false,
-                    at: site.at,
-                    stack: site.stack,
-                },
-                0.0,
-            ));
+        let position = *index.entry((site.memory, identity(&site, same_process, by_text))).or_insert_with(|| {
+            let (Site { memory, at, stack, .. }, significant) = (site.clone(), false);
+            changes.push((Change { memory, bytes_delta: 0, blocks_delta: 0, error: 0, significant, at, stack }, 0.0));
             changes.len() - 1
         });
         let (change, variance) = &mut changes[position];
@@ -181,13 +144,9 @@ pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Differe
         changes.into_iter().map(|(change, variance)| Change { error: variance.abs().sqrt() as u64, ..change });
     let mut sites: Vec<_> = changes.filter(|change| change.bytes_delta != 0).collect();
     sites.sort_by_key(|change| std::cmp::Reverse(change.bytes_delta));
-    tell_from_noise(&mut sites, |change| match same_process {
-        true => 0.0,
-        false => {
-            LEAST_LINE_CHANGE
-                + swings.get(&(change.memory, change.at.as_ref().and_then(|at| at.source.clone()))).unwrap_or(&0.0)
-        }
-    });
+    // Two runs of one program differ a little on a line, in buffers and in the order of their imports.
+    let swing = |it: &Change| swings.get(&(it.memory, it.at.as_ref().and_then(|at| at.source.clone()))).copied();
+    tell_from_noise(&mut sites, |it| if same_process { 0.0 } else { NOTABLE / 2.0 + swing(it).unwrap_or(0.0) });
     Difference { format: FORMAT, before: before.marker, after: after.marker, totals, sites, packages }
 }
 

@@ -5,9 +5,9 @@ use memcreep_format::{Census, FORMAT, Holder, Kind, Loop, Memory, Root, SeriesId
 use super::growth::Rule;
 use super::job::{self, JudgedJob};
 use super::process;
-use crate::store::Recording;
 use crate::store::stack::Tables;
 use crate::store::timeline::{History, Point, Timeline};
+use crate::store::{Recording, cohorts};
 use crate::symbols::Names;
 use crate::units::MIB;
 
@@ -62,7 +62,17 @@ pub fn looping(line: u32, [began, ended]: [f64; 2], mib: impl IntoIterator<Item 
 pub fn site(line: u32, mib: impl IntoIterator<Item = u32>) -> History {
     let bytes: Vec<_> = mib.into_iter().map(|blocks| f64::from(blocks) * MIB).collect();
     let (stack, variance) = (Tables::of_frames(&[(FILE, "<module>", line)]), vec![0.0; bytes.len()]);
-    History { memory: Memory::Host, kind: Kind::Heap, stack, bytes, variance, mean_block: MIB }
+    let cohorts = cohorts::follow(&bytes, &variance, &vec![Vec::new(); bytes.len()]);
+    History {
+        memory: Memory::Host,
+        kind: Kind::Heap,
+        stack,
+        bytes,
+        variance,
+        mean_block: MIB,
+        cohorts,
+        enlarges: false,
+    }
 }
 
 impl Sketch {
@@ -95,10 +105,11 @@ pub fn recording(loops: impl IntoIterator<Item = Sketch>) -> Recording {
     Recording { series, timelines, ..Recording::default() }
 }
 
-/// A list in the script, whose items own one MiB each from a site.
+/// A list in the script, whose items own one MiB each from a site, and were born one after another.
 pub fn list(name: &str, site: u32, items: u64) -> Holder {
     let (step, blocks) = (Step::Global { module: None, name: name.into() }, vec![(SiteId(site), items << 20)]);
-    Holder { step, root: Some(Root::User), objects: 1, items, blocks, ..Holder::default() }
+    let ages = vec![(1 << items.min(31)) - 1];
+    Holder { step, root: Some(Root::User), objects: 1, items, blocks, ages, ..Holder::default() }
 }
 
 /// A search at an iteration of the loop at `line`.

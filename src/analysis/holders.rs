@@ -11,6 +11,8 @@ use memcreep_format::{Holder, Lines, PassedOn, Place, Role, Root, Sample, SiteId
 pub use native::{Anchor, Scan};
 pub use search::{find, largest_container};
 
+use super::thresholds::MOST_LISTED;
+
 /// How many items a holder has and, if that is known, gains in an iteration. Nothing when only its size grows.
 pub type Items = Option<(u64, Option<f64>)>;
 
@@ -24,6 +26,8 @@ pub struct GrowingHolder {
     /// From the holder down to the objects that own most of its memory.
     pub below: Vec<Holder>,
     pub items: Items,
+    /// When it was seen like this.
+    pub iteration: u64,
     /// How many items it can have, if it is bounded.
     pub capacity: Option<u64>,
     /// The share of its bytes that emptying it would free, and the other holders that have most of them.
@@ -46,6 +50,8 @@ pub struct Search {
     pub iteration: u64,
     /// Whether the searches covered libraries and unreachable objects too.
     pub thorough: bool,
+    /// For sites whose block is replaced again and again: whether the code makes the new one from the old.
+    pub carried_over: HashMap<SiteId, bool>,
     pub collector_enabled: bool,
     pub graphs_retained: Vec<Lines>,
     /// Of the last search that made one.
@@ -111,10 +117,9 @@ impl GrowingHolder {
 
     /// The way to the memory, as far as it means something to a user. The inside of a cache or a graph does not.
     pub fn outline(&self) -> Path {
-        const MOST_BELOW: usize = 6;
         let is_opaque =
             |step: &Holder| matches!(step.role, Some(Role::Cache | Role::Traces | Role::Operations | Role::Figure));
-        let shown = self.steps().skip(self.path.len() - 1).position(is_opaque).unwrap_or(MOST_BELOW);
+        let shown = self.steps().skip(self.path.len() - 1).position(is_opaque).unwrap_or(MOST_LISTED);
         Path::new(&self.path, &self.below[..shown.min(self.below.len())])
     }
 }

@@ -1,29 +1,22 @@
 //! Puts the processes of a job together, and comes to one verdict.
 
-use memcreep_format::{Limit, Memory, Source};
+use memcreep_format::{Limit, Memory};
 use serde::Serialize;
 
-use super::books::Books;
 use super::device_state::DeviceState;
+use super::device_usage::DeviceUsage;
 use super::growth::Rule;
+use super::leak::Leak;
+use super::notes::{Doubt, Note, Rise};
 use super::oom::host::{HostPostMortem, HostState, Hosts, Unexplained, Victim};
-use super::oom::{self, PostMortem};
+use super::oom::{self, DeviceNote, PostMortem};
 use super::peaks::{self, Peak};
-use super::phases::Role;
-use super::process::{JudgedPhase, JudgedProcess};
+use super::process::{JudgedPhase, JudgedProcess, Verdict};
+use super::processes::{self, Listed};
 use super::ranks::{self, Rank, SharedLeak};
-use super::remarks::{Doubt, Note};
-use super::thresholds::NOTABLE;
+use super::thresholds::{LASTING_SECONDS, NOTABLE};
 use crate::store::launch::{Ending, Launch};
 use crate::symbols::Names;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Leak,
-    Clean,
-    Inconclusive,
-}
 
 pub struct JudgedJob {
     pub ranks: Vec<Rank>,
@@ -35,10 +28,14 @@ pub struct JudgedJob {
     pub host_post_mortem: Option<HostPostMortem>,
     pub cut_short: Option<Unexplained>,
     pub peaks: Vec<Peak>,
-    pub devices: Vec<Books>,
+    pub devices: Vec<DeviceUsage>,
     /// The worst of the launches' endings. Nothing if one has not ended, or under plain `LD_PRELOAD`.
     pub ending: Option<Ending>,
+    pub processes: Vec<Listed>,
     pub notes: Vec<Note>,
+    pub device_notes: Vec<DeviceNote>,
+    /// A child that was killed before the job failed.
+    pub killed: Option<Unexplained>,
 }
 
 /// When the memory of the first leak runs out.
@@ -58,7 +55,9 @@ pub fn judge(
     rule: Rule,
     names: &Names,
 ) -> JudgedJob {
-    let ranks = ranks::group(processes, rule);
+    let stopped = processes.iter().filter_map(|process| process.gap.clone()).next();
+    let (ranks, mut processes) = ranks::group(processes, rule);
+    let unseen = processes::add_unrecorded(&mut processes, launches);
     let leaks = ranks::merge(&ranks);
     let endings: Option<Vec<_>> = launches.iter().map(|launch| launch.ending).collect();
     let ending = endings.and_then(|endings| endings.into_iter().min_by_key(|ending| ending.is_success()));
@@ -71,21 +70,19 @@ pub fn judge(
         Some(child) if child.victim == Victim::Child => (Some(child), None),
         whole => (None, whole),
     };
-    let stopped = host_states.iter().any(|state| state.was_stopped).then_some(Doubt::Stopped);
     let unseen_end = || cut_short.as_ref().map(|_| Doubt::CutShort);
     let lead = ranks.get(leaks.first().map_or(0, |first| first.rank));
     JudgedJob {
         doubt: stopped
-            .or_else(|| leaks.is_empty().then(|| unseen_end().or_else(|| lack_of_markers(launches, &ranks)))?)
-            .or_else(|| unjudged_growth(&ranks)),
-        devices: devices.standing().map(|state| Books::of(state, states, launches)).collect(),
+            .or(unseen)
+            .or_else(|| leaks.is_empty().then(|| unseen_end().or_else(|| lack_of_work(launches, &ranks, ending)))?)
+            .or_else(|| ranks.iter().find_map(|rank| rank.main.doubt())),
+        devices: devices.standing().map(|state| DeviceUsage::of(state, states, launches)).collect(),
         peaks: peaks::highest(host_states.iter().flat_map(|state| &state.peaks)),
-        notes: [
-            Vec::from_iter(killed.map(Box::new).map(Note::Killed)),
-            notes(launches, &ranks, lead),
-            devices.notes(post_mortem.as_ref()),
-        ]
-        .concat(),
+        notes: notes(launches, &ranks, lead),
+        device_notes: devices.notes(post_mortem.as_ref()),
+        killed,
+        processes,
         post_mortem,
         host_post_mortem,
         cut_short,
@@ -97,24 +94,15 @@ pub fn judge(
 
 impl JudgedJob {
     pub fn verdict(&self) -> Verdict {
-        match (self.leaks.is_empty(), &self.doubt) {
-            (false, _) => Verdict::Leak,
-            (true, None) => Verdict::Clean,
-            (true, Some(_)) => Verdict::Inconclusive,
-        }
+        Verdict::of(!self.leaks.is_empty(), self.doubt.is_some())
     }
 
     /// Of the main rank.
     pub fn small_growth(&self) -> impl Iterator<Item = SharedLeak> {
         let phases = self.ranks.iter().take(1).flat_map(|rank| rank.main.phases.iter().enumerate());
-        phases.filter(|(_, judged)| judged.role.can_leak()).flat_map(|(phase, judged)| {
-            judged.found.small.iter().map(move |leak| SharedLeak {
-                leak: leak.clone(),
-                rank: 0,
-                phase,
-                ranks: Vec::new(),
-            })
-        })
+        let shared = |phase, leak: &Leak| SharedLeak { leak: leak.clone(), rank: 0, phase, ranks: Vec::new() };
+        let counting = phases.filter(|(_, judged)| judged.role.can_leak());
+        counting.flat_map(move |(phase, judged)| judged.found.small.iter().map(move |leak| shared(phase, leak)))
     }
 
     /// The rank and the phase of the first leak, or else the main ones.
@@ -125,6 +113,7 @@ impl JudgedJob {
     }
 
     /// Host memory is used up by every rank on the machine. A device, and a limit of one process's own, only by that one.
+    /// What fills it is resident memory, which can grow faster than the leaking blocks do.
     pub fn forecast(&self) -> Option<Forecast> {
         let (memory, (lead, phase)) = (self.leaks.first()?.leak.memory, self.lead()?);
         let dumps = phase.dumps.as_ref()?;
@@ -135,53 +124,32 @@ impl JudgedJob {
             let (ours, theirs) = (&lead.main.process, &rank.main.process);
             theirs.host == ours.host && (!memory.is_device() && !limited_by.is_per_process() || theirs.pid == ours.pid)
         });
-        let leaks = sharing.flat_map(|rank| rank.leaks.iter().map(|(index, leak)| (&rank.main.phases[*index], leak)));
         let is_common = !memory.is_device() && limited_by != Limit::SharedFolder;
-        let competing = leaks.filter(|(other, leak)| {
-            other.at == phase.at
-                && other.unit == phase.unit
-                && (leak.memory == memory || is_common && !leak.memory.is_device())
-        });
-        let processes = |workers: u32| if limited_by.is_per_process() { workers.max(1) } else { 1 };
-        let rate: f64 = competing.map(|(_, leak)| leak.growth.rate / f64::from(processes(leak.workers))).sum();
+        let filling = |rank: &Rank| {
+            let is_same = |other: &JudgedPhase| other.at == phase.at && other.unit == phase.unit;
+            let competes = |leak: &Leak| leak.memory == memory || is_common && !leak.memory.is_device();
+            let leaks = rank.leaks.iter().filter(|(at, leak)| is_same(&rank.main.phases[*at]) && competes(leak));
+            let processes = |workers: u32| if limited_by.is_per_process() { workers.max(1) } else { 1 };
+            let leaking: f64 = leaks.map(|(_, leak)| leak.growth.rate / f64::from(processes(leak.workers))).sum();
+            let own = rank.main.phases.iter().filter(|it| is_same(it)).find_map(|it| it.dumps.as_ref());
+            let is_all_its_own = rank.workers == 0 || !limited_by.is_per_process();
+            own.filter(|_| is_common && is_all_its_own).map_or(leaking, |dumps| dumps.filling(leaking))
+        };
+        let rate: f64 = sharing.map(filling).sum();
         let iterations = room as f64 / rate.max(1.0);
         Some(Forecast { memory, iterations, seconds: iterations * dumps.seconds_per_iteration, limit, limited_by })
     }
 }
 
-impl JudgedPhase {
-    pub fn verdict(&self) -> Verdict {
-        match self.role.can_leak() {
-            true if !self.found.leaks.is_empty() => Verdict::Leak,
-            true if !self.found.doubts.is_empty() => Verdict::Inconclusive,
-            _ if !self.can_be_judged => Verdict::Inconclusive,
-            _ => Verdict::Clean,
-        }
-    }
-}
-
-fn lack_of_markers(launches: &[Launch], ranks: &[Rank]) -> Option<Doubt> {
-    let Some(rank) = ranks.first() else {
-        return Some(
-            launches.iter().find_map(|launch| launch.unwatched.clone()).map_or(Doubt::NoDump, Doubt::Unwatched),
-        );
+/// Why the job's main process shows too little to be called clean.
+fn lack_of_work(launches: &[Launch], ranks: &[Rank], ending: Option<Ending>) -> Option<Doubt> {
+    let Some(Rank { main, .. }) = ranks.first() else {
+        return Some(launches.iter().find_map(|it| it.unwatched.clone()).map_or(Doubt::NoDump, Doubt::Unwatched));
     };
-    // A loop over files that took longer does not vouch for the two epochs after it.
-    let is_work = |phase: &JudgedPhase| phase.trains || phase.source.as_loop().is_some_and(|watched| watched.trains);
-    let later = rank.main.phases.iter().skip_while(|phase| phase.role != Role::Main);
-    let main = later.filter(|phase| phase.role.can_leak()).find(|phase| is_work(phase)).unwrap_or(rank.main_phase());
-    let markers = main.dumps.as_ref().map_or(main.iterations, |dumps| dumps.count as u64);
-    (!main.can_be_judged).then(|| match main.source {
-        Source::Loop(_) | Source::Explicit => {
-            Doubt::TooFew { markers, unit: main.unit.clone(), is_explicit: main.source == Source::Explicit }
-        }
-        _ => Doubt::NoLoop,
-    })
-}
-
-fn unjudged_growth(ranks: &[Rank]) -> Option<Doubt> {
-    let phases = ranks.iter().flat_map(|rank| &rank.main.phases).filter(|phase| phase.role.can_leak());
-    phases.flat_map(|phase| &phase.found.doubts).next().cloned()
+    let has_failed = main.has_failed || matches!(ending, Some(Ending::Exit(1..)));
+    let is_work = |phase: &JudgedPhase| phase.looks_like_work() || !phase.has_ended && phase.seconds >= LASTING_SECONDS;
+    let failed_early = has_failed && !main.was_in_loop && !main.phases.iter().any(is_work);
+    failed_early.then_some(Doubt::FailedEarly).or_else(|| main.lack_of_markers())
 }
 
 fn notes(launches: &[Launch], ranks: &[Rank], lead: Option<&Rank>) -> Vec<Note> {
@@ -194,7 +162,8 @@ fn notes(launches: &[Launch], ranks: &[Rank], lead: Option<&Rank>) -> Vec<Note> 
     let excused = phases().filter(|phase| !phase.role.can_leak()).filter_map(|phase| {
         let memory = phase.found.leaks.first()?.memory;
         let added = phase.found.leaks.iter().filter(|leak| leak.memory == memory).map(|leak| leak.growth.added);
-        Some(Note::Excused { role: phase.role, memory, added: added.sum::<f64>() as u64, at: phase.at.clone() })
+        let (unit, at) = (phase.unit.clone(), phase.at.clone());
+        Some(Note::Excused(Rise { memory, added: added.sum(), unit, at }, phase.role))
     });
     let mut notes = Vec::from_iter(idle.map(Note::LoopDidNotRun));
     notes.extend(small.map(|small| Note::TooSmall(Box::new(small.clone()))));

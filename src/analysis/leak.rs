@@ -1,26 +1,19 @@
 //! One leak: where, how fast, what holds it and what to do.
 
-use std::collections::HashMap;
-
 use memcreep_format::{Memory, Place, Sample};
-use serde::Serialize;
 
 use super::causes::{self, Bound, Cause, Container, Cycle, Evidence, Fix, Library, Shape};
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::phases::Unit;
-use super::thresholds::LEAST_LINE_SHARE;
+use super::thresholds::{MOST_LISTED, NEGLIGIBLE, TRACE};
 use crate::knowledge::leaks::KnownLeak;
-use crate::symbols::{Names, SourceLine};
-
-const MOST_LINES: usize = 10;
+use crate::symbols::{Line, Names};
 
 #[derive(Clone, Debug)]
 pub struct Leak {
     pub memory: Memory,
     pub growth: Growth,
-    /// The standard error that sampling gives its rate, as a share of that.
-    pub error: f64,
     pub unit: Unit,
     pub since_iteration: u64,
     pub allocated_at: Vec<Line>,
@@ -52,24 +45,6 @@ pub struct Identity {
     kept_at: Option<(String, Option<u32>)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Line {
-    /// For native code without debug information, the executable file.
-    pub file: String,
-    pub line: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub function: Option<String>,
-    pub source: Option<SourceLine>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bytes_per_iteration: Option<u64>,
-    /// Whether other threads made the allocations while this line was running.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub driven: bool,
-    /// For a keeping line: whether it was seen to store, and not inferred from the lines that ran.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed: Option<bool>,
-}
-
 impl Identity {
     /// Each rank has a device of its own, so all devices are alike.
     pub fn is_same(&self, other: &Self) -> bool {
@@ -91,7 +66,7 @@ impl Identity {
 
 impl Leak {
     pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
-        let mut diagnosis = causes::diagnose(evidence);
+        let diagnosis = causes::diagnose(evidence);
         let allocated_at = allocating_lines(evidence, names);
         let holder = evidence.holder.filter(|_| diagnosis.names_holder);
         let kept_at = kept_at(&diagnosis.cause, holder, allocated_at.first(), evidence, names);
@@ -102,13 +77,9 @@ impl Leak {
         let path = holder.map(GrowingHolder::outline).or(native);
         let lines = Vec::from_iter(allocated_at.iter().chain(&kept_at));
         let known = causes::known::find(evidence, &diagnosis.cause, path.as_ref(), &lines);
-        if let Some(known) = known.filter(|known| known.is_library_leak) {
-            diagnosis.cause =
-                Cause::LibraryLeak { library: evidence.library(&known.package), keeper: evidence.keeper() };
-        }
         let is_plain = matches!(diagnosis.cause, Cause::GrowingContainer(_, Container::Plain));
-        let owner = || evidence.owning_library().filter(|_| is_plain).or(known.map(|it| evidence.library(&it.package)));
-        let mut library = diagnosis.cause.library().cloned().or_else(owner);
+        let owner = evidence.owning_package().filter(|_| is_plain).or(known.map(|it| it.package.as_str()));
+        let mut library = diagnosis.cause.library().cloned().or_else(|| Some(evidence.library(owner?)));
         if let Some(library) = &mut library
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
         {
@@ -117,23 +88,15 @@ impl Leak {
         }
         // A shell has many names for each result, and its cure drops them all.
         let sharing = holder.filter(|_| !matches!(diagnosis.cause, Cause::NotebookHistory(_)));
-        // The rate is measured over the last stretch only.
-        let (sites, from) = (evidence.sites.iter().map(|(site, _)| site), evidence.growth.current);
-        let variances = sites.clone().filter_map(|site| Some((site.variance.last()? - site.variance.get(from)?).abs()));
-        let added: f64 = sites.filter_map(|site| Some(site.bytes.last()? - site.bytes.get(from)?)).sum();
         Self {
             memory: evidence.memory,
             growth: evidence.growth,
-            error: f64::from(variances.sum::<f32>().sqrt()) / added.max(1.0),
             unit,
             since_iteration,
             allocated_at,
             holder: path,
             also_held_by: sharing.map(|holder| holder.also.clone()).unwrap_or_default(),
-            retained: sharing
-                .and_then(|holder| holder.retained)
-                .filter(|_| evidence.shape == Shape::Live)
-                .map(f64::from),
+            retained: sharing.filter(|_| evidence.shape == Shape::Live).and_then(|it| it.retained).map(f64::from),
             bound: evidence.bound,
             kept_at,
             cause: diagnosis.cause,
@@ -143,10 +106,8 @@ impl Leak {
             items: holder.and_then(|holder| holder.items),
             bytes_before: holder.filter(|_| evidence.process.running_since.is_some()).and_then(|holder| {
                 let (items, gain) = holder.items?;
-                Some(
-                    (items as f64 * evidence.growth.rate / gain.filter(|gain| *gain > 0.0)? - holder.bytes() as f64)
-                        .max(0.0),
-                )
+                let each = evidence.growth.rate / gain.filter(|gain| *gain > 0.0)?;
+                Some((items as f64 * each - holder.bytes() as f64).max(0.0))
             }),
             tensor: holder.and_then(GrowingHolder::sample).cloned(),
             workers: 0,
@@ -188,52 +149,14 @@ impl Leak {
     }
 }
 
-impl Line {
-    pub fn at(file: String, line: Option<u32>, names: &Names, started: f64) -> Self {
-        let source = line.and_then(|line| names.source(&file, line, started));
-        Self { file, line, function: None, source, bytes_per_iteration: None, driven: false, observed: None }
-    }
-
-    /// Its text, as it may be shown.
-    pub fn code(&self) -> Option<&str> {
-        self.source.as_ref().map(SourceLine::shown)
-    }
-}
-
 fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
-    let mut rates: HashMap<_, (f64, f64)> = HashMap::new();
-    for (history, rate) in &evidence.sites {
-        if let Some(frame) = names.origin(&history.stack) {
-            let sums = rates.entry((frame.file.or(frame.module), frame.line, frame.function)).or_default();
-            *sums = (sums.0 + rate, sums.1 + if history.stack.driven { *rate } else { 0.0 });
-        }
-    }
-    let total: f64 = rates.values().map(|(rate, _)| rate.max(0.0)).sum();
-    // A comprehension is a function of its own on the line of another.
-    let mut lines: Vec<(Line, f64, f64)> = Vec::new();
-    let mut rates: Vec<_> = rates.into_iter().collect();
-    rates.sort_by(|a, b| b.1.0.total_cmp(&a.1.0).then_with(|| a.0.cmp(&b.0)));
-    for ((file, line, function), (rate, driven)) in rates {
-        let file = file.unwrap_or_default();
-        match lines.iter_mut().find(|(known, ..)| line.is_some() && (&known.file, known.line) == (&file, line)) {
-            Some(known) => (known.1, known.2) = (known.1 + rate, known.2 + driven),
-            None if rate > total * LEAST_LINE_SHARE => {
-                lines.push((
-                    Line { function: Some(function), ..Line::at(file, line, names, evidence.process.began()) },
-                    rate,
-                    driven,
-                ));
-            }
-            None => {}
-        }
-    }
-    lines.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let finish = |(line, rate, driven): (Line, f64, f64)| Line {
-        bytes_per_iteration: Some(rate.round() as u64),
-        driven: driven > rate / 2.0,
-        ..line
-    };
-    lines.into_iter().take(MOST_LINES).map(finish).collect()
+    let mut lines =
+        Line::weigh(evidence.sites.iter().map(|(site, rate)| (&site.stack, *rate)), names, evidence.process);
+    // Lines with next to none of the growth only happen to be the user's: the rest has no such line.
+    let total: f64 = lines.iter().map(|(_, rate)| rate.max(0.0)).sum();
+    lines.retain(|(_, rate)| *rate > total * TRACE && total >= evidence.growth.rate * NEGLIGIBLE);
+    let with_rate = |(line, rate): (Line, f64)| Line { bytes_per_iteration: Some(rate.round() as u64), ..line };
+    lines.into_iter().take(MOST_LISTED).map(with_rate).collect()
 }
 
 fn kept_at(
@@ -267,19 +190,18 @@ fn keeping_line(holder: &GrowingHolder, evidence: &Evidence, names: &Names) -> O
     let closeness = |place: &&Place| -> f64 {
         let near = |history: &crate::store::timeline::History| {
             let frames = history.stack.python().filter(|frame| frame.file == place.file);
-            let distance = frames.map(|frame| {
-                if frame.line <= place.line {
-                    place.line - frame.line
-                } else {
-                    (frame.line - place.line).saturating_mul(4)
-                }
-            });
+            // Blocks are mostly stored after the line that makes them.
+            let distance =
+                frames.map(|it| it.line.abs_diff(place.line).saturating_mul(if it.line > place.line { 4 } else { 1 }));
             distance.min().map_or(0.0, |distance| 1.0 / (1.0 + f64::from(distance)))
         };
         evidence.sites.iter().map(|(history, rate)| rate * near(history)).sum()
     };
+    // The line that starts a program stores nothing into a library's holder, though every stack passes through it.
+    let is_starter = |place: &&Place| !holder.is_mine() && (place.file.starts_with('<') || !place.file.contains(".py"));
     let places = Some(holder.stored_at()).filter(|places| !places.is_empty()).unwrap_or(holder.seen_at());
-    let place = places.iter().rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
+    let place =
+        places.iter().filter(|place| !is_starter(place)).rev().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
     let observed = Some(holder.seen_at().contains(place));
     Some(Line { observed, ..Line::at(place.file.clone(), Some(place.line), names, evidence.process.began()) })
 }

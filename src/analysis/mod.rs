@@ -3,33 +3,35 @@
 //! | Step | Module | Gives |
 //! |---|---|---|
 //! | Phases | [`phases`] | The loops to judge, and which of them can leak |
-//! | Growth | [`growth`], applied by [`examiner`] to sizes that `calibration` has corrected | What grows in each phase, and how fast |
-//! | Holders | [`holders`], [`attribution`] | What keeps each growing site's blocks |
+//! | Holders | [`holders`], [`attribution`] | What keeps each site's blocks |
+//! | Growth | [`leaks`], with `ages` and [`growth`] | What grows in each phase, and how fast |
+//! | Balance | `leaks::balance` | The claims that the rest of the evidence bears out |
 //! | Cause | [`causes`] | Why, and the fix |
-//! | Verdict | [`ranks`], [`job`] | One answer for all processes |
+//! | Verdict | [`ranks`], [`processes`], [`job`] | One answer for all processes |
 //!
-//! [`process`] runs the first four for one process. [`peaks`] finds when each memory was fullest, [`oom`] explains
+//! [`process`] runs the first five for one process. [`peaks`] finds when each memory was fullest, [`oom`] explains
 //! one that ran out, and [`diff`] compares dumps.
 
 pub mod accounting;
+mod ages;
 pub mod attribution;
-pub mod books;
-mod calibration;
 pub mod causes;
+mod children;
 pub mod device_state;
+pub mod device_usage;
 pub mod diff;
 #[cfg(test)]
 pub mod evidence;
-pub mod examiner;
 pub mod growth;
 pub mod holders;
 pub mod job;
 pub mod leak;
-mod offspring;
+pub mod leaks;
+pub mod notes;
 pub mod oom;
 pub mod peaks;
 pub mod phases;
 pub mod process;
+pub mod processes;
 pub mod ranks;
-pub mod remarks;
 pub mod thresholds;

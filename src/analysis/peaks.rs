@@ -1,19 +1,16 @@
 //! The most that one process held of each memory, when that was, and which lines held it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use memcreep_format::{Dump, Memory, Process, Usage};
 
-use super::leak::Line;
 use super::phases::Unit;
 use super::process::JudgedProcess;
-use super::thresholds::LEAST_PEAK_SHARE;
+use super::thresholds::{MOST_LISTED, TRACE, part};
 use crate::store::Recording;
 use crate::store::stack::{Stack, Tables};
-use crate::symbols::Names;
-
-const MOST_LINES: usize = 10;
+use crate::symbols::{Line, Names};
 
 /// The live blocks of one memory at one moment.
 #[derive(Clone, Debug)]
@@ -67,28 +64,17 @@ impl Holdings {
         process: &Process,
         names: &Names,
     ) -> Self {
-        let (mut sites, variances): (Vec<_>, Vec<_>) = sites.map(|(stack, bytes, it)| ((stack, bytes), it)).unzip();
-        let error = variances.iter().sum::<f64>().sqrt() as u64;
-        sites.retain(|(_, bytes)| *bytes > 0);
-        sites.sort_by_key(|(_, bytes)| Reverse(*bytes));
-        let (bytes, mut sums) = (sites.iter().map(|(_, bytes)| bytes).sum::<u64>(), HashMap::new());
-        for (frame, size) in sites.iter().filter_map(|(stack, size)| Some((names.origin(stack)?, size))) {
-            let file = frame.file.or(frame.module).unwrap_or_default();
-            // A comprehension is a function of its own on the line of another.
-            let key = (file, frame.line, frame.line.is_none().then(|| frame.function.clone()));
-            sums.entry(key).or_insert((frame.function, 0)).1 += size;
-        }
-        let mut sums =
-            Vec::from_iter(sums.into_iter().filter(|(_, sum)| sum.1 as f64 >= bytes as f64 * LEAST_PEAK_SHARE));
-        sums.sort_by_key(|(key, (_, size))| (Reverse(*size), key.clone()));
-        let lines = sums.into_iter().take(MOST_LINES).map(|((file, line, _), (function, size))| {
-            (Line { function: Some(function), ..Line::at(file, line, names, process.began()) }, size)
-        });
+        let sites = Vec::from_iter(sites.filter(|(_, bytes, variance)| *bytes > 0 || *variance > 0.0));
+        let (bytes, error) =
+            (sites.iter().map(|it| it.1).sum(), sites.iter().map(|it| it.2).sum::<f64>().sqrt() as u64);
+        let lines = Line::weigh(sites.iter().map(|(stack, size, _)| (stack, *size as f64)), names, process).into_iter();
+        let lines =
+            lines.map(|(line, size)| (line, size as u64)).filter(|it| it.1 >= part(TRACE, bytes)).take(MOST_LISTED);
         Self { memory, bytes, error, seconds, usage, lines: lines.collect() }
     }
 }
 
-/// The shim keeps each peak. A dump is higher only if the process was killed, or was recorded before the shim did.
+/// The shim keeps each peak. A dump is higher if the process was killed before it wrote its last.
 pub fn of(recording: &Recording, judged: &JudgedProcess, names: &Names) -> Vec<Peak> {
     let process = &recording.process;
     let kept =

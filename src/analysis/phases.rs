@@ -15,10 +15,7 @@
 use memcreep_format::{Loop, Repeats, Source, Tally};
 use serde::Serialize;
 
-use super::thresholds::{
-    BESIDE_SHARE, BRIEF_SECONDS, BRIEF_SHARE, LASTING_SECONDS, LEAST_MARKERS, NOTABLE, ROUTINE_SHARE, UNMARKED_WEIGHT,
-    WARM_UP_FACTOR,
-};
+use super::thresholds::{LASTING_SECONDS, LEAST_MARKERS, NEGLIGIBLE, NOTABLE, SUBSTANTIAL, TRACE};
 use crate::knowledge::servers;
 use crate::store::Recording;
 use crate::store::timeline::{History, Timeline};
@@ -128,7 +125,7 @@ fn stand_ins<'a>(recording: &'a Recording, series: &'a Tally, outer: Option<&'a 
     let covered: f64 = found.iter().filter(|phase| phase.can_be_judged()).map(Phase::seconds).sum();
     let is_statement = own.watched().is_none_or(|watched| watched.repeats == Repeats::Body);
     let repeats = series.iterations > 1 || own.timeline.is_some();
-    if is_statement && repeats && covered <= own.seconds() * BRIEF_SHARE {
+    if is_statement && repeats && covered <= own.seconds() * TRACE {
         found = Vec::from_iter(own.covers_its_passes().then_some(own));
     }
     found
@@ -156,7 +153,7 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
     for phase in candidates {
         let (began, ended) = (phase.series.began, phase.ended());
         let shared = kept.iter().map(|other| (other.ended().min(ended) - other.series.began.max(began)).max(0.0));
-        if shared.sum::<f64>() <= phase.seconds() * BESIDE_SHARE {
+        if shared.sum::<f64>() <= phase.seconds() * NEGLIGIBLE {
             kept.push(phase);
         }
     }
@@ -180,8 +177,9 @@ fn give_roles(phases: &mut [Phase], recording: &Recording) {
         let is_routine = |inner: &Tally| {
             inner.source == phase.series.source && inner.iterations >= phase.series.iterations * LEAST_MARKERS as u64
         };
-        let share = if any_inside(recording, main, &is_routine) { ROUTINE_SHARE } else { BRIEF_SHARE };
-        let brief = BRIEF_SECONDS.min(seconds * share);
+        // One more pass of a loop that the main phase ran again and again, as over a model's layers, may take longer.
+        let share = if any_inside(recording, main, &is_routine) { NEGLIGIBLE } else { TRACE };
+        let brief = (LASTING_SECONDS * NEGLIGIBLE).min(seconds * share);
         if phase.seconds() < if phase.series.source.is_timed() { LASTING_SECONDS } else { brief } {
             phase.role = Role::Brief;
         }
@@ -199,7 +197,9 @@ fn is_set_up(phase: &Phase, all: &[Phase]) -> bool {
     match phase.series.source {
         // A worker's phases have the roles of those that it follows.
         Source::Leader { .. } => false,
-        _ if phase.trains => training > phase.seconds() * WARM_UP_FACTOR,
+        _ if phase.trains => phase.seconds() < training * NEGLIGIBLE,
+        // Unless clearer training follows, a loop that fits a model is the work, however long the rest takes.
+        _ if phase.watched().or(phase.outer_loop()).is_some_and(|watched| watched.fits) => training > 0.0,
         _ => training > 0.0 || later(|other| other.watched().is_some() || other.can_be_judged()) > phase.weight(0.0),
     }
 }
@@ -241,10 +241,10 @@ impl<'a> Phase<'a> {
         self.ended() - self.series.began
     }
 
-    /// How much work its time from `since` on stands for.
+    /// How much work its time from `since` on stands for. Time outside any loop is as often plotting or saving.
     fn weight(&self, since: f64) -> f64 {
         let seconds = (self.ended() - self.series.began.max(since)).max(0.0);
-        if self.series.source.is_timed() { seconds * UNMARKED_WEIGHT } else { seconds }
+        if self.series.source.is_timed() { seconds * SUBSTANTIAL } else { seconds }
     }
 
     /// Whether most of what was added while it ran was allocated inside it.

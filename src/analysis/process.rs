@@ -5,18 +5,36 @@ use std::collections::BTreeSet;
 use memcreep_format::{Limit, Memory, Process, Repeats, SeriesId, Source, Tally};
 use serde::Serialize;
 
-use super::accounting::Accounting;
-use super::examiner::{self, Found};
+use super::accounting::{self, Accounting};
 use super::growth::{self, Pattern, Rule};
-use super::leak::Line;
+use super::leaks::{self, Found};
+use super::notes::{Doubt, Note, Rise};
 use super::phases::{self, Phase, Role, Unit};
-use super::remarks::{Doubt, Note};
-use super::thresholds::{LASTING_SECONDS, LEAST_MARKERS, MOST_WORKERS, NOTABLE};
+use super::thresholds::{LASTING_SECONDS, LEAST_MARKERS, MIN_GROWTH, MOST_WORKERS, NEGLIGIBLE, NOTABLE};
 use crate::knowledge::{self, pools};
+use crate::statistics;
 use crate::store::Recording;
 use crate::store::timeline::{Space, Timeline};
-use crate::symbols::{self, Names};
+use crate::symbols::{self, Line, Names};
 use crate::units::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Leak,
+    Clean,
+    Inconclusive,
+}
+
+impl Verdict {
+    pub fn of(leaks: bool, is_in_doubt: bool) -> Self {
+        match (leaks, is_in_doubt) {
+            (true, _) => Self::Leak,
+            (false, true) => Self::Inconclusive,
+            (false, false) => Self::Clean,
+        }
+    }
+}
 
 pub struct JudgedProcess {
     pub process: Process,
@@ -26,6 +44,9 @@ pub struct JudgedProcess {
     pub was_in_loop: bool,
     /// Whether a pool may end it by a signal once its work is done.
     pub is_pooled: bool,
+    pub has_failed: bool,
+    /// Why its recording is not whole.
+    pub gap: Option<Doubt>,
     pub notes: Vec<Note>,
 }
 
@@ -38,6 +59,8 @@ pub struct JudgedPhase {
     pub unit: Unit,
     pub at: Option<Line>,
     pub iterations: u64,
+    /// Since the process started.
+    pub began: f64,
     pub seconds: f64,
     pub has_ended: bool,
     /// How often the `for` or `while` that it stands in for has come round.
@@ -62,6 +85,8 @@ pub struct Dumps {
     pub seconds_per_iteration: f64,
     pub memories: Vec<Course>,
     pub accounting: Accounting,
+    /// Whether the resident size keeps rising, and does not only drift.
+    swells: bool,
 }
 
 /// One memory over time.
@@ -99,6 +124,7 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
         recording.censuses.iter().rev().find_map(|it| it.stopped).filter(|_| lacks_holder).map(Note::SearchStopped),
         has_no_agent.then_some(Note::NoAgent),
     ];
+    let unseen = recording.process.unseen_devices.iter().cloned().map(Note::UnseenDevice);
     let is_running = |id: SeriesId| recording.series.iter().any(|series| series.id == id && series.running);
     let is_marked = cut.iter().any(|phase| phase.series.source == Source::Explicit);
     JudgedProcess {
@@ -106,14 +132,63 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
         was_in_loop: recording.series.iter().any(|series| is_marked && series.running)
             || cut.iter().any(|phase| is_running(phase.series.id) || phase.series.within.is_some_and(is_running)),
         is_pooled: is_pooled(recording),
-        notes: own.into_iter().flatten().chain(recording.notes.iter().cloned().map(Note::Recorded)).collect(),
+        has_failed: recording.status.is_some_and(|status| status != 0),
+        gap: gap(recording, &cut, names),
+        notes: unseen
+            .chain(own.into_iter().flatten())
+            .chain(recording.notes.iter().cloned().map(Note::Recorded))
+            .collect(),
         phases,
     }
+}
+
+fn gap(recording: &Recording, phases: &[Phase], names: &Names) -> Option<Doubt> {
+    // A tally lists its latest snapshot. That of a running loop may be newer than the dumps that were read.
+    let stops_early = |phase: &Phase| {
+        let (dumped, (reached, _)) = (phase.timeline?.last().iteration, *phase.series.live.last()?);
+        let at = place(&phase.series.source, phase.timeline, &recording.process, names);
+        (dumped < reached && (recording.status.is_some() || phase.series.ended.is_some()))
+            .then_some(Doubt::DumpsStop(at, dumped..reached))
+    };
+    let damaged = || recording.lacks_its_end.then_some(Doubt::Damaged);
+    recording.was_stopped.then_some(Doubt::Stopped).or_else(|| phases.iter().find_map(stops_early)).or_else(damaged)
 }
 
 impl JudgedProcess {
     pub fn main_phase(&self) -> Option<&JudgedPhase> {
         self.phases.iter().find(|phase| phase.role == Role::Main)
+    }
+
+    /// A gap in its recording, or growth that could not be judged.
+    pub fn doubt(&self) -> Option<Doubt> {
+        let phases = self.phases.iter().filter(|phase| phase.role.can_leak());
+        self.gap.iter().chain(phases.flat_map(|phase| &phase.found.doubts)).next().cloned()
+    }
+
+    pub fn lack_of_markers(&self) -> Option<Doubt> {
+        // A loop over files that took longer does not vouch for the two epochs after it.
+        let later = self.phases.iter().skip_while(|phase| phase.role != Role::Main);
+        let work = later.filter(|phase| phase.role.can_leak()).find(|phase| phase.looks_like_work());
+        let Some(main) = work.or(self.main_phase()) else { return Some(Doubt::NoMarkers) };
+        let markers = main.dumps.as_ref().map_or(main.iterations, |dumps| dumps.count as u64);
+        (!main.can_be_judged).then(|| match main.source {
+            Source::Loop(_) | Source::Explicit => Doubt::TooFew(markers, main.unit.clone(), main.source.clone()),
+            Source::Leader { .. } => Doubt::NoMarkers,
+            _ => Doubt::NoLoop,
+        })
+    }
+}
+
+impl JudgedPhase {
+    /// By what it does, or else by the names in it.
+    pub fn looks_like_work(&self) -> bool {
+        let by_its_source = self.source.as_loop().is_some_and(|watched| watched.trains || watched.requested);
+        self.trains || by_its_source || self.source == Source::Explicit
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let (counts, Found { leaks, doubts, .. }) = (self.role.can_leak(), &self.found);
+        Verdict::of(counts && !leaks.is_empty(), counts && !doubts.is_empty() || !self.can_be_judged)
     }
 }
 
@@ -127,7 +202,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
             remember_users_code(timeline, process, names);
             let patterns =
                 timeline.memories().into_iter().map(|memory| growth::pattern(&timeline.axis(), &timeline.live(memory)));
-            (examiner::examine(recording, timeline, rule, names), patterns.max().unwrap_or_default())
+            (leaks::find(recording, timeline, rule, names), patterns.max().unwrap_or_default())
         }
         None => judge_totals(&series.live, rule, &at),
     };
@@ -139,7 +214,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
     let was_cut_short = recording.status != Some(0) && process.running_since.is_none();
     if was_cut_short && series.source == Source::Timer && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
         let added = found.leaks.drain(..).map(|leak| leak.growth.added).sum();
-        found.doubts.push(Doubt::Loading { added });
+        found.doubts.push(Doubt::Loading(added));
     }
     let outer = recording.series.iter().find(|outer| Some(outer.id) == series.within);
     JudgedPhase {
@@ -150,6 +225,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         unit: Unit::of(&series.source, phase.timeline),
         at,
         iterations: if series.source.is_timed() { phase.seconds().ceil() as u64 } else { series.iterations },
+        began: series.began,
         seconds: phase.seconds(),
         has_ended: series.ended.is_some() && !series.muted,
         outer_iterations: outer.filter(|outer| outer.running || outer.iterations > 1).map(|outer| outer.iterations),
@@ -173,14 +249,14 @@ fn inner_loops(recording: &Recording, outer: &Tally) -> Vec<(String, f64)> {
 fn judge_totals(live: &[(u64, u64)], rule: Rule, at: &Option<Line>) -> (Found, Pattern) {
     let (axis, sizes): (Vec<_>, Vec<_>) =
         live.iter().map(|&(iteration, bytes)| (iteration as f64, bytes as f64)).unzip();
-    let growth = growth::fit(&axis, &sizes, |_| 0.0).filter(|growth| rule.calls_leak(growth, None));
-    let doubts = growth.map(|growth| Doubt::Undumped { added: growth.added, at: at.clone() }).into_iter().collect();
+    let growth = growth::fit(&axis, &sizes).filter(|growth| rule.calls_leak(growth, None));
+    let doubts = growth.map(|growth| Doubt::Undumped(growth.added, at.clone())).into_iter().collect();
     (Found { doubts, ..Found::default() }, growth::pattern(&axis, &sizes))
 }
 
 /// Whether every iteration of a loop with too few for a trend began with more than the one before.
 ///
-/// Its first marker comes before the warm-up. An inner loop's second marker comes after it, and takes its place.
+/// The loop's first dump is from before the warm-up, so an inner loop's second dump takes its place if there is one.
 fn rise_in_each(few: &Timeline, phase: &Phase, recording: &Recording, names: &Names) -> Option<Doubt> {
     let any_inner =
         || recording.series.iter().filter(|it| it.within == Some(few.id)).find_map(|it| recording.timeline(it.id));
@@ -189,13 +265,9 @@ fn rise_in_each(few: &Timeline, phase: &Phase, recording: &Recording, names: &Na
         let warm = inner.and_then(|inner| inner.live(memory).get(1).copied());
         let sizes: Vec<_> = warm.into_iter().chain(few.live(memory).into_iter().skip(1)).collect();
         let rises = sizes.len() > 1 && sizes.is_sorted_by(|earlier, later| later - earlier >= NOTABLE);
-        rises.then(|| Doubt::EachOfFew {
-            memory,
-            added: sizes[sizes.len() - 1] - sizes[0],
-            iterations: few.points.len() as u64,
-            unit: Unit::of(&few.source, Some(few)),
-            at: place(&few.source, Some(few), &recording.process, names),
-        })
+        let added = rises.then(|| sizes[sizes.len() - 1] - sizes[0])?;
+        let (unit, at) = (Unit::of(&few.source, Some(few)), place(&few.source, Some(few), &recording.process, names));
+        Some(Doubt::EachOfFew(Rise { memory, added, unit, at }, few.points.len() as u64))
     })
 }
 
@@ -203,10 +275,7 @@ fn place(source: &Source, timeline: Option<&Timeline>, process: &Process, names:
     let line = |file: String, line| Line::at(file, line, names, process.began());
     match source {
         Source::Loop(watched) if !source.is_cells() => Some(line(watched.file.clone(), Some(watched.line))),
-        Source::Explicit => {
-            let frame = names.origin(timeline?.marked_at.as_ref()?)?;
-            Some(line(frame.file?, frame.line))
-        }
+        Source::Explicit => names.origin(timeline?.marked_at.as_ref()?).and_then(|it| Some(line(it.file?, it.line))),
         _ => None,
     }
 }
@@ -222,7 +291,7 @@ fn remember_users_code(timeline: &Timeline, process: &Process, names: &Names) {
     }
 }
 
-/// The stack under its markers shows that. Without one, any child of the usual libraries may be.
+/// Whether the process belongs to a pool. The stack under its markers shows that, and without one, its command may.
 fn is_pooled(recording: &Recording) -> bool {
     let stacks = recording.timelines.iter().filter_map(|timeline| timeline.marked_at.as_ref());
     let mut in_python = stacks.filter(|stack| stack.python().next().is_some()).peekable();
@@ -234,6 +303,12 @@ fn is_pooled(recording: &Recording) -> bool {
 }
 
 impl Dumps {
+    /// The bytes of the host that an iteration uses up: what is `leaking`, unless the resident size clearly outgrows that.
+    pub fn filling(&self, leaking: f64) -> f64 {
+        let resident = self.accounting.resident.saturating_sub(self.accounting.files) as f64;
+        if self.swells && resident > leaking * (1.0 + NEGLIGIBLE) { resident } else { leaking }
+    }
+
     fn of(timeline: &Timeline, process: &Process) -> Self {
         let axis = timeline.axis();
         let half = axis.len().saturating_sub(1) / 2;
@@ -242,8 +317,9 @@ impl Dumps {
             count: axis.len(),
             iterations: (axis[axis.len() - 1] as u64).saturating_add(1),
             seconds: times[times.len() - 1] - times[0],
-            seconds_per_iteration: growth::slope(&axis[half..], &times[half..]),
+            seconds_per_iteration: statistics::slope(&axis[half..], &times[half..]),
             memories: timeline.memories().into_iter().map(|memory| course(timeline, memory, process)).collect(),
+            swells: growth::fit(&axis, &timeline.usage(accounting::anonymous)).is_some_and(|it| it.added >= MIN_GROWTH),
             accounting: if axis.len() >= LEAST_MARKERS { Accounting::of(timeline) } else { Accounting::default() },
         }
     }
@@ -262,7 +338,7 @@ fn course(timeline: &Timeline, memory: Memory, process: &Process) -> Course {
     });
     let space = timeline.space(memory).into_iter().chain(capped).min_by_key(|space| space.room);
     let (limit, room, limited_by) = (space.map(|it| it.limit), space.map(|it| it.room), space.map(|it| it.limited_by));
-    let rate = growth::fit(&axis, &live, |_| 0.0).map_or(0, |growth| growth.rate.round() as u64);
+    let rate = growth::fit(&axis, &live).map_or(0, |growth| growth.rate.round() as u64);
     let last = live[live.len() - 1] as u64;
     let shown = if memory == Memory::Host { timeline.usage(|usage| usage.resident as f64) } else { live };
     let bytes = shown.into_iter().map(|size| size as u64).collect();

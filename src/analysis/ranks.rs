@@ -7,8 +7,10 @@ use memcreep_format::Source;
 
 use super::growth::Rule;
 use super::leak::Leak;
+use super::notes::Doubt;
 use super::process::{JudgedPhase, JudgedProcess};
-use super::thresholds::LASTING_SECONDS;
+use super::processes::{Listed, Role};
+use super::thresholds::{ALIKE, LASTING_SECONDS, MIN_GROWTH};
 
 pub struct Rank {
     /// Each phase has its workers' leaks and accounts too.
@@ -26,34 +28,36 @@ pub enum Activity {
     Training,
 }
 
-/// The ranks, the one with the surest and longest loop first. Launchers and helpers are left out.
-pub fn group(mut processes: Vec<JudgedProcess>, rule: Rule) -> Vec<Rank> {
-    processes.retain(|process| !process.phases.is_empty());
+/// The ranks, the one with the surest and longest loop first, and an entry for each process, helpers included.
+pub fn group(mut processes: Vec<JudgedProcess>, rule: Rule) -> (Vec<Rank>, Vec<Listed>) {
     // A shared folder that was copied from two machines has each process twice. The longer copy counts.
     processes.sort_by_key(|process| Reverse(dumps(process)));
     let mut seen = HashSet::new();
     processes.retain(|JudgedProcess { process, .. }| {
         seen.insert((process.host.clone(), process.pid, process.rank, process.started.to_bits()))
     });
+    let silent = processes.extract_if(.., |process| process.phases.is_empty());
+    let mut listed = Vec::from_iter(silent.map(|process| Listed::of(&process, Role::Helper, false)));
     let (workers, mains): (Vec<_>, Vec<_>) =
         processes.into_iter().partition(|process| matches!(process.phases[0].source, Source::Leader { .. }));
-    let mut ranks: Vec<_> = mains.into_iter().map(|main| Rank { main, workers: 0, leaks: Vec::new() }).collect();
-    for worker in workers {
-        ranks.iter_mut().any(|rank| rank.adopt(&worker));
-    }
+    let alone = |main| Rank { main, workers: 0, leaks: Vec::new() };
+    let mut ranks = Vec::from_iter(mains.into_iter().map(alone));
+    // A worker whose leader left no such phase is judged by itself.
+    let (adopted, orphans): (Vec<_>, Vec<_>) =
+        workers.into_iter().partition(|worker| ranks.iter_mut().any(|rank| rank.adopt(worker)));
+    ranks.extend(orphans.into_iter().map(alone));
     ranks.iter_mut().for_each(|rank| rank.gather(rule));
     ranks.sort_by_key(|rank| (Reverse((rank.activity(), dumps(&rank.main))), rank.main.process.rank));
-    let Some((best, seconds)) = ranks.first().map(|rank| (rank.activity(), rank.seconds())) else { return ranks };
-    ranks.retain(|rank| rank.activity() == best || rank.seconds() >= LASTING_SECONDS.max(seconds / 2.0));
-    // torchrun itself lasts as long as its ranks, and under Slurm it has a rank number too.
-    let numbered = |rank: &Rank| rank.activity() == best && rank.main.process.rank.is_some();
-    let numbers: HashSet<_> = ranks.iter().filter(|rank| numbered(rank)).map(|rank| rank.main.process.rank).collect();
-    let is_launcher = |rank: &Rank| {
-        let number = rank.main.process.rank;
-        !numbered(rank) && rank.activity() < Activity::Training && (number.is_none() || numbers.contains(&number))
+    let mut counts = Vec::from_iter(ranks.iter().map(|rank| rank.counts(&ranks))).into_iter();
+    let (ranks, helpers): (Vec<_>, Vec<_>) = ranks.into_iter().partition(|_| counts.next() == Some(true));
+    let leaks = |worker: &JudgedProcess| {
+        let is_told = |leak: &Leak| ranks.iter().flat_map(|rank| &rank.leaks).any(|(_, told)| told.is_beside(leak));
+        worker.phases.iter().flat_map(|phase| &phase.found.leaks).any(is_told)
     };
-    ranks.retain(|rank| numbers.is_empty() || !is_launcher(rank) || !rank.leaks.is_empty());
-    ranks
+    let mains = ranks.iter().map(|it| Listed::of(&it.main, Role::Main, it.leaks.iter().any(|(_, it)| it.workers == 0)));
+    let workers = adopted.iter().map(|worker| Listed::of(worker, Role::Worker, leaks(worker)));
+    listed.splice(0..0, mains.chain(workers).chain(helpers.iter().map(|it| Listed::of(&it.main, Role::Helper, false))));
+    (ranks, listed)
 }
 
 fn dumps(process: &JudgedProcess) -> usize {
@@ -98,9 +102,8 @@ impl Rank {
 
     pub fn activity(&self) -> Activity {
         let of = |phase: &JudgedPhase| match &phase.source {
-            Source::Failure | Source::Exit => Activity::Idle,
-            Source::Explicit => Activity::Training,
-            Source::Loop(watched) if phase.trains || watched.trains || watched.requested => Activity::Training,
+            Source::Failure | Source::Exit | Source::Leader { .. } => Activity::Idle,
+            _ if phase.looks_like_work() => Activity::Training,
             _ => Activity::Working,
         };
         self.main.phases.iter().filter(|phase| phase.dumps.is_some()).map(of).max().unwrap_or(Activity::Idle)
@@ -108,6 +111,26 @@ impl Rank {
 
     fn seconds(&self) -> f64 {
         self.main.phases.iter().map(|phase| phase.seconds).sum()
+    }
+
+    /// Whether the job's verdict rests on it. `all` begins with the one that looks most like the job's work.
+    fn counts(&self, all: &[Self]) -> bool {
+        let (lead, number) = (&all[0], self.main.process.rank);
+        let is_long = self.seconds() * ALIKE >= lead.seconds();
+        // What a brief helper collects before or during the main work, it gives back by ending.
+        let end = |rank: &Self| rank.main.process.started + rank.main_phase().began + rank.main_phase().seconds;
+        let is_starting = self.main_phase().source.is_timed() && self.seconds() < LASTING_SECONDS;
+        let grows = !self.leaks.is_empty() || self.main.doubt().is_some();
+        if grows && !is_starting && (is_long || end(self) >= end(lead)) {
+            return true;
+        }
+        // torchrun itself lasts as long as its ranks, and under Slurm it has a rank number too.
+        let numbered = |rank: &&Self| rank.activity() == lead.activity() && rank.main.process.rank.is_some();
+        let mut peers = all.iter().filter(numbered);
+        let is_launcher = !numbered(&self)
+            && self.activity() < Activity::Training
+            && peers.any(|peer| number.is_none() || peer.main.process.rank == number);
+        !is_launcher && (self.activity() == lead.activity() || is_long && self.seconds() >= LASTING_SECONDS)
     }
 
     /// Adds a worker's phases to those that they follow. Returns whether any were this rank's.
@@ -120,6 +143,8 @@ impl Rank {
             if let Some((ours, theirs)) = phase.dumps.as_mut().zip(following.dumps.as_ref()) {
                 ours.accounting = ours.accounting.plus(theirs.accounting);
             }
+            let is_large = |doubt: &&Doubt| matches!(doubt, Doubt::Replaced(rise) if rise.added >= MIN_GROWTH);
+            phase.found.doubts.extend(following.found.doubts.iter().filter(is_large).cloned());
             for leak in &following.found.leaks {
                 let leak = Leak { workers: 1, unit: phase.unit.clone(), ..leak.clone() };
                 match phase.found.leaks.iter_mut().find(|known| known.is_beside(&leak)) {

@@ -29,7 +29,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-struct Errand {
+struct InjectedCall {
     library: PathBuf,
     request: Vec<u8>,
     /// Where the thread writes what `dlerror` says.
@@ -38,7 +38,7 @@ struct Errand {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod inject {
-    pub(super) fn run(_: &super::Target, _: &super::Errand, _: std::time::Duration) -> anyhow::Result<()> {
+    pub(super) fn run(_: &super::Target, _: &super::InjectedCall, _: std::time::Duration) -> anyhow::Result<()> {
         anyhow::bail!("attaching needs an x86-64 processor. Start the job with `memcreep run`")
     }
 }
@@ -68,8 +68,8 @@ impl Visit {
         let enter = || {
             let exchange = Exchange::open(&first, &folder.path)?;
             let request = Request { out: exchange.out.clone(), lease: exchange.lease_in_job(), ..request };
-            let board = enter(&first, &request, &exchange, PATIENCE)?;
-            anyhow::Ok((exchange, Request { board, ..request }))
+            let shared_markers = enter(&first, &request, &exchange, PATIENCE)?;
+            anyhow::Ok((exchange, Request { shared_markers, ..request }))
         };
         match enter() {
             Ok((exchange, request)) => Ok(Self { first, request, exchange, folder, launch, below: HashMap::new() }),
@@ -124,17 +124,17 @@ impl Visit {
     }
 }
 
-/// Gives the address of the board that its workers follow.
+/// Gives the address of the shared markers that its workers follow.
 fn enter(target: &Target, request: &Request, exchange: &Exchange, patience: Duration) -> Result<Option<String>> {
     let attempt = || {
         let [answer, complaint] = exchange.files_in_job(target);
         let request = Request { answer, began: target.began, ..request.clone() };
         let library = target.loaded_library().unwrap_or_else(|| exchange.library.clone());
-        inject::run(target, &Errand { library, request: serde_json::to_vec(&request)?, complaint }, patience)?;
+        inject::run(target, &InjectedCall { library, request: serde_json::to_vec(&request)?, complaint }, patience)?;
         let deadline = Instant::now() + ANSWER_PATIENCE;
         while target.is_running() && Instant::now() < deadline {
             match (exchange.answer(target), exchange.complaint(target)) {
-                (Some(Answer::Attached { board }), _) => return Ok(board),
+                (Some(Answer::Attached { shared_markers }), _) => return Ok(shared_markers),
                 (Some(Answer::Refused(why)), _) => bail!("{why}"),
                 (Some(Answer::Left), _) => bail!("it could not go on recording. Its standard error may say why"),
                 (_, Some(why)) => bail!("its loader refused the library: {why}. Start the job with `memcreep run`"),

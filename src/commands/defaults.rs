@@ -12,8 +12,14 @@ use crate::settings::{self, Settings};
 
 const PREFIX: &str = "MEMCREEP_";
 /// The variables that stand for no flag.
-const OTHER_VARIABLES: &[&str] =
-    &[variables::OUT, variables::BOARD, leaks::FOLDER_VARIABLE, "MEMCREEP_LIB_DIR", "MEMCREEP_ENVS"];
+const OTHER_VARIABLES: &[&str] = &[
+    variables::OUT,
+    variables::SEED,
+    variables::SHARED_MARKERS,
+    leaks::FOLDER_VARIABLE,
+    "MEMCREEP_LIB_DIR",
+    "MEMCREEP_ENVS",
+];
 
 pub fn parse(cli: Command) -> Result<ArgMatches> {
     let known: Vec<_> = flags(&cli).filter_map(|flag| Some(flag.get_env()?.to_str()?.to_owned())).collect();

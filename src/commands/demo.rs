@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::judging::{Judging, analyse};
 use crate::launch::{self, Plan};
-use crate::report::text;
+use crate::report::{text, wording};
 
 const SCRIPT: &str = include_str!("demo.py");
 const EPOCHS: usize = 8;
@@ -39,7 +39,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     super::print(&format!("$ memcreep run -- {}\n", command.join(" ".as_ref()).display()))?;
     let (run, ending) = launch::run(Plan { command, ..Plan::default() }, |_| {}, super::complain)?;
     let run = run.context("the demonstration was not recorded")?;
-    ensure!(ending.is_success(), "the demonstration failed. {}", text::ending(ending).unwrap_or_default());
+    ensure!(ending.is_success(), "the demonstration failed. {}", wording::ending(ending).unwrap_or_default());
     super::print(&text::render(&analyse(&run, Judging::default().rule())?, &Path::new(&folder).join(run)))
 }
 

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use super::budget::Scope;
 use crate::report::answer::Finding;
 use crate::settings;
-use crate::store::stack::package_of;
 use crate::units::Bytes;
+use memcreep_format::package_of;
 
 const KEYS: [&str; 9] = ["package", "file", "function", "source", "held-by", "cause", "memory", "max-growth", "reason"];
 

@@ -7,7 +7,7 @@ use memcreep_format::files;
 
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::report::answer::{RankSummary, Report};
-use crate::report::text;
+use crate::report::wording;
 use crate::store::launch::Ending;
 use crate::store::{Exit, Run, read};
 use crate::units::counted;
@@ -26,7 +26,7 @@ fn ending(run: &Run, report: &Report) -> Option<String> {
     if run.launches.is_empty() {
         return report.ranks.iter().find_map(|rank| own_ending(run, &names, rank));
     }
-    let crash = run.launches.iter().find_map(|launch| text::ending(launch.ending?));
+    let crash = run.launches.iter().find_map(|launch| wording::ending(launch.ending?));
     let unfinished = run.launches.iter().find(|launch| launch.ending.is_none());
     let unfinished = unfinished.map(|launch| match launch.was_killed() {
         true => format!("memcreep was killed on {}, and did not see the job end.", launch.host),
@@ -52,7 +52,7 @@ fn own_ending(run: &Run, names: &[Option<String>], rank: &RankSummary) -> Option
     let folders = folders.filter(|(_, found)| names.len() == 1 || found.as_deref().is_some_and(is_own));
     let exits = folders.filter_map(|(folder, _)| read::json::<Exit>(&folder.join(files::EXIT), "exit record").ok());
     match exits.map(|exit| exit.status).max() {
-        Some(status) => text::ending(Ending::Exit(status)),
+        Some(status) => wording::ending(Ending::Exit(status)),
         // A pool ends its workers by a signal, but only once they are idle.
         None if *is_pooled && !was_in_loop && !run.launches.is_empty() => None,
         None if *was_in_loop && !run.launches.is_empty() => Some(format!(

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::analysis::growth::Rule;
 use crate::report::answer::{Finding, Report};
-use crate::report::text;
+use crate::report::wording;
 use crate::units::{Bytes, MIB};
 
 /// Under a budget, steady growth counts from this size. Less is lost among caches and sampling.
@@ -115,7 +115,7 @@ impl Policy {
         let check = |name: &str, status, message| Check { name: name.into(), status, message, finding: None };
         let mut checks = self.growth(&report);
         if checks.is_empty() && doubts.is_empty() {
-            checks.push(check("growth", Status::Passed, "No leak.".into()));
+            checks.push(check("growth", Status::Passed, wording::capitalised(wording::no_leak(&report))));
         }
         checks.extend(peaks.highest().into_iter().flat_map(|(memory, most)| self.peak(memory, Bytes::of(most), peaks)));
         checks.push(match doubts.is_empty() {
@@ -146,7 +146,7 @@ impl Policy {
                     finding.held_by.as_deref().or(place).unwrap_or("unknown")
                 ),
                 status: Status::of(passes),
-                message: format!("{} {why}", text::headline(finding, report.ranks.len())).trim_end().to_owned(),
+                message: format!("{} {why}", wording::headline(finding, report.ranks.len())).trim_end().to_owned(),
                 finding: Some(finding.clone()),
             }
         };

@@ -57,9 +57,6 @@ pub struct KnownLeak {
     pub source: Vec<String>,
     #[serde(default)]
     pub causes: Vec<String>,
-    /// Whether its cause is `library-leak`, whatever the rules would say.
-    #[serde(default)]
-    pub is_library_leak: bool,
 }
 
 impl KnownLeak {

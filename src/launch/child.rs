@@ -16,7 +16,7 @@ use super::signals::{self, Blocked, Set};
 use crate::store::launch::Ending;
 
 /// How often `wait` calls back while the command runs.
-const PERIOD: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_millis(250);
 /// This process ignores these, so that a write that fails gives it an error and does not end it.
 const OF_WRITING: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 
@@ -85,7 +85,7 @@ impl Child {
 
     /// Waits for the command alone, not for a daemon that outlives it. Also gives its peak resident size.
     ///
-    /// Calls `meanwhile` about once a second on another thread, so that a slow disk holds up no signal.
+    /// Calls `meanwhile` a few times a second on another thread, so that a slow disk holds up no signal.
     pub fn wait(mut self, mut meanwhile: impl FnMut() + Send) -> io::Result<(Ending, u64)> {
         let (status, peak) = std::thread::scope(|scope| {
             let (running, has_ended) = mpsc::channel::<()>();

@@ -2,6 +2,7 @@
 
 pub mod cards;
 mod child;
+mod descendants;
 pub mod folder;
 mod job;
 pub mod kills;
@@ -15,6 +16,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use child::Child;
@@ -74,7 +76,7 @@ pub fn run(
         ..record(plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect())
     };
     let mut command = Command::new(program);
-    command.args(arguments).envs(plan.variables).env_remove(variables::BOARD);
+    command.args(arguments).envs(plan.variables).env_remove(variables::SHARED_MARKERS);
     let spawn = |command| Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error });
     let Some(folder) = claim(plan.out.as_deref(), &launch, &warn) else {
         return Ok((None, spawn(command)?.wait(|| {}).context("lost track of the command")?.0));
@@ -126,7 +128,13 @@ fn follow(
     launch.whereabouts = Whereabouts::here(Some(child.pid()));
     _ = folder.write(&launch);
     let mut failures = cards::Failures::default();
+    let (mut descendants, mut looked) = (descendants::Descendants::of(child.pid()), Instant::now());
     let look = || {
+        descendants.look();
+        if looked.elapsed() < Duration::from_secs(1) {
+            return;
+        }
+        looked = Instant::now();
         counter.look();
         folder.heartbeat.beat();
         if failures.has_new(&folder.path, &launch.host) {
@@ -139,6 +147,7 @@ fn follow(
     counter.look();
     let is_kernels = ending == Ending::Signal(libc::SIGKILL) && counter.kills.include(now());
     let ending = if is_kernels { Ending::OutOfMemory } else { ending };
+    launch.processes = descendants.into_list();
     (launch.ending, launch.peak, launch.kills) = (Some(ending), Some(peak), counter.kills);
     _ = folder.write(&launch);
     if cards::were_used(&folder.path, &launch.host) {

@@ -6,9 +6,9 @@ use memcreep_format::{Marker, Memory, Source};
 
 use super::{Page, place, short_path};
 use crate::analysis::diff::{Contents, Difference};
-use crate::analysis::leak::Line;
 use crate::analysis::phases::Unit;
 use crate::report::answer;
+use crate::symbols::Line;
 use crate::symbols::frames::Frame;
 use crate::units::{Bytes, counted, grouped};
 

@@ -15,7 +15,7 @@ pub mod quoting;
 pub mod text;
 pub mod tracks;
 pub mod watch;
-mod wording;
+pub mod wording;
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
@@ -23,7 +23,7 @@ use std::path::Path;
 
 pub use file::replace_file;
 
-use crate::analysis::leak::Line;
+use crate::symbols::Line;
 
 /// Replaces whatever a terminal would act on, or that would reorder the text around it, by its escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -51,6 +51,11 @@ pub fn place(line: &Line) -> String {
         (None, Some(function)) => format!("{function} in {}", short_path(&line.file)),
         (None, None) => short_path(&line.file).to_owned(),
     }
+}
+
+/// The start of a row in the terminal's report.
+fn label(name: &str) -> String {
+    format!("  {name:<14}")
 }
 
 /// Lines of text, each made printable as it is added.

@@ -1,7 +1,7 @@
 //! The post-mortem that leads the report when a memory ran out or the job was cut short.
 
 use super::Page;
-use super::text::label;
+use super::label;
 use crate::report::answer::Report;
 
 pub fn render(page: &mut Page, report: &Report) {

@@ -1,10 +1,9 @@
 //! Decides how much of the user's source an output shows.
 
-use crate::analysis::leak::Line;
 use crate::report::answer::Report;
 use crate::store::Run;
-use crate::symbols::Names;
 use crate::symbols::frames::Frame;
+use crate::symbols::{Line, Names};
 
 const GAP: &str = "   ";
 const LINES_AROUND: u32 = 2;

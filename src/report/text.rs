@@ -5,14 +5,14 @@ use std::path::Path;
 use memcreep_format::Memory;
 use memcreep_format::secrets::shell_word;
 
-use super::{Page, oom, place, wording};
+use super::wording::{ending, headline};
+use super::{Page, label, oom, place, wording};
 use crate::analysis::accounting::Accounting;
-use crate::analysis::leak::Line;
 use crate::analysis::process::Course;
-use crate::analysis::thresholds::{MIN_GROWTH, SAME_FACTOR};
+use crate::analysis::thresholds::{MIN_GROWTH, SUBSTANTIAL};
 use crate::report::answer::{Finding, Peak, Report, Verdict};
 use crate::store::attempts;
-use crate::store::launch::Ending;
+use crate::symbols::Line;
 use crate::units::{Bytes, counted};
 
 const MOST_FINDINGS: usize = 3;
@@ -25,8 +25,10 @@ pub fn render(report: &Report, run: &Path) -> String {
     oom::render(&mut page, report);
     match report.verdict {
         Verdict::Leak => leaks(&mut page, report),
-        Verdict::Clean if report.post_mortem().is_some() => page.line(format!("  No leak.  {}", charts(report))),
-        Verdict::Clean => page.line(format!("memcreep: no leak.  {}", charts(report))),
+        Verdict::Clean if report.post_mortem().is_some() => {
+            page.line(format!("  {}  {}", wording::capitalised(wording::no_leak(report)), charts(report)))
+        }
+        Verdict::Clean => page.line(format!("memcreep: {}  {}", wording::no_leak(report), charts(report))),
         Verdict::Inconclusive if report.post_mortem().is_some() => {}
         Verdict::Inconclusive => {
             page.wrapped("memcreep: ", &format!("inconclusive. {}", report.reason.as_deref().unwrap_or_default()))
@@ -66,7 +68,7 @@ fn peaks(page: &mut Page, report: &Report) {
     let told = report.oom.as_ref().map(|oom| oom.memory).or(report.cut_short.as_ref().map(|_| Memory::Host));
     let is_untold = |peak: &&Peak| told != Some(peak.memory);
     let is_level = |peak: &&Peak| {
-        let is_near = |live: f64| peak.bytes as f64 <= (live * SAME_FACTOR).max(live + MIN_GROWTH);
+        let is_near = |live: f64| peak.bytes as f64 <= (live * (1.0 + SUBSTANTIAL)).max(live + MIN_GROWTH);
         let course = report.memories.iter().find(|course| course.memory == peak.memory);
         report.verdict == Verdict::Clean && course.is_some_and(|course| is_near(course.live as f64))
     };
@@ -119,22 +121,6 @@ fn leaks(page: &mut Page, report: &Report) {
     }
 }
 
-/// `cuda:0 leaks 8.0 MiB per epoch.`
-pub fn headline(finding: &Finding, ranks: usize) -> String {
-    let memory = match finding.memory {
-        Memory::Cuda(_) => finding.memory.to_string(),
-        other => format!("{other} memory"),
-    };
-    let workers =
-        if finding.workers > 0 { format!(" in {}", counted(finding.workers.into(), "worker")) } else { String::new() };
-    let ranks = match (finding.rank, finding.ranks.len()) {
-        (Some(rank), 1) if ranks > 1 => format!(" on rank {rank} alone"),
-        (Some(rank), count) if ranks > 1 => format!(" on {count} of {ranks} ranks, fastest on rank {rank}"),
-        _ => String::new(),
-    };
-    format!("{memory} leaks {} per {}{workers}{ranks}.", Bytes::of(finding.bytes_per_iteration), finding.unit)
-}
-
 fn details(page: &mut Page, finding: &Finding) {
     let first = finding.allocated_at.first();
     let width = finding.kept_at.iter().chain(first).map(|line| place(line).chars().count()).max().unwrap_or(0);
@@ -166,10 +152,6 @@ fn details(page: &mut Page, finding: &Finding) {
     }
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));
-}
-
-pub fn label(name: &str) -> String {
-    format!("  {name:<14}")
 }
 
 fn with_aside(page: &mut Page, line: &str, aside: Option<String>) {
@@ -225,23 +207,4 @@ pub(super) fn sparkline(axis: &[f64], sizes: &[u64]) -> String {
 
 fn range(sizes: &[u64]) -> (u64, u64) {
     sizes.iter().fold((u64::MAX, 0), |(low, high), size| (low.min(*size), high.max(*size)))
-}
-
-pub fn ending(ending: Ending) -> Option<String> {
-    Some(match ending {
-        Ending::Exit(0) => return None,
-        Ending::Exit(code) => format!("The job exited with status {code}."),
-        Ending::OutOfMemory => "The job was killed, probably by the kernel for lack of memory.".into(),
-        Ending::Signal(signal) => {
-            let names = [
-                (libc::SIGKILL, "KILL"),
-                (libc::SIGTERM, "TERM"),
-                (libc::SIGINT, "INT"),
-                (libc::SIGSEGV, "SEGV"),
-                (libc::SIGABRT, "ABRT"),
-            ];
-            let name = names.iter().find(|(known, _)| *known == signal).map(|(_, name)| format!(" (SIG{name})"));
-            format!("The job was killed by signal {signal}{}.", name.unwrap_or_default())
-        }
-    })
 }

@@ -1,23 +1,23 @@
 //! The sentences that the terminal, the page and the Markdown report share.
 
-use memcreep_format::Limit;
+use memcreep_format::{Limit, Memory};
 
-use super::{place, text};
+use super::place;
 use crate::analysis::accounting::Accounting;
 use crate::analysis::growth::Pattern;
-use crate::analysis::leak::Line;
 use crate::analysis::phases::Role;
 use crate::analysis::thresholds::{LASTING_SECONDS, NOTABLE};
 use crate::report::answer::{Finding, Markers, Peak, Phase, Report, Verdict, limits};
 use crate::store::launch::Ending;
+use crate::symbols::Line;
 use crate::units::{Bytes, counted, duration, grouped, roughly};
 
 /// The answer in one sentence.
 pub fn title(report: &Report) -> String {
     match (report.post_mortem(), report.findings.first()) {
         (Some(story), _) => story.headline.clone(),
-        (None, Some(finding)) => text::headline(finding, report.ranks.len()),
-        (None, None) if report.verdict == Verdict::Clean => "No leak.".into(),
+        (None, Some(finding)) => headline(finding, report.ranks.len()),
+        (None, None) if report.verdict == Verdict::Clean => capitalised(no_leak(report)),
         (None, None) => "Inconclusive.".into(),
     }
 }
@@ -153,8 +153,8 @@ pub fn phases(report: &Report) -> Vec<[String; 3]> {
 }
 
 /// What the verdict rests on, how the job ended, and every caveat.
-pub fn remarks(report: &Report) -> Vec<String> {
-    let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(text::ending)];
+pub fn notes(report: &Report) -> Vec<String> {
+    let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(ending)];
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
     let phases = phases(report).into_iter().map(|[at, extent, outcome]| format!("Phase: {at}, {extent}, {outcome}."));
     let peaks = peaks(report).map(|one| format!("Peak: {}.", peak(one)));
@@ -172,4 +172,49 @@ pub fn versions(report: &Report) -> Vec<(&str, &str)> {
 pub fn capitalised(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
+
+/// `cuda:0 leaks 8.0 MiB per epoch.`
+pub fn headline(finding: &Finding, ranks: usize) -> String {
+    let memory = match finding.memory {
+        Memory::Cuda(_) => finding.memory.to_string(),
+        other => format!("{other} memory"),
+    };
+    let workers =
+        if finding.workers > 0 { format!(" in {}", counted(finding.workers.into(), "worker")) } else { String::new() };
+    let ranks = match (finding.rank, finding.ranks.len()) {
+        (Some(rank), 1) if ranks > 1 => format!(" on rank {rank} alone"),
+        (Some(rank), count) if ranks > 1 => format!(" on {count} of {ranks} ranks, fastest on rank {rank}"),
+        _ => String::new(),
+    };
+    format!("{memory} leaks {} per {}{workers}{ranks}.", Bytes::of(finding.bytes_per_iteration), finding.unit)
+}
+
+pub fn ending(ending: Ending) -> Option<String> {
+    Some(match ending {
+        Ending::Exit(0) => return None,
+        Ending::Exit(code) => format!("The job exited with status {code}."),
+        Ending::OutOfMemory => "The job was killed, probably by the kernel for lack of memory.".into(),
+        Ending::Signal(signal) => {
+            let names = [
+                (libc::SIGKILL, "KILL"),
+                (libc::SIGTERM, "TERM"),
+                (libc::SIGINT, "INT"),
+                (libc::SIGSEGV, "SEGV"),
+                (libc::SIGABRT, "ABRT"),
+            ];
+            let name = names.iter().find(|(known, _)| *known == signal).map(|(_, name)| format!(" (SIG{name})"));
+            format!("The job was killed by signal {signal}{}.", name.unwrap_or_default())
+        }
+    })
+}
+
+/// `no leak`, and what that covers if it is not everything.
+pub fn no_leak(report: &Report) -> &'static str {
+    let sees_a_card = report.memories.iter().any(|course| course.memory.is_device());
+    match (report.unseen_devices.is_empty(), sees_a_card) {
+        (true, _) => "no leak.",
+        (false, false) => "no leak on the host, which is all that was seen.",
+        (false, true) => "no leak on the host or in CUDA, which is all that was seen.",
+    }
 }

@@ -2,9 +2,12 @@
 //!
 //! Format 1 kept the dumps of few loops and no tallies, and was judged by one series. It gets a tally for that series
 //! alone, so a stored run gives the answer that it gave when it was made. Its holders' steps were display text, and this
-//! is the only place that reads any.
+//! is the only place that reads any. Its holders had no ages, and were found by comparing two searches.
 
-use memcreep_format::{Census, Holder, LEAST_MARKERS, Link, Root, Source, Step};
+use std::collections::HashMap;
+
+use memcreep_format::{Census, Holder, LEAST_MARKERS, Link, Root, SeriesId, SiteId, Source, Step};
+use serde::Deserialize;
 
 use super::timeline::Timeline;
 
@@ -57,8 +60,17 @@ fn span(timeline: &Timeline, all: &[Timeline]) -> f64 {
     inner(timeline, all).map(|inner| inner.last().seconds).fold(timeline.last().seconds, f64::max) - start
 }
 
-pub fn census(old: Census<String>) -> Census {
-    let Census { format, series, iteration, seconds, thorough, collector_enabled, holders, .. } = old;
+#[derive(Deserialize)]
+pub struct OldCensus {
+    series: SeriesId,
+    iteration: u64,
+    thorough: bool,
+    collector_enabled: bool,
+    holders: Vec<Holder<String>>,
+}
+
+pub fn census(old: OldCensus) -> Census {
+    let OldCensus { series, iteration, thorough, collector_enabled, holders } = old;
     let holder = |old: Holder<String>| {
         let Holder { parent, root, type_name, package, role, objects, items, blocks, sample, stored_at, .. } = old;
         let step = root.map_or_else(|| step(&old.step), |root| root_step(root, &old.step));
@@ -66,7 +78,37 @@ pub fn census(old: Census<String>) -> Census {
         Holder { parent, step, root, type_name, package, role, objects, items, blocks, sample, stored_at, ..rest }
     };
     let holders = holders.into_iter().map(holder).collect();
-    Census { format, series, iteration, seconds, thorough, collector_enabled, holders, ..Census::default() }
+    Census { format: 1, series, iteration, thorough, collector_enabled, holders, ..Census::default() }
+}
+
+/// Gives the searches their times and their holders' ages. Blocks that a path has gained since the search before were
+/// born over several spans, and any others in one.
+pub fn date(censuses: &mut [Census], timelines: &[Timeline]) {
+    const ONE_SPAN: u32 = 0b1;
+    const SEVERAL_SPANS: u32 = 0b111;
+    let mut paths = HashMap::new();
+    let mut latest: HashMap<SeriesId, HashMap<(usize, SiteId), u64>> = HashMap::new();
+    for census in censuses {
+        if let Some(timeline) = timelines.iter().find(|timeline| timeline.id == census.series) {
+            let point = timeline.points.iter().find(|point| point.iteration >= census.iteration);
+            (census.since, census.seconds) = (timeline.points[0].seconds, point.unwrap_or(timeline.last()).seconds);
+        }
+        let (before, mut now, mut numbers) = (latest.remove(&census.series), HashMap::new(), Vec::new());
+        // A first search has nothing to compare with, and so cannot show that no holder grows.
+        census.thorough &= before.is_some();
+        for holder in &mut census.holders {
+            let (next, parent) = (paths.len(), holder.parent.map(|parent| numbers[parent as usize]));
+            let path = *paths.entry((parent, holder.root, holder.step.clone())).or_insert(next);
+            numbers.push(path);
+            now.extend(holder.blocks.iter().map(|(site, bytes)| ((path, *site), *bytes)));
+            let earlier = |site: &SiteId| before.as_ref()?.get(&(path, *site));
+            let has_gained = |(site, bytes): &(SiteId, u64)| earlier(site).is_some_and(|then| *bytes > then + then / 4);
+            holder.ages =
+                holder.blocks.iter().map(|it| if has_gained(it) { SEVERAL_SPANS } else { ONE_SPAN }).collect();
+            holder.spread = 1.0;
+        }
+        latest.insert(census.series, now);
+    }
 }
 
 /// `kept`, `utils.kept`, `Trainer.run(): kept`, `job.py: kept`, or the name of a type.

@@ -50,6 +50,20 @@ pub struct Launch {
     pub cards: Vec<Card>,
     #[serde(default, skip_serializing_if = "Kills::is_empty")]
     pub kills: Kills,
+    /// The command's processes, as far as `memcreep run` met them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<Descendant>,
+}
+
+/// One of the command's processes, seen from outside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Descendant {
+    pub pid: u32,
+    pub command: CommandLine,
+    /// Whether it was seen to lack the preload library. Only one that grows is looked into.
+    pub is_unwatched: bool,
+    /// How far its own resident memory rose in the second half of its life, when it was no longer starting.
+    pub late_growth: u64,
 }
 
 impl Launch {

@@ -1,6 +1,7 @@
 //! A run on disk: a folder with one folder for each process. `docs/dump-format.md` describes it.
 
 pub mod attempts;
+pub mod cohorts;
 mod format1;
 pub mod launch;
 pub mod liveness;
@@ -59,6 +60,8 @@ pub struct Recording {
     pub killed: Option<Killed>,
     /// Whether the preload library gave up while the process went on, as it does on a full disk.
     pub was_stopped: bool,
+    /// Whether the files that would show how far it got, its tallies or its newest dump, cannot be read.
+    pub lacks_its_end: bool,
     pub problems: Vec<ReadError>,
 }
 
@@ -142,9 +145,17 @@ impl Recording {
             let tallies = recording.keep(read::tallies(&folder.join(files::LOOPS)));
             series::join(tallies.map(|tallies| tallies.series).unwrap_or_default(), &recording.timelines)
         };
+        let newest = named(&entries, files::DUMP_PREFIX, ".json").next_back();
+        recording.lacks_its_end =
+            recording.problems.iter().any(|it| it.path.ends_with(files::LOOPS) || Some(&it.path) == newest);
         recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")
             .filter_map(|path| recording.keep(read::census(path)))
             .collect();
+        // The first files of format 2 have no ages either.
+        if recording.censuses.iter().flat_map(|it| &it.holders).any(|it| it.ages.len() < it.blocks.len()) || format == 1
+        {
+            format1::date(&mut recording.censuses, &recording.timelines);
+        }
         recording.unfinished_searches = named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX).count();
         recording.failure = recording.keep(read::dump(&folder.join(files::FAILURE)));
         recording.refusal = recording.keep(read::dump(&folder.join(files::REFUSAL)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use memcreep_format::{Dump, Frame, Module, Place, Python, Site, StackId};
+use memcreep_format::{Dump, Frame, Module, Owner, Place, Python, Site, StackId, package_of};
 
 #[derive(Debug, Default)]
 pub struct Tables {
@@ -35,7 +35,7 @@ impl Tables {
     pub fn take(dump: &mut Dump) -> Arc<Self> {
         let python = dump.process.python.clone().unwrap_or_default();
         let frames = std::mem::take(&mut dump.frames).into_iter().map(|frame| {
-            let is_users = matches!(&frame, Frame::Python { file, .. } if is_users(file, &python));
+            let is_users = matches!(&frame, Frame::Python { file, .. } if python.owner_of(file) == Owner::User);
             (frame, is_users)
         });
         let (stacks, modules) = (std::mem::take(&mut dump.stacks), std::mem::take(&mut dump.modules));
@@ -46,7 +46,7 @@ impl Tables {
     #[cfg(test)]
     pub fn of_frames(frames: &[(&str, &str, u32)]) -> Stack {
         let frame = |&(file, function, line): &(&str, &str, u32)| {
-            let is_users = is_users(file, &Python::default());
+            let is_users = Python::default().owner_of(file) == Owner::User;
             (Frame::Python { function: function.into(), file: file.into(), line, entry: false }, is_users)
         };
         let stacks = (0..frames.len() as u32).map(|index| (index, index.checked_sub(1).map(StackId))).collect();
@@ -76,14 +76,6 @@ impl Tables {
     }
 }
 
-/// TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
-fn is_users(file: &str, python: &Python) -> bool {
-    let stdlib = &python.stdlib;
-    let in_stdlib = !stdlib.is_empty() && file.strip_prefix(stdlib).is_some_and(|rest| rest.starts_with('/'));
-    let is_generated = file.starts_with('<') || file.contains("/__autograph_generated_file");
-    python.is_mine(file) || !(in_stdlib || package_of(file).is_some() || is_generated)
-}
-
 impl Stack {
     /// Innermost first.
     pub fn python(&self) -> impl Iterator<Item = PythonFrame<'_>> {
@@ -105,7 +97,7 @@ impl Stack {
 
     /// The innermost frame of the user's own Python. A program given by `-c` or typed in has only such names.
     pub fn user_frame(&self) -> Option<PythonFrame<'_>> {
-        let typed = |frame: &PythonFrame| ["<string>", "<stdin>"].contains(&frame.file);
+        let typed = |frame: &PythonFrame| Python::default().owner_of(frame.file) == Owner::Typed;
         self.python()
             .find(|frame| frame.is_users)
             .or_else(|| self.python().last().filter(typed).and(self.python().find(typed)))
@@ -141,19 +133,4 @@ impl PythonFrame<'_> {
     pub fn place(&self) -> Place {
         Place { file: self.file.to_owned(), line: self.line }
     }
-}
-
-/// The installed package that a file belongs to. `google` is only a namespace, so there it is `google/protobuf`.
-pub fn package_of(file: &str) -> Option<&str> {
-    let (_, inside) = split_installed(file)?;
-    let namespace = if inside.starts_with("google/") { "google/".len() } else { 0 };
-    Some(&inside[..inside[namespace..].find(['/', '.']).map_or(inside.len(), |end| namespace + end)])
-}
-
-/// The folder that a file is installed in, and its path there.
-pub fn split_installed(file: &str) -> Option<(&str, &str)> {
-    let is_folder = |at: &usize| file[..*at].ends_with("/site") || file[..*at].ends_with("/dist");
-    let mut hyphens = file.rmatch_indices('-').map(|(at, _)| at).filter(is_folder);
-    let inside = hyphens.find_map(|at| file[at..].strip_prefix("-packages/"))?;
-    Some((&file[..file.len() - inside.len()], inside))
 }

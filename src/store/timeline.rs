@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use memcreep_format::{Device, Dump, Kind, LEAST_MARKERS, Limit, Memory, SeriesId, SiteId, SizeClass, Source, Usage};
 
+use super::cohorts::{self, Births, Cohort};
 use super::stack::{Stack, Tables};
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,9 @@ pub struct History {
     pub variance: Vec<f32>,
     /// At the last point where the site had any.
     pub mean_block: f64,
+    pub cohorts: Vec<Cohort>,
+    /// Whether it has enlarged an older block with `realloc`.
+    pub enlarges: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -69,6 +73,7 @@ impl Timeline {
     /// The timelines of one process's dumps, given newest first.
     pub fn fold(dumps: impl Iterator<Item = (PathBuf, Dump, Arc<Tables>)>) -> Vec<Self> {
         let mut timelines: BTreeMap<SeriesId, Self> = BTreeMap::new();
+        let mut births: BTreeMap<(SeriesId, SiteId), Vec<(usize, Births)>> = BTreeMap::new();
         for (file, dump, tables) in dumps {
             let Dump { marker, usage, devices, sites, sizes, .. } = dump;
             let timeline = timelines.entry(marker.series).or_insert_with(|| Self {
@@ -96,13 +101,22 @@ impl Timeline {
                     bytes: Vec::new(),
                     variance: Vec::new(),
                     mean_block: site.bytes as f64 / site.blocks.max(1) as f64,
+                    cohorts: Vec::new(),
+                    enlarges: site.enlarges,
                 });
                 history.extend_to(index);
                 history.bytes.push(if is_start { site.blocks } else { site.bytes } as f64);
                 history.variance.push((site.error as f32).powi(2));
+                if !site.born.is_empty() {
+                    births.entry((marker.series, site.id)).or_default().push((index, site.born));
+                }
             }
         }
-        timelines.into_values().map(Self::into_time_order).collect()
+        let finish = |timeline: Self| {
+            let id = timeline.id;
+            timeline.into_time_order(|site| births.remove(&(id, site)).unwrap_or_default())
+        };
+        timelines.into_values().map(finish).collect()
     }
 
     pub fn of_dump(file: PathBuf, mut dump: Dump) -> Option<Self> {
@@ -110,12 +124,19 @@ impl Timeline {
         Self::fold([(file, dump, tables)].into_iter()).pop()
     }
 
-    fn into_time_order(mut self) -> Self {
+    /// `births_of` gives a site's births, each with the index of its point, counted from the newest.
+    fn into_time_order(mut self, mut births_of: impl FnMut(SiteId) -> Vec<(usize, Births)>) -> Self {
         self.points.reverse();
         for history in self.sites.values_mut().chain(self.starts.values_mut()) {
             history.extend_to(self.points.len());
             history.bytes.reverse();
             history.variance.reverse();
+        }
+        let mut births = vec![Births::new(); self.points.len()];
+        for (id, history) in &mut self.sites {
+            births.iter_mut().for_each(Vec::clear);
+            births_of(*id).into_iter().for_each(|(index, born)| births[self.points.len() - 1 - index] = born);
+            history.cohorts = cohorts::follow(&history.bytes, &history.variance, &births);
         }
         self
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::store::list;
-use crate::store::stack::split_installed;
+use memcreep_format::split_installed;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Distribution {

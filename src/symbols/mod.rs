@@ -5,6 +5,7 @@
 mod distribution;
 mod elf;
 pub mod frames;
+mod line;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,14 +15,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use distribution::Distribution;
+pub use line::Line;
 use memcreep_format::{FORMAT, Module};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 pub use source::SourceLine;
 use source::{Masked, SourceFile};
 
-use crate::store::stack::{Stack, package_of};
+use crate::store::stack::Stack;
 use crate::store::{self, Run, read};
+use memcreep_format::package_of;
 
 /// A run's folder may be the job's own too, so the name is one that no job would choose.
 const FILE: &str = "memcreep-names.json";

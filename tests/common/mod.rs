@@ -52,7 +52,8 @@ pub fn environment(name: &str) -> PathBuf {
     path_from(Command::new(project("scripts/make-env")).arg(name))
 }
 
-/// One interpreter for each supported CPython, oldest first. The quick tier has only `python3`.
+/// The oldest, a middle and the newest supported CPython.
+/// `EVERY_PYTHON` asks for all, and the quick tier has only `python3`.
 pub fn pythons() -> &'static [PathBuf] {
     static FOUND: OnceLock<Vec<PathBuf>> = OnceLock::new();
     FOUND.get_or_init(|| {
@@ -60,7 +61,7 @@ pub fn pythons() -> &'static [PathBuf] {
             return vec![path_from(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))];
         }
         let find = |minor| path_from(Command::new(project("scripts/find-python")).arg(format!("3.{minor}")));
-        (7..=15).map(find).collect()
+        (7..=15).step_by(if std::env::var_os("EVERY_PYTHON").is_some() { 1 } else { 4 }).map(find).collect()
     })
 }
 

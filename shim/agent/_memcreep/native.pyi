@@ -17,7 +17,7 @@ def bytecode_folder() -> bytes | None:
     """A folder that only this user and this build of the library write to."""
 
 def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
-    """The door into the agent. Gives None in place of any exception that is the agent's own."""
+    """The way into the agent. Gives None in place of any exception that is the agent's own."""
 
 def start(
     describe: Callable[[None], None],
@@ -53,7 +53,10 @@ def settle_refusal(survived: bool, /) -> None:
 def add_mine(path: bytes, /) -> None:
     """Says that an installed folder or file is the user's code."""
 
-def add_landmarks(landmarks: bytes, /) -> None:
+def owner_of(file: bytes, stdlib: bytes, mine: bytes, /) -> str | None:
+    """None for the user's code, and otherwise its installed package, if it has one. `mine` has a path on each line."""
+
+def add_known_frames(known_frames: bytes, /) -> None:
     """Gives a framework's `optimizers` and `workers`."""
 
 def add_loop(description: bytes, /) -> int:

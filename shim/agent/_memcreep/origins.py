@@ -8,6 +8,8 @@ from __future__ import annotations
 import posix
 import sys
 
+from _memcreep import native
+
 _ABSENT = (FileNotFoundError, NotADirectoryError, PermissionError)
 _KIND_BITS, _REGULAR = 0o170000, 0o100000
 
@@ -23,8 +25,7 @@ def base_name(file: str) -> str:
 STDLIB = folder_of(sys.modules["os"].__file__ or "")
 
 
-# Installed folders and files that count as the user's code.
-MINE: list[str] = []
+_mine: list[str] = []
 # After attaching, the time at which the process started. A file that has changed since may not be what it runs.
 STARTED: list[float] = []
 
@@ -33,25 +34,31 @@ def is_changed(file: str) -> bool:
     return bool(STARTED and identity(file)) and not file.startswith("/proc/") and posix.stat(file).st_mtime > STARTED[0]
 
 
+def add_mine(path: str) -> None:
+    """Counts an installed folder or file as the user's code."""
+    _mine.append(path)
+    native.add_mine(_encode(path))
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace").replace(b"\0", b"")
+
+
+def _owner(file: str) -> str | None:
+    return native.owner_of(_encode(file), _encode(STDLIB), _encode("\n".join(_mine)))
+
+
 def installed_package(file: str) -> str:
-    """The top-level package that a library's file is in, or nothing. `google` is only a namespace, shared by many."""
-    for folder in ("/site-packages/", "/dist-packages/"):
-        if folder in file and not any(f"{file}/".startswith(f"{path}/") for path in MINE):
-            parts = file.rpartition(folder)[2].split("/")
-            return "/".join(parts[:2]) if parts[0] == "google" else parts[0].partition(".")[0]
-    return ""
+    """The top-level package that a library's file is in, or nothing."""
+    return _owner(file) or ""
 
 
 def is_installed(file: str) -> bool:
-    return bool(installed_package(file))
+    return bool(_owner(file))
 
 
 def is_users(file: str) -> bool:
-    if "/site-packages/" in file or "/dist-packages/" in file:
-        return not is_installed(file)
-    # TensorFlow's AutoGraph writes its translations to temporary files, which nobody can edit.
-    is_generated = file.startswith("<") and file != "<string>" or "/__autograph_generated_file" in file
-    return not (is_generated or file.startswith(STDLIB + "/"))
+    return _owner(file) is None
 
 
 def identity(file: str) -> tuple[int, int] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from _memcreep import native, origins
+from _memcreep import origins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _of_script: list[str] = []
 def start(mine: bytes) -> None:
     for path in mine.decode(errors="replace").split(":"):
         if path:
-            _add(path.rstrip("/"))
+            origins.add_mine(path.rstrip("/"))
 
 
 def meet_script(file: str) -> None:
@@ -51,7 +51,7 @@ def meet_module(package: str, file: str) -> None:
     is_launcher = any(package == name or package.startswith(f"{name}_") for name in _LAUNCHERS)
     if folder and not is_launcher and (package in _of_script or package in _run_as_modules()):
         head, _, tail = file.rpartition(f"-packages/{folder}")
-        _add(f"{head}-packages/{folder}" if tail.startswith("/") else file)
+        origins.add_mine(f"{head}-packages/{folder}" if tail.startswith("/") else file)
 
 
 def _run_as_modules() -> list[str]:
@@ -63,8 +63,3 @@ def _run_as_modules() -> list[str]:
             packages.append(str(frame.f_locals.get("mod_name")).partition(".")[0])
         frame = frame.f_back
     return packages
-
-
-def _add(path: str) -> None:
-    origins.MINE.append(path)
-    native.add_mine(path.encode(errors="replace"))

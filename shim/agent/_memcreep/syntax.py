@@ -70,6 +70,33 @@ def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
         yield getattr(node, field, [])
 
 
+def last_line(node: ast.AST) -> int:
+    return getattr(node, "end_lineno", None) or max(getattr(inner, "lineno", 0) for inner in walk(node))
+
+
+def around(tree: ast.AST, line: int) -> list[ast.stmt]:
+    """The statements that a line is in, outermost first."""
+    path: list[ast.stmt] = []
+    parents = [tree]
+    for parent in parents:
+        for node in [node for block in blocks(parent) for node in block]:
+            # A `case` has no line of its own.
+            if not hasattr(node, "lineno"):
+                parents.append(node)
+            elif node.lineno <= line <= last_line(node):
+                parents.append(node)
+                path.append(node)
+                break
+    return path
+
+
+def constant(node: ast.AST) -> Any:
+    """The value of a literal, or None. Before 3.9 a subscript's is wrapped, and before 3.8 each type has a class."""
+    field = {"Constant": "value", "Str": "s", "Num": "n", "Index": "value"}.get(type(node).__name__)
+    value = getattr(node, field) if field else None
+    return constant(value) if isinstance(value, ast.AST) else value
+
+
 def is_text(node: ast.stmt) -> bool:
     """Whether a statement is a bare constant, as a docstring is."""
     return isinstance(node, ast.Expr) and type(node.value).__name__ in ("Constant", "Str")

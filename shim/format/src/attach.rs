@@ -18,7 +18,7 @@ pub struct Request {
     /// Where it writes each [`Answer`].
     pub answer: PathBuf,
     /// For any process but the first.
-    pub board: Option<String>,
+    pub shared_markers: Option<String>,
     /// When the process started, in seconds since 1970.
     pub began: f64,
     pub search: bool,
@@ -28,7 +28,7 @@ pub struct Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
-    Attached { board: Option<String> },
+    Attached { shared_markers: Option<String> },
     Refused(String),
     Left,
 }

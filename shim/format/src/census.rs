@@ -4,24 +4,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{PassedOn, Place, Reach, SeriesId, SiteId, Step};
 
-/// Format 1 had text in place of each [`Step`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(bound(deserialize = "S: Deserialize<'de> + Default"))]
-pub struct Census<S = Step> {
+pub struct Census {
     pub format: u32,
     pub series: SeriesId,
     pub iteration: u64,
-    /// Time since the process started, by which a loop that ran beside that series can use it. Format 1 has none.
-    #[serde(default)]
-    pub seconds: Option<f64>,
+    /// Time since the process started, by which a loop that ran beside that series can use it.
+    pub seconds: f64,
     /// Whether every module was searched, and not only the user's objects.
     pub thorough: bool,
     pub collector_enabled: bool,
     /// A tree; parents come first.
-    pub holders: Vec<Holder<S>>,
-    /// When the series began. Without it, the holders have no ages.
+    pub holders: Vec<Holder>,
+    /// When the series began.
     #[serde(default)]
-    pub since: Option<f64>,
+    pub since: f64,
     /// Whether it was made as the loop was left, and not at a marker.
     #[serde(default)]
     pub is_after_loop: bool,
@@ -64,7 +61,7 @@ pub struct Lines {
     pub line: u32,
 }
 
-/// All the objects that one path reaches, such as `history["out"][*]`.
+/// All the objects that one path reaches, such as `history["out"][*]`. Format 1 had text for each [`Step`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, bound(deserialize = "S: Deserialize<'de> + Default"))]
 pub struct Holder<S = Step> {
@@ -90,6 +87,8 @@ pub struct Holder<S = Step> {
     pub spread: f32,
     /// How many items the objects can have together, where they are bounded.
     pub capacity: Option<u64>,
+    /// For an object that is replaced again and again: whether the code that makes the new one reads the old one.
+    pub is_carried_over: Option<bool>,
     /// The share of the bytes under it that nothing else leads to. Only heavy holders have one.
     pub retained: Option<f32>,
     /// The other holders that lead to most of those bytes.

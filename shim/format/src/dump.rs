@@ -51,6 +51,9 @@ pub struct Process {
     /// The share of each card that the program has told PyTorch to keep to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fractions: BTreeMap<Memory, f64>,
+    /// The accelerators whose runtimes are loaded, and whose memory memcreep cannot see.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unseen_devices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,13 +73,6 @@ impl Process {
     }
 }
 
-impl Python {
-    pub fn is_mine(&self, file: &str) -> bool {
-        let mut rests = self.mine.iter().filter_map(|path| file.strip_prefix(path.as_str()));
-        rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-}
-
 /// What the kernel and the allocators say of the process, in bytes.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
@@ -87,6 +83,9 @@ pub struct Usage {
     pub shared: u64,
     /// Written pages that no other process maps. Measured in forked processes only.
     pub private: Option<u64>,
+    /// With `private`: the bytes of all the page faults that the process has had. Each page that it copies is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub faulted: Option<u64>,
     /// glibc's count of live heap bytes.
     pub heap_used: Option<u64>,
     /// Freed heap that glibc keeps.
@@ -245,6 +244,9 @@ pub struct Site {
     /// The allocating thread ran no Python; `python` is where the thread that drives it stood.
     #[serde(default, skip_serializing_if = "is_default")]
     pub driven: bool,
+    /// It has enlarged a block from an earlier iteration with `realloc`, which keeps the old contents.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enlarges: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -364,6 +366,7 @@ impl Site {
             python: None,
             native: None,
             driven: false,
+            enlarges: false,
         }
     }
 }

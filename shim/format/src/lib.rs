@@ -10,6 +10,7 @@ mod limits;
 mod loops;
 mod marker;
 mod memory;
+mod owner;
 mod scan;
 pub mod secrets;
 mod step;
@@ -23,6 +24,7 @@ pub use limits::{Cgroup, Limit, field};
 pub use loops::{Loop, Repeats, Tallies, Tally};
 pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
+pub use owner::{Owner, package_of, split_installed};
 pub use scan::{Origin, PassedOn, Reach};
 pub use step::{Link, Step};
 
@@ -32,9 +34,6 @@ pub const FORMAT: u32 = 2;
 /// How many markers a series needs to be judged. The first shows the warm-up, and growth needs three more steps to be
 /// a trend.
 pub const LEAST_MARKERS: usize = 5;
-
-/// Growth of this size matters however many iterations it is spread over. A million floats in a list take a quarter.
-pub const LARGE_GROWTH: u64 = 128 << 20;
 
 /// A folder that is named like the library, but with this extension, keeps the agent's bytecode.
 pub const BYTECODE_EXTENSION: &str = "bytecode";
@@ -86,10 +85,12 @@ pub mod variables {
     pub const INTERVAL: &str = "MEMCREEP_INTERVAL";
     pub const SIGNAL: &str = "MEMCREEP_SIGNAL";
     pub const NO_SEARCH: &str = "MEMCREEP_NO_SEARCH";
+    /// A number that the sampler's choices follow from, in place of the clock.
+    pub const SEED: &str = "MEMCREEP_SEED";
     /// Folders or files, with colons between them, that count as the user's code although they are installed.
     pub const MINE: &str = "MEMCREEP_MINE";
     /// Set by the job's first process: the shared memory through which workers follow markers.
-    pub const BOARD: &str = "MEMCREEP_BOARD";
+    pub const SHARED_MARKERS: &str = "MEMCREEP_BOARD";
 
     /// The number of a signal that may ask for dumps, given as `USR1`, `SIGUSR2` or `RTMIN+3`.
     pub fn signal_number(name: &str) -> Option<i32> {

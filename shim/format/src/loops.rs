@@ -20,6 +20,9 @@ pub struct Loop {
     /// Whether its body calls `backward` or an optimizer, or updates weights itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optimizes: bool,
+    /// Whether its body calls `fit` or the like, which may train a model or only prepare a scaler.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fits: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeats: Repeats,
 }

@@ -248,3 +248,22 @@ impl ModuleDefinition {
         self.slots = Vec::from_iter(old.take_while(|old| old.0 != 0).chain([slot, Slot::END])).leak().as_ptr();
     }
 }
+
+/// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.
+macro_rules! function {
+    ($visibility:vis fn $name:ident($api:ident, $format:literal $(, $argument:ident: $type:ty)*) $body:block) => {
+        $visibility unsafe extern "C-unwind" fn $name(_: Object, arguments: Object) -> Object {
+            let $api = Api::get();
+            // SAFETY: the GIL is held, each format unit has a variable of its type, and the tuple keeps the objects
+            // and strings in them alive.
+            unsafe {
+                $(let mut $argument: $type = std::mem::zeroed();)*
+                if ($api.PyArg_ParseTuple)(arguments, $format.as_ptr() $(, &raw mut $argument)*) == 0 {
+                    return std::ptr::null_mut();
+                }
+                $body
+            }
+        }
+    };
+}
+pub(super) use function;

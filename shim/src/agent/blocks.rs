@@ -64,8 +64,8 @@ pub fn release<F: FnOnce()>(address: Pointer, forward: F) {
 pub fn reallocate(address: Pointer, size: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
     let old = FILTER.may_hold(address as usize).then(|| forget(address)).flatten();
     let resized = forward();
-    if let Some(old) = old.filter(|_| resized.is_null() && size != 0) {
-        restore(address, old);
+    if let Some(old) = old.filter(|_| size != 0) {
+        if resized.is_null() { restore(address, old) } else { note_resized(resized, old) }
     }
     resized
 }
@@ -78,4 +78,9 @@ pub fn forget(address: Pointer) -> Option<Block> {
 #[cold]
 fn restore(address: Pointer, block: Block) {
     recorder::with(|recorder, _| recorder.ledger.insert_host(address as usize, block));
+}
+
+#[cold]
+fn note_resized(address: Pointer, old: Block) {
+    recorder::in_place(|recorder| recorder.ledger.note_resized(address as usize, old));
 }

@@ -6,15 +6,13 @@ use std::sync::Mutex;
 
 use memcreep_format::{Origin, Reach, Stop};
 
-use super::api::{Api, Object};
-use super::functions::function;
+use super::api::{Api, Object, function};
 use crate::recorder;
 use crate::search::allowance::Allowance;
 use crate::search::graph::HolderId;
 use crate::search::scan;
 use crate::search::suspects::Suspects;
-use crate::stack::python::layout::field;
-use crate::stack::python::members::{self, Member, OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE};
+use crate::stack::python::members::{self, Member, OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE, field};
 use crate::sys::pages;
 
 struct Search {

@@ -7,14 +7,12 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use super::api::{Api, Object};
-use super::functions::function;
+use super::api::{Api, Object, function};
 use super::{search_after_loop, snapshot};
 use crate::recorder;
 use crate::schedule::loops::{Event, LoopId};
 use crate::schedule::{Schedule, Tick};
-use crate::stack::python::layout::field;
-use crate::stack::python::members::{FLOAT_VALUE, OBJECT_SIZE, TYPE_AS_NUMBER};
+use crate::stack::python::members::{FLOAT_VALUE, OBJECT_SIZE, TYPE_AS_NUMBER, field};
 
 /// Each loop has two numbers: an even one for its iterations, and the next for its end.
 const NUMBERS: usize = 1 << 16;

@@ -3,8 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 
 use super::api::{Api, ModuleDefinition, Object, Slot};
-use crate::stack::python::layout::field;
-use crate::stack::python::members::OBJECT_TYPE;
+use crate::stack::python::members::{OBJECT_TYPE, field};
 
 /// Has `then` called with a module once that has initialised itself. `loaded` is what its entry point returned: the
 /// module, its definition, or null.

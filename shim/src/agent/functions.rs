@@ -9,11 +9,11 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memcreep_format::{Memory, SeriesId};
+use memcreep_format::{Memory, Owner, Python, SeriesId};
 use serde::Deserialize;
 
-use super::api::{Api, Method, Object};
-use super::door::{self, Entry};
+use super::api::{Api, Method, Object, function};
+use super::entry::{self, Entry};
 use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, events, main_script, objects, search};
 use super::{search_after_loop, snapshot, sources, tracing};
 use crate::search::Request;
@@ -43,7 +43,8 @@ pub fn table() -> *const Method {
         (c"limit_card", limit_card as _, VARIABLE),
         (c"settle_refusal", settle_refusal as _, VARIABLE),
         (c"add_mine", add_mine as _, VARIABLE),
-        (c"add_landmarks", add_landmarks as _, VARIABLE),
+        (c"owner_of", owner_of as _, VARIABLE),
+        (c"add_known_frames", add_known_frames as _, VARIABLE),
         (c"add_loop", events::add_loop as _, VARIABLE),
         (c"add_event", events::add_event as _, VARIABLE),
         (c"forget_events", events::forget_events as _, VARIABLE),
@@ -82,25 +83,6 @@ pub fn table() -> *const Method {
     ])
 }
 
-/// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.
-macro_rules! function {
-    ($visibility:vis fn $name:ident($api:ident, $format:literal $(, $argument:ident: $type:ty)*) $body:block) => {
-        $visibility unsafe extern "C-unwind" fn $name(_: Object, arguments: Object) -> Object {
-            let $api = Api::get();
-            // SAFETY: the GIL is held, each format unit has a variable of its type, and the tuple keeps the objects
-            // and strings in them alive.
-            unsafe {
-                $(let mut $argument: $type = std::mem::zeroed();)*
-                if ($api.PyArg_ParseTuple)(arguments, $format.as_ptr() $(, &raw mut $argument)*) == 0 {
-                    return std::ptr::null_mut();
-                }
-                $body
-            }
-        }
-    };
-}
-pub(super) use function;
-
 function!(fn source(api, c"s", name: *const c_char) {
     (api.Py_BuildValue)(c"z".as_ptr(), sources::find(CStr::from_ptr(name)).map_or(null(), CStr::as_ptr))
 });
@@ -114,13 +96,13 @@ function!(fn bytecode_folder(api, c"") {
 });
 
 function!(fn enter(_api, c"OO", function: Object, argument: Object) {
-    door::call(function, argument)
+    entry::call(function, argument)
 });
 
 function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
     signals::trust_usual_handlers();
-    door::register(Entry::Describe, api.share(describe));
-    door::register(Entry::Search, api.share(search));
+    entry::register(Entry::Describe, api.share(describe));
+    entry::register(Entry::Search, api.share(search));
     (api.Py_DecRef)(search::COLLECTOR.swap(api.share(collector), Relaxed));
     events::DISABLE.store(api.share(disable), Relaxed);
     RUNNING.store(true, Release);
@@ -143,7 +125,7 @@ function!(fn read_stacks(api, c"OsI", prepare: Object, function: *const c_char, 
         recorder::with(|recorder, _| recorder.stacks.attach_python(interpreter, (&expected.0, expected.1))) == Some(true)
     });
     if let Some(layout) = layout.filter(|_| !symbols::is_late()) {
-        door::register(Entry::PrepareScript, api.share(prepare));
+        entry::register(Entry::PrepareScript, api.share(prepare));
         main_script::intercept(api, layout);
     }
     (api.Py_BuildValue)(c"i".as_ptr(), c_int::from(layout.is_some()))
@@ -189,7 +171,10 @@ function!(fn report(api, c"y", facts: *const c_char) {
     recorder::with(|recorder, _| {
         let process = &mut recorder.writer.process;
         (process.packages, process.settings, process.rank) = (packages, allocators, rank);
-        process.python.as_mut().map(|python| python.stdlib = stdlib)
+        let python = process.python.as_mut()?;
+        python.stdlib = stdlib;
+        recorder.schedule.known_frames.python = python.clone();
+        Some(())
     });
     api.share(api.none)
 });
@@ -208,15 +193,26 @@ function!(fn add_mine(api, c"y", path: *const c_char) {
     recorder::with(|recorder, _| {
         let python = recorder.writer.process.python.as_mut()?;
         python.mine.push(CStr::from_ptr(path).to_string_lossy().into_owned());
-        recorder.schedule.landmarks.python = python.clone();
- Some(())
+        recorder.schedule.known_frames.python = python.clone();
+        Some(())
     });
     api.share(api.none)
 });
 
-function!(fn add_landmarks(api, c"y", json: *const c_char) {
+function!(fn owner_of(api, c"yyy", file: *const c_char, stdlib: *const c_char, mine: *const c_char) {
+    let [file, stdlib, mine] = [file, stdlib, mine].map(|text| CStr::from_ptr(text).to_string_lossy());
+    let python = Python { stdlib: stdlib.into(), mine: mine.lines().map(str::to_owned).collect(), ..Python::default() };
+    let package = match python.owner_of(&file) {
+        Owner::User | Owner::Typed => None,
+        Owner::Installed(package) => CString::new(package).ok(),
+        Owner::Python => Some(CString::default()),
+    };
+    (api.Py_BuildValue)(c"z".as_ptr(), package.as_deref().map_or(null(), CStr::as_ptr))
+});
+
+function!(fn add_known_frames(api, c"y", json: *const c_char) {
     recorder::with(|recorder, _| {
-        serde_json::from_slice(CStr::from_ptr(json).to_bytes()).map(|more| recorder.schedule.landmarks.extend(more)).ok()
+        serde_json::from_slice(CStr::from_ptr(json).to_bytes()).map(|more| recorder.schedule.known_frames.extend(more)).ok()
     });
     api.share(api.none)
 });

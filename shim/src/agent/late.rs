@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use memcreep_format::attach::Request;
 
 use super::api::{Api, Object};
-use super::door::{self, Entry};
+use super::entry::{self, Entry};
 use super::{
     OBJECTS_PAUSED, RUNNING, allocator, around_snapshot, boot, call_soon, collector, stop, tracing, wanted_search,
 };
@@ -27,7 +27,7 @@ pub fn look(request: &Request) {
         if BOOT.load(Relaxed) == NOT_TRIED {
             let visit = boot().map(|variables| (api.PyDict_GetItemString)(variables, c"call_late".as_ptr()));
             BOOT.store(
-                visit.inspect(|visit| door::register(Entry::Visit, api.share(*visit))).map_or(FAILED, |_| READY),
+                visit.inspect(|visit| entry::register(Entry::Visit, api.share(*visit))).map_or(FAILED, |_| READY),
                 Relaxed,
             );
         }
@@ -74,7 +74,7 @@ unsafe fn visit(api: &Api, words: Object) {
     // SAFETY: the callers hold the GIL, and have registered the entry.
     unsafe {
         if !words.is_null() {
-            [door::enter(Entry::Visit, words), words].into_iter().for_each(|object| (api.Py_DecRef)(object));
+            [entry::enter(Entry::Visit, words), words].into_iter().for_each(|object| (api.Py_DecRef)(object));
         }
     }
 }

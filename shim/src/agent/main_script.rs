@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::api::{Api, Object};
-use super::door::{self, Entry};
-use crate::stack::python::layout::{Layout, field};
+use super::entry::{self, Entry};
+use crate::stack::python::layout::Layout;
+use crate::stack::python::members::field;
 use crate::sys::symbols;
 
 /// `(frame, throwing)` before 3.9, then `(thread, frame, throwing)`.
@@ -62,7 +63,7 @@ unsafe extern "C-unwind" fn evaluate(first: usize, second: usize, third: usize) 
             replace(api, layout, evaluate as *const () as usize, default as usize);
         }
         if is_script {
-            let prepared = door::enter(Entry::PrepareScript, code as Object);
+            let prepared = entry::enter(Entry::PrepareScript, code as Object);
             if prepared.is_null() {
                 return prepared;
             }

@@ -11,7 +11,7 @@ pub mod api;
 pub mod blocks;
 mod claims;
 mod collector;
-mod door;
+mod entry;
 mod events;
 pub mod extension;
 mod functions;
@@ -28,7 +28,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use api::{Api, ModuleDefinition, Object, Slot};
-use door::Entry;
+use entry::Entry;
 use memcreep_format::{Python, SeriesId};
 
 use crate::ledger::storage;
@@ -117,7 +117,7 @@ unsafe fn boot() -> Option<Object> {
         // The agent gets a copy, so that the job cannot patch `open` or `__import__` under it.
         let builtins = (api.PyDict_Copy)((api.PyEval_GetBuiltins)());
         if first {
-            door::BUILTINS.store(builtins, Relaxed);
+            entry::BUILTINS.store(builtins, Relaxed);
         }
         let ready = !builtins.is_null()
             && (api.PyDict_SetItemString)(globals, c"__builtins__".as_ptr(), builtins) == 0
@@ -233,7 +233,7 @@ unsafe fn describe() -> bool {
     let api = Api::get();
     // SAFETY: the caller's promise. Dropping null does nothing.
     unsafe {
-        let result = door::enter(Entry::Describe, api.none);
+        let result = entry::enter(Entry::Describe, api.none);
         (api.Py_DecRef)(result);
         !result.is_null()
     }

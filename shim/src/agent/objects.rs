@@ -3,10 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use super::api::{Api, Object};
-use super::functions::function;
-use crate::stack::python::layout::{Frames, field};
-use crate::stack::python::members::{OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_TRAVERSE};
+use super::api::{Api, Object, function};
+use crate::stack::python::layout::Frames;
+use crate::stack::python::members::{OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_FLAGS, TYPE_NEXT, TYPE_TRAVERSE, field};
 use crate::sys::pages;
 
 const IS_TYPE: usize = 1 << 31;

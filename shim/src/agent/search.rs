@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::api::Api;
 use super::claims;
-use super::door::{self, Entry};
+use super::entry::{self, Entry};
 use crate::recorder;
 use crate::search::Request;
 use crate::search::copy::{self, Side};
@@ -64,6 +64,7 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let pending = disk::draft(&files::census(number))?;
     let publish = |census: &Census| serde_json::to_vec(census).ok().and_then(|json| pending.publish(&json).ok());
     wait_for_pinning();
+    let began = sys::thread_time();
     // The copy never gets back to where signals are let through again, so it runs none of the job's handlers.
     let _signals = signals::Deferred::begin();
     let copy = || {
@@ -84,7 +85,10 @@ pub unsafe fn start(request: Request) -> Option<()> {
         Ok((Side::Job(child, handshake), _)) => {
             drop(others);
             let copy = handshake.wait(child);
-            recorder::with(|recorder, _| recorder.searches.add(copy))
+            recorder::with(|recorder, _| {
+                recorder.searches.add(copy);
+                recorder.schedule.charge(sys::thread_time() - began);
+            })
         }
         // SAFETY: this is the copy, which has one thread and ends here.
         Ok((Side::Copy(handshake), (allowance, suspects))) => unsafe {
@@ -133,7 +137,7 @@ unsafe fn run(census: Census) -> Option<Census> {
         let collector = COLLECTOR.load(Relaxed);
         let call = |name: &CStr| (api.PyObject_CallMethod)(collector, name.as_ptr(), std::ptr::null());
         let (enabled, _) = (call(c"isenabled"), call(c"disable"));
-        let found = door::enter(Entry::Search, api.none);
+        let found = entry::enter(Entry::Search, api.none);
         let is_whole = !found.is_null() && found != api.none;
         (is_whole && (api.PyArg_ParseTuple)(found, c"y".as_ptr(), &raw mut json) != 0).then_some(())?;
         (serde_json::from_slice(CStr::from_ptr(json).to_bytes()).ok()?, (api.PyLong_AsLong)(enabled) != 0)

@@ -7,10 +7,9 @@
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::api::{Api, Object};
+use super::api::{Api, Object, function};
 use super::events::{RETURN, at_place};
-use super::functions::function;
-use crate::stack::python::layout::field;
+use crate::stack::python::members::field;
 use crate::sys::{Map, switch, symbols};
 
 const LINE_EVENT: c_int = 2;

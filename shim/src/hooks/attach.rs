@@ -16,8 +16,8 @@ use crate::recorder::{self, access};
 use crate::schedule::family::Family;
 use crate::search::Searches;
 use crate::settings::Settings;
-use crate::sys::board::Board;
 use crate::sys::fs::{self, File};
+use crate::sys::shared_markers::SharedMarkers;
 use crate::sys::{signals, switch};
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -96,18 +96,21 @@ unsafe extern "C-unwind" fn keep(request: *mut c_void) -> usize {
 fn begin(request: &Request) -> (Answer, Searches) {
     let lease = recorder::with(|recorder, _| Some(recorder.settings.request.as_ref()?.lease == request.lease));
     if lease == Some(Some(true)) {
-        return (Answer::Attached { board: None }, Searches::default());
+        return (Answer::Attached { shared_markers: None }, Searches::default());
     }
     let earlier = leave();
     if switch::is_off() {
         return (Answer::Refused("an earlier recording in it had to stop for good".into()), earlier);
     }
-    let board = match &request.board {
-        Some(address) => Board::attach(address).map(|board| (board, address.clone())),
-        None => Board::create(),
+    let shared_markers = match &request.shared_markers {
+        Some(address) => SharedMarkers::attach(address).map(|shared_markers| (shared_markers, address.clone())),
+        None => SharedMarkers::create(),
     };
     signals::note_earlier_handlers();
-    let family = Family::new(board.as_ref().map(|(board, _)| *board), request.board.is_none());
+    let family = Family::new(
+        shared_markers.as_ref().map(|(shared_markers, _)| *shared_markers),
+        request.shared_markers.is_none(),
+    );
     // SAFETY: `leave` has uninstalled any earlier recording, and this is the only keeper.
     unsafe { access::install(Settings::from_request(request), family) };
     agent::load();
@@ -115,20 +118,23 @@ fn begin(request: &Request) -> (Answer, Searches) {
     if cuda::has_driver() {
         recorder::with(|recorder, _| recorder.writer.note(ONLY_TENSORS));
     }
-    (Answer::Attached { board: board.map(|(_, address)| address) }, earlier)
+    (Answer::Attached { shared_markers: shared_markers.map(|(_, address)| address) }, earlier)
 }
 
 fn leave() -> Searches {
     late::leave();
     let left = recorder::with(|recorder, _| {
         recorder.finish();
-        (std::mem::take(&mut recorder.searches), recorder.schedule.family.board)
+        (std::mem::take(&mut recorder.searches), recorder.schedule.family.shared_markers)
     });
     access::uninstall();
     linking::unhook_all();
-    let (searches, board) = left.unwrap_or_default();
-    // SAFETY: only the recorder used the board, and it is gone unless recording had to stop.
-    board.into_iter().filter(|_| !switch::is_off()).for_each(|board| unsafe { board.detach() });
+    let (searches, shared_markers) = left.unwrap_or_default();
+    // SAFETY: only the recorder used the shared markers, and it is gone unless recording had to stop.
+    shared_markers
+        .into_iter()
+        .filter(|_| !switch::is_off())
+        .for_each(|shared_markers| unsafe { shared_markers.detach() });
     searches
 }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{bfc, cuda, torch};
 use crate::sys::slots::{self, Progress, Slot};
-use crate::sys::switch;
 use crate::sys::symbols::{self, Address};
+use crate::sys::{accelerators, switch};
 
 /// The exports that see host memory come and go, and the libraries that bring more. Releases come first, so that no block
 /// is recorded that would not be forgotten.
@@ -39,6 +39,8 @@ const LATE_HOOKS: &[&CStr] = &[
     c"posix_fallocate64",
     c"pthread_create",
     c"vfork",
+    c"posix_spawn",
+    c"posix_spawnp",
     c"sigaction",
     c"_exit",
     c"waitpid",
@@ -64,6 +66,9 @@ pub fn hook_new_libraries() {
         });
         (wrapped.collect(), now)
     });
+    if now != since {
+        accelerators::hear_of_libraries();
+    }
     if symbols::is_late() && switch::is_on() && now != since {
         redirect(since, &all_hooks(), original);
     }

@@ -5,17 +5,17 @@
 
 mod attach;
 mod bfc;
+mod children;
 mod cuda;
 mod cupy;
+mod exit_faults;
 mod jax;
 mod linking;
 mod loader;
 mod malloc;
 mod mark;
 mod mmap;
-mod offspring;
 mod process;
-mod stragglers;
 mod torch;
 mod waiting;
 

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memcreep_format::variables;
 
-use super::{linking, loader, malloc, mark, mmap, offspring, original, stragglers, waiting};
+use super::{children, exit_faults, linking, loader, malloc, mark, mmap, original, waiting};
 use crate::agent;
 use crate::recorder::{self, access};
 use crate::schedule::family::Family;
 use crate::settings::Settings;
-use crate::sys::board::Board;
+use crate::sys::shared_markers::SharedMarkers;
 use crate::sys::{self, signals, slots, switch, symbols};
 use crate::writer::disk;
 
@@ -37,7 +37,7 @@ extern "C" fn start() {
         malloc::identify_allocator();
         mmap::resolve();
         loader::resolve();
-        offspring::resolve();
+        children::resolve();
         waiting::resolve();
         resolve_exit();
         resolve_sigaction();
@@ -50,14 +50,16 @@ extern "C" fn start() {
         };
         // Children may start in another directory.
         export(variables::OUT, settings.out.as_os_str().as_bytes());
-        let joined = settings.board.as_deref().and_then(Board::attach);
-        let board = joined.or_else(|| {
-            Board::create().map(|(board, address)| (export(variables::BOARD, address.as_bytes()), board).1)
+        let joined = settings.shared_markers.as_deref().and_then(SharedMarkers::attach);
+        let shared_markers = joined.or_else(|| {
+            SharedMarkers::create().map(|(shared_markers, address)| {
+                (export(variables::SHARED_MARKERS, address.as_bytes()), shared_markers).1
+            })
         });
         let signal = settings.signal;
         hear_of_forks_and_exit();
         // SAFETY: this is the library's constructor.
-        unsafe { access::install(settings, Family::new(board, joined.is_none())) };
+        unsafe { access::install(settings, Family::new(shared_markers, joined.is_none())) };
         signal.into_iter().for_each(dump_on_signal);
         linking::hook_new_libraries();
         agent::install();
@@ -72,7 +74,7 @@ fn hear_of_forks_and_exit() {
 
 extern "C" fn finish() {
     recorder::with(|recorder, _| {
-        stragglers::hold_back();
+        exit_faults::hold_back();
         recorder.finish();
     });
 }

@@ -100,13 +100,3 @@ hooks!(
     "_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE",
     c"_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE"
 );
-
-/// Whether autograd is recording in this thread. Nothing without PyTorch.
-pub fn is_autograd_on() -> Option<bool> {
-    let ask = original!(
-        unsafe extern "C" fn() -> bool,
-        symbols::in_library(c"libc10.so", c"_ZN3c108GradMode10is_enabledEv")
-    )?;
-    // SAFETY: `c10::GradMode::is_enabled` only reads a thread-local flag.
-    Some(unsafe { ask() })
-}

@@ -93,6 +93,7 @@ impl Sum {
             python: None,
             native: None,
             driven: site.driven,
+            enlarges: ledger.sites.enlarges(id),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 pub mod arenas;
 pub mod budget;
+mod children;
 pub mod filter;
 pub mod histogram;
 mod host_pools;
 pub mod journal;
 mod mappings;
-mod offspring;
 pub mod peaks;
 mod resident;
 pub mod sampler;
@@ -20,10 +20,10 @@ pub mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use children::Children;
 use filter::FILTER;
 use mappings::Mappings;
 use memcreep_format::{Kind, Memory, SiteId};
-use offspring::Offspring;
 use resident::Measured;
 use sampler::Pace;
 use segments::{Key, Segment, Segments};
@@ -89,12 +89,12 @@ pub struct Ledger {
     pub segments: Segments,
     pub cards: BTreeMap<Memory, Card>,
     pub shared_files: SharedFiles,
-    pub offspring: Offspring,
+    pub children: Children,
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        let (host, host_pools, inherited, mappings, tensors, arrays, segments, cards, shared_files, offspring) =
+        let (host, host_pools, inherited, mappings, tensors, arrays, segments, cards, shared_files, children) =
             Default::default();
         Self {
             sites: Sites::new(),
@@ -110,7 +110,7 @@ impl Ledger {
             segments,
             cards,
             shared_files,
-            offspring,
+            children,
         }
     }
 
@@ -144,6 +144,13 @@ impl Ledger {
             None => FILTER.add(address),
         }
         self.sites.count_birth(block);
+    }
+
+    /// Hears that the block at `address` is `old` with another size. Does not allocate.
+    pub fn note_resized(&mut self, address: usize, old: Block) {
+        if let Some(new) = self.host.get(&address).filter(|new| new.size > old.size && new.born > old.born) {
+            self.sites.note_enlarging(new.site);
+        }
     }
 
     pub fn host_blocks(&self) -> impl Iterator<Item = (usize, Block)> {
@@ -189,6 +196,17 @@ impl Ledger {
         if let Some(card) = self.cards.get_mut(&self.sites.get(block.site).memory) {
             card.allocated -= block.size;
         }
+    }
+
+    /// Keeps what the driver has just said of a card.
+    pub fn update_card(&mut self, memory: Memory, card: Option<Card>) {
+        let known = self.cards.entry(memory).or_default();
+        let Some(card) = card else { return };
+        if let Some((capacity, free)) = card.capacity.zip(card.free) {
+            let outside = capacity.saturating_sub(free).saturating_sub(self.segments.total(memory, |_| true));
+            self.segments.outside.insert(memory, outside);
+        }
+        *known = Card { allocated: known.allocated, earlier: known.earlier, ..card };
     }
 
     /// Counts the direct segments that have come and gone towards the peaks.
@@ -246,7 +264,7 @@ impl Ledger {
         std::mem::forget(std::mem::take(&mut self.tensors));
         std::mem::forget(std::mem::take(&mut self.arrays));
         std::mem::forget(std::mem::take(&mut self.segments));
-        std::mem::forget((std::mem::take(&mut self.shared_files), std::mem::take(&mut self.offspring)));
+        std::mem::forget((std::mem::take(&mut self.shared_files), std::mem::take(&mut self.children)));
         std::mem::forget((std::mem::take(&mut self.measured), std::mem::take(&mut self.sleepers)));
         self.sites.peaks.after_fork();
         self.cards.clear();
@@ -260,7 +278,7 @@ impl Ledger {
         self.host.iter().for_each(|(address, block)| visit(*address, *block));
         self.tensors().for_each(|(address, block)| visit(address, block));
         self.measure().into_iter().for_each(|(start, block)| visit(start, block));
-        self.offspring.counts().for_each(|block| visit(0, block));
+        self.children.counts().for_each(|block| visit(0, block));
         for (key, segment) in self.segments.iter() {
             let mut block = segment.block;
             if segment.reserved {

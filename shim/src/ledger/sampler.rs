@@ -47,6 +47,13 @@ static GROWS: AtomicBool = AtomicBool::new(false);
 static GROWING_SAMPLES: AtomicU64 = AtomicU64::new(0);
 static EVERY_ALIGNED: AtomicBool = AtomicBool::new(false);
 const EXACT: u64 = 0;
+/// Zero unless a seed was given. Each thread that starts sampling moves it on.
+static SEED: AtomicU64 = AtomicU64::new(0);
+
+/// Makes the draws follow from `seed`. The intervals still follow the job's speed.
+pub fn set_seed(seed: u64) {
+    SEED.store(seed << 1 | 1, Relaxed);
+}
 
 pub fn set_pace(pace: Pace, live_blocks: usize) {
     let crowding = 1 + live_blocks as u64 / COMFORTABLE_BLOCKS;
@@ -109,7 +116,8 @@ pub fn weigh(thread: &Thread, size: usize) -> Option<f32> {
 /// Moves this thread to the current pace now, rather than at its next sample.
 pub fn restart(thread: &Thread) {
     let now = sys::now().as_nanos() as u64;
-    thread.random.set(now ^ (thread.id() as u64).rotate_left(32));
+    let seeded = SEED.fetch_update(Relaxed, Relaxed, |seed| (seed != 0).then(|| seed.wrapping_add(1 << 32)));
+    thread.random.set(seeded.unwrap_or(now ^ (thread.id() as u64).rotate_left(32)));
     begin_batch(thread, now);
     match FINEST.load(Relaxed) {
         EXACT => thread.countdown.set(0),

@@ -45,6 +45,7 @@ struct Entry {
     live_blocks: u32,
     /// When its latest block was born.
     latest: Stamp,
+    enlarges: bool,
     share: Share,
 }
 
@@ -91,6 +92,15 @@ impl Sites {
 
     pub fn get(&self, id: SiteId) -> &Site {
         &self.entries[id.0 as usize].site
+    }
+
+    /// Whether the site has enlarged a block from before a marker.
+    pub fn enlarges(&self, id: SiteId) -> bool {
+        self.entries[id.0 as usize].enlarges
+    }
+
+    pub fn note_enlarging(&mut self, id: SiteId) {
+        self.entries[id.0 as usize].enlarges = true;
     }
 
     #[inline]
@@ -208,7 +218,7 @@ impl Sites {
         *self.index.entry((site, fingerprint)).or_insert_with(|| {
             let unwinding = if fingerprint == (0, 0) { Unwinding::Done } else { Unwinding::Waiting };
             let share = self.peaks.share(Some(site.memory).filter(|_| site.kind.is_live()));
-            self.entries.push(Entry { site, unwinding, live_blocks: 0, latest: 0, share });
+            self.entries.push(Entry { site, unwinding, live_blocks: 0, latest: 0, enlarges: false, share });
             SiteId(self.entries.len() as u32 - 1)
         })
     }

@@ -27,7 +27,7 @@ pub struct KnownStacks {
     next_poll: Duration,
 }
 
-/// Returns whether the agent has an errand to run.
+/// Returns whether the agent has work to do.
 #[inline(always)]
 pub fn add(address: usize, size: u64, kind: Kind, weight: f32) -> bool {
     let from = Cursor::here();
@@ -45,15 +45,15 @@ pub fn add(address: usize, size: u64, kind: Kind, weight: f32) -> bool {
         }
     }
     // Markers come first, so that the block is born after them.
-    let has_errand = with(|recorder, _| {
-        let has_errand = recorder.poll();
+    let wakes_agent = with(|recorder, _| {
+        let wakes_agent = recorder.poll();
         let block = Block { weight, ..recorder.new_block(from, Memory::Host, kind, size) };
         recorder.ledger.insert_host(address, block);
         recorder.record_grant(Memory::Host, size);
         recorder.learn_stack(from, kind, block.site);
-        has_errand
+        wakes_agent
     });
-    has_errand == Some(true)
+    wakes_agent == Some(true)
 }
 
 impl Recorder {

@@ -16,7 +16,7 @@ use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, 
 use crate::ledger::arenas::ARENAS;
 use crate::ledger::histogram::Histogram;
 use crate::ledger::journal::Journal;
-use crate::ledger::sampler::Pace;
+use crate::ledger::sampler::{self, Pace};
 use crate::ledger::snapshot::Snapshot;
 use crate::ledger::{Block, Ledger, storage};
 use crate::schedule::family::Family;
@@ -30,7 +30,7 @@ use crate::stack::native::Cursor;
 use crate::stack::python::members::is_free_threaded;
 use crate::sys::mapped_files::MappedFiles;
 use crate::sys::usage::Meter;
-use crate::sys::{self, fs, pages, switch};
+use crate::sys::{self, accelerators, fs, pages, switch};
 use crate::writer::Writer;
 use crate::writer::disk::Order;
 
@@ -85,6 +85,7 @@ impl Recorder {
             (process.rank, process.settings) =
                 (settings::rank(None), settings::allocator_settings(settings::environment()));
         }
+        settings.seed.into_iter().for_each(sampler::set_seed);
         let mut ledger = Ledger::new();
         ledger.set_pace(if settings.exact { Pace::Exact } else { Pace::Starting });
         Some(Self {
@@ -133,13 +134,13 @@ impl Recorder {
     /// Notes that this thread has started another.
     pub fn count_thread(&mut self, from: Cursor) {
         let site = self.new_block(from, Memory::Host, Kind::Thread, 0).site;
-        self.ledger.offspring.count_thread(site);
+        self.ledger.children.count_thread(site);
     }
 
     /// Notes that this thread is about to start a process.
     pub fn expect_child(&mut self, from: Cursor) {
         let site = self.new_block(from, Memory::Host, Kind::Process, 0).site;
-        self.ledger.offspring.expect_child(sys::thread_id(), site);
+        self.ledger.children.expect_child(sys::thread_id(), site);
     }
 
     /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
@@ -148,7 +149,7 @@ impl Recorder {
         self.schedule.mark(|| python.of_marker(tree).or_else(|| native.intern(native_stack, tree)))
     }
 
-    /// Acts on whatever has come due, from a hook's slow path. Returns whether the agent has an errand to run.
+    /// Acts on whatever has come due, from a hook's slow path. Returns whether the agent has work to do.
     #[inline]
     pub fn poll(&mut self) -> bool {
         if DUMP_REQUESTED.load(Relaxed) && DUMP_REQUESTED.swap(false, Relaxed) {
@@ -207,7 +208,7 @@ impl Recorder {
         if self.ledger.mappings.overlaps(0, usize::MAX) && !pages::knows_resident_pages() {
             self.writer.note(UNMEASURED);
         }
-        let each_child = self.ledger.offspring.survey();
+        let each_child = self.ledger.children.survey();
         let histogram = Histogram::of(&mut self.ledger, plan.births, plan.copied_pages);
         // A search shares the process's pages, so none would count as private.
         let private = plan.follows && self.writer.process.forked && self.searches.is_idle();
@@ -226,7 +227,11 @@ impl Recorder {
         if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
             self.ledger.set_pace(if self.settings.exact { Pace::Exact } else { pace });
         }
-        if effort.stirs && self.settings.search && self.stacks.python.is_attached() && !self.stacks.tree.is_crowded() {
+        if effort.begins_to_grow
+            && self.settings.search
+            && self.stacks.python.is_attached()
+            && !self.stacks.tree.is_crowded()
+        {
             storage::watch();
         } else if effort.is_calm {
             storage::stop_watching();
@@ -318,6 +323,9 @@ impl Recorder {
     fn pass_to_writer(&mut self) {
         if self.schedule.has_output() {
             let (snapshots, tallies) = self.schedule.take_output();
+            if let Some(unseen) = (!snapshots.is_empty()).then(accelerators::list_if_changed).flatten() {
+                self.writer.process.unseen_devices = unseen;
+            }
             snapshots
                 .into_iter()
                 .for_each(|snapshot| self.writer.write_dump(snapshot, &self.ledger.sites, &self.stacks));

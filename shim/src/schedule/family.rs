@@ -6,20 +6,19 @@ use memcreep_format::{SeriesId, Source};
 
 use super::series::Series;
 use super::tree::Tree;
-use crate::sys::board::Board;
+use super::trigger::RECORDS;
+use crate::sys::shared_markers::SharedMarkers;
 use crate::sys::{Map, fs, usage};
 
 /// A worker may be a grandchild, behind a fork server or a shell.
 const MOST_ANCESTORS: usize = 4;
-/// A worker that sees fewer markers is one of those that every epoch replaces, and leaves no files.
-const LASTING_WORKER: u64 = 3;
 
 pub struct Family {
-    pub board: Option<&'static Board>,
+    pub shared_markers: Option<&'static SharedMarkers>,
     pid: u32,
     /// Those that may post markers, nearest first. The job's first process on a machine has none.
     ancestors: Vec<u32>,
-    /// The last marker seen on the board.
+    /// The last marker seen on the shared markers.
     seen: Option<(u32, SeriesId, u64)>,
     /// Our series for each of theirs.
     following: Map<(u32, SeriesId), SeriesId>,
@@ -28,19 +27,19 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn new(board: Option<&'static Board>, is_first: bool) -> Self {
+    pub fn new(shared_markers: Option<&'static SharedMarkers>, is_first: bool) -> Self {
         let pid = std::process::id();
         let parent = |pid: &u32| usage::field(&fs::text(format!("/proc/{pid}/status")), "PPid:").map(|pid| pid as u32);
         let ancestors = match is_first {
             true => Vec::new(),
             false => std::iter::successors(Some(pid), parent).skip(1).take(MOST_ANCESTORS).collect(),
         };
-        Self { board, pid, ancestors, seen: None, following: Map::default(), leads: false }
+        Self { shared_markers, pid, ancestors, seen: None, following: Map::default(), leads: false }
     }
 
     pub fn of_child(&self) -> Self {
         let ancestors = [self.pid].iter().chain(&self.ancestors).copied().take(MOST_ANCESTORS).collect();
-        Self { ancestors, ..Self::new(self.board, true) }
+        Self { ancestors, ..Self::new(self.shared_markers, true) }
     }
 
     pub fn is_first(&self) -> bool {
@@ -54,18 +53,19 @@ impl Family {
 
     /// Whether a peak is worth a folder of its own. Every epoch may have new workers, which all peak alike.
     pub fn wants_peak(&self, peak: u64) -> bool {
-        !self.has_leader() || self.board.is_some_and(|board| board.sets_record(peak))
+        !self.has_leader() || self.shared_markers.is_some_and(|shared_markers| shared_markers.sets_record(peak))
     }
 
     pub fn post(&self, id: SeriesId, iteration: u64) {
-        self.board.inspect(|board| board.post(self.pid, id, iteration));
+        self.shared_markers.inspect(|shared_markers| shared_markers.post(self.pid, id, iteration));
     }
 
     /// Our series, if an ancestor has posted a new marker.
     #[inline]
     pub fn follow(&mut self, now: Duration, tree: &mut Tree) -> Option<SeriesId> {
-        let board = self.board?;
-        let latest = self.ancestors.iter().find_map(|&pid| board.latest(pid).map(|(series, at)| (pid, series, at)))?;
+        let shared_markers = self.shared_markers?;
+        let latest =
+            self.ancestors.iter().find_map(|&pid| shared_markers.latest(pid).map(|(series, at)| (pid, series, at)))?;
         if self.seen.replace(latest)? == latest || self.leads {
             return None;
         }
@@ -74,7 +74,8 @@ impl Family {
         let id = *self.following.entry((pid, series)).or_insert_with(begin);
         tree.count(id, now);
         tree[id].iteration = iteration;
-        if tree[id].markers == LASTING_WORKER {
+        // A worker that sees fewer markers is one of those that every epoch replaces, and leaves no files.
+        if tree[id].markers == u64::from(RECORDS) {
             tree.start_writing(id);
         }
         Some(id)

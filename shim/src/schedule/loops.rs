@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use memcreep_format::{Loop, Repeats, SeriesId, Source};
 
-use super::landmarks::Landmarks;
+use super::known_frames::KnownFrames;
 use super::series::Series;
 use super::tree::Tree;
 use crate::stack::Stacks;
@@ -19,15 +19,15 @@ use crate::sys::Map;
 use crate::sys::memo::Key;
 
 const MOST_SERIES: usize = 4096;
-/// Past this many series of one loop, the ways to it are no longer told apart.
+/// A loop has a series for each way in which it is reached, up to this many.
 const MOST_WAYS: u32 = 32;
 /// An iteration this soon after the last is taken to be in the same series, except now and then.
-const MOMENT: Duration = Duration::from_micros(25);
+pub const MOMENT: Duration = Duration::from_micros(25);
 /// So is one that comes this soon under the same frames. For slower ones, looking the stack up costs nothing to speak of.
 const SHORT_ITERATION: Duration = Duration::from_millis(5);
 const RECHECK_EVERY: u64 = 64;
-/// A loop that has had this many iterations outside any series is no longer watched.
-const MOST_STRAYS: u32 = 2000;
+/// After this many iterations, a loop that is too fast to count, or that belongs to no series, is no longer watched.
+pub const TRIAL_ITERATIONS: u64 = 2048;
 
 pub type LoopId = usize;
 
@@ -35,7 +35,7 @@ struct Watched {
     description: Loop,
     muted: bool,
     ways: u32,
-    strays: u32,
+    strays: u64,
     latest: Option<SeriesId>,
     /// Stands for the frames under which that series was found.
     frames: Option<Key>,
@@ -127,7 +127,7 @@ impl Loops {
         id: LoopId,
         now: Duration,
         stacks: &mut Stacks,
-        landmarks: &Landmarks,
+        known_frames: &KnownFrames,
         tree: &mut Tree,
     ) -> Option<SeriesId> {
         if let Some(series) = self.goes_on(id, now, stacks, tree) {
@@ -136,7 +136,7 @@ impl Loops {
         let stack = stacks.python.of_marker(&mut stacks.tree)?;
         let series = self.known.get(&(id, stack)).copied().unwrap_or_else(|| {
             let frames: Vec<_> = stacks.python.lines(&stacks.tree, Some(stack)).collect();
-            let series = self.counts(id, &frames, landmarks).then(|| self.nest(id, &frames, now, tree)).flatten();
+            let series = self.counts(id, &frames, known_frames).then(|| self.nest(id, &frames, now, tree)).flatten();
             series.inspect(|series| _ = tree[*series].marked_at.get_or_insert(stack));
             *self.known.entry((id, stack)).or_insert(series)
         });
@@ -144,22 +144,23 @@ impl Loops {
         if series.is_some() {
             (watched.latest, watched.frames) = (series, frames_of(stacks));
         }
-        watched.strays += u32::from(series.is_none());
-        watched.muted |= watched.strays > MOST_STRAYS;
+        watched.strays += u64::from(series.is_none());
+        watched.muted |= watched.strays > TRIAL_ITERATIONS;
         series
     }
 
     /// Whether an iteration under these frames, innermost first, is one of the job's own.
-    fn counts(&mut self, id: LoopId, frames: &[(&Function, u32)], landmarks: &Landmarks) -> bool {
+    fn counts(&mut self, id: LoopId, frames: &[(&Function, u32)], known_frames: &KnownFrames) -> bool {
         let Watched { description, muted, .. } = &mut self.watched[id];
         // A compiler that reads bytecode works out the statement that the agent inserted, and no loop is running.
         let is_own = frames.first().is_some_and(|(function, _)| is_function_of(description, function));
         let mut functions = frames.iter().map(|(function, _)| *function);
         // A worker follows the markers of the process that it serves.
-        *muted = !description.requested && functions.clone().any(|function| landmarks.is_worker(function));
+        *muted = !description.requested && functions.clone().any(|function| known_frames.is_worker(function));
         // A function repeats only if a library calls it. Otherwise the loop around the call is the one to watch.
         let caller = functions.clone().skip(1).find(|caller| caller.name != "<lambda>");
-        let is_plain_call = description.repeats == Repeats::Calls && caller.is_some_and(|it| !landmarks.is_library(it));
+        let is_plain_call =
+            description.repeats == Repeats::Calls && caller.is_some_and(|it| !known_frames.is_library(it));
         // The loops of a module that is being imported only set it up.
         let sets_up = !description.trains && functions.any(|function| function.file.starts_with("<frozen importlib"));
         is_own && !*muted && !is_plain_call && (description.requested || !sets_up)

@@ -4,23 +4,23 @@
 //! the job's phases. Runs under the recorder's lock, and touches no file.
 
 pub mod family;
-mod growth;
-pub mod landmarks;
+pub mod known_frames;
 pub mod loops;
 mod searching;
 mod series;
 mod timer;
 mod tree;
+mod trigger;
 
 use std::time::Duration;
 
 use family::Family;
-use landmarks::Landmarks;
-use loops::{Event, LoopId, Loops};
+use known_frames::KnownFrames;
+use loops::{Event, LoopId, Loops, MOMENT, TRIAL_ITERATIONS};
 use memcreep_format::{Census, FORMAT, LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
 use searching::Searching;
 use series::Series;
-use timer::Timer;
+use timer::{LONG_WAIT, LONGEST_PERIOD, SHORTEST_PERIOD, Timer};
 use tree::Tree;
 
 use crate::ledger::budget::Budget;
@@ -32,26 +32,11 @@ use crate::stack::Stacks;
 use crate::stack::tree::Stack;
 use crate::sys;
 
-/// A doubtful loop is written once it has lasted this long.
-const PROBATION: Duration = Duration::from_millis(200);
-/// An outer loop with longer iterations may never come round often enough, so its inner loop is written too.
-const LONG_ITERATION: Duration = Duration::from_secs(10);
-/// Once the budget for snapshots is overdrawn by this many times its size, inner loops leave `REST` between theirs.
-const OVERDRAWN: f64 = -2.0;
-const REST: Duration = Duration::from_millis(50);
-/// Counting an iteration takes about 1 µs, or 0.1 µs in a tight loop. Above these rates a second, that adds up.
+/// Counting an iteration takes about 1 µs, which adds up in an inner loop that has more than this many in a second.
 const FASTEST_INNER: f64 = 2_000.0;
-const FASTEST_CALLS: f64 = 50_000.0;
-/// A rate is believed after this many iterations.
-const LEAST_TIMED: u64 = 2048;
-/// Imports that take more CPU time than this are where the script does its work.
-const LONGEST_START: Duration = Duration::from_secs(60);
-/// So are those that go on for this long by the clock, which load and a slow disk stretch.
-const SLOWEST_START: Duration = Duration::from_secs(600);
-/// A process that the job started leaves no files unless it repeated something for this long.
-const LEAST_HELPER_SPAN: Duration = Duration::from_secs(1);
-/// The tallies on disk may be this much older than the dumps, unless a loop has begun or ended.
-const TALLY_PERIOD: Duration = Duration::from_secs(1);
+/// A stretch this long is more than a moment of starting up or of saving. A helper process that repeats something for
+/// this long leaves its dumps, the timer may search after it, and the tallies on disk are at most half as old.
+const A_WHILE: Duration = Duration::from_secs(2);
 
 /// What is to be done about an event of a loop. What asks for more sorts later.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -92,15 +77,15 @@ pub struct Effort {
     /// Nothing from an inner loop, whose growth is usually undone when its outer loop comes round.
     pub pace: Option<Pace>,
     pub search: bool,
-    /// Whether this is the series' first sign of growth.
-    pub stirs: bool,
-    /// Whether no series has any.
+    /// Whether the series has just begun to grow.
+    pub begins_to_grow: bool,
+    /// Whether no series is growing.
     pub is_calm: bool,
 }
 
 pub struct Schedule {
     pub loops: Loops,
-    pub landmarks: Landmarks,
+    pub known_frames: KnownFrames,
     tree: Tree,
     timer: Timer,
     pub family: Family,
@@ -128,7 +113,7 @@ impl Schedule {
     pub fn new(family: Family, interval: Option<Duration>) -> Self {
         Self {
             loops: Loops::default(),
-            landmarks: Landmarks::default(),
+            known_frames: KnownFrames::default(),
             tree: Tree::default(),
             timer: Timer::new(interval),
             family,
@@ -180,11 +165,11 @@ impl Schedule {
 
     fn tick(&mut self, watched: LoopId, stacks: &mut Stacks) -> Tick {
         let now = sys::now();
-        let Some(id) = self.loops.series_of(watched, now, stacks, &self.landmarks, &mut self.tree) else {
+        let Some(id) = self.loops.series_of(watched, now, stacks, &self.known_frames, &mut self.tree) else {
             return Tick::Counted;
         };
         let is_new_pass = self.tree.count(id, now);
-        if self.tree[id].markers.is_multiple_of(LEAST_TIMED) && self.is_too_fast(id) {
+        if self.tree[id].markers.is_multiple_of(TRIAL_ITERATIONS) && self.is_too_fast(id) {
             self.loops.mute(watched);
             self.tree[id].muted = true;
             return Tick::Muted;
@@ -197,13 +182,15 @@ impl Schedule {
         let outer = self.tree.around(id).next();
         let is_worth_writing = match outer {
             _ if series.is_mere_frame() => false,
-            None => !series.is_doubtful() || series.span() >= PROBATION && series.markers > 1,
-            Some(outer) => now - self.tree[outer].latest >= LONG_ITERATION,
+            None => !series.is_doubtful() || series.span() >= 2 * SHORTEST_PERIOD && series.markers > 1,
+            // An outer loop with such long iterations may never come round often enough.
+            Some(outer) => now - self.tree[outer].latest >= LONG_WAIT,
         };
         let is_affordable = match outer {
             _ if series.is_mere_frame() => self.budget.level(now) > 0.0,
             None => true,
-            Some(_) => is_new_pass || now - series.looked >= REST || self.budget.level(now) > OVERDRAWN,
+            // Inner loops may overdraw the budget twice over, and then slow down to the timer's pace.
+            Some(_) => is_new_pass || now - series.looked >= SHORTEST_PERIOD || self.budget.level(now) > -2.0,
         };
         if series.counts_calls() && !series.is_mere_frame() {
             self.timer.cover();
@@ -218,7 +205,8 @@ impl Schedule {
     fn is_too_fast(&self, id: SeriesId) -> bool {
         let series = &self.tree[id];
         let rate = series.markers as f64 / series.span().as_secs_f64();
-        if self.tree.is_wanted(id) { series.counts_calls() && rate > FASTEST_CALLS } else { rate > FASTEST_INNER }
+        let are_calls_too_close = series.counts_calls() && rate * MOMENT.as_secs_f64() > 1.0;
+        if self.tree.is_wanted(id) { are_calls_too_close } else { rate > FASTEST_INNER }
     }
 
     fn leave(&mut self, watched: LoopId) -> Tick {
@@ -274,7 +262,7 @@ impl Schedule {
 
     /// The cells, if a report that is asked for now needs a search.
     pub fn unsearched_cells(&mut self) -> Option<SeriesId> {
-        self.singles.cells.filter(|id| self.tree[*id].growth.take_unsearched())
+        self.singles.cells.filter(|id| self.tree[*id].trigger.take_unsearched())
     }
 
     pub fn mark_signal(&mut self) -> SeriesId {
@@ -330,7 +318,8 @@ impl Schedule {
             let is_needed = !has_markers && !self.loops.is_inside_any(stacks, driver, tree);
             let mut frames = stacks.python.lines(&stacks.tree, driver);
             let is_importing = frames.any(|(function, _)| function.file.starts_with("<frozen importlib"));
-            let is_early = || now - self.started < SLOWEST_START && sys::process_time() < LONGEST_START;
+            // Imports that take longer are where the script does its work. Load and a slow disk stretch them by the clock.
+            let is_early = || sys::process_time() < LONGEST_PERIOD && now - self.started < 10 * LONGEST_PERIOD;
             is_starting = is_needed && is_importing && is_early();
             is_needed && !is_starting
         });
@@ -345,13 +334,13 @@ impl Schedule {
         let series = &self.tree[id];
         Plan {
             births: series.births(),
-            copied_pages: series.growth.copies_pages(),
+            copied_pages: series.trigger.copies_pages(),
             heap: self.tree.has_say(id),
             follows: matches!(series.source, Source::Leader { .. }),
             is_progress: matches!(series.source, Source::Loop(_) | Source::Explicit) && series.markers > 1,
             is_written: series.writing,
             is_doubtful: series.is_doubtful(),
-            searches: series.growth.searches(),
+            searches: series.trigger.searches,
         }
     }
 
@@ -362,8 +351,8 @@ impl Schedule {
             format: FORMAT,
             series: id,
             iteration: series.iteration + u64::from(is_after_loop && self.singles.trial.is_none()),
-            seconds: Some(self.seconds(sys::now())),
-            since: Some(self.seconds(series.began)),
+            seconds: self.seconds(sys::now()),
+            since: self.seconds(series.began),
             is_after_loop,
             collector_enabled: true,
             ..Census::default()
@@ -385,24 +374,35 @@ impl Schedule {
         (ledger, stacks): (&Ledger, &mut Stacks),
     ) -> Effort {
         let is_outermost = self.tree.is_outermost(id);
-        let may_search = can_search && self.searching.may_search(id, &self.tree);
+        // A series' first search is owed, as the job may be killed. Later ones must be paid for from the budget.
+        let is_affordable = self.tree[id].trigger.searches == 0 || self.budget.level(sys::now()) > 0.0;
+        let may_search = can_search && is_affordable && self.searching.may_search(id, &self.tree);
         let seconds = self.seconds(self.tree[id].latest);
         let series = &mut self.tree[id];
         if let Some(&(since, _)) = series.births().last().filter(|_| !series.optimized && is_outermost) {
-            series.optimized = self.landmarks.has_optimized_since(since, &ledger.sites, stacks);
+            series.optimized = self.known_frames.has_optimized_since(since, &ledger.sites, stacks);
         }
         series.took_snapshot(ledger.stamp, histogram.live_bytes(), is_outermost);
-        let search = series.growth.observe(series.iteration, &histogram, &usage, is_outermost, may_search);
+        let is_due = series.trigger.observe(series.iteration, &histogram, &usage, is_outermost);
+        let search = is_due && may_search;
+        if search {
+            series.trigger.search();
+        }
+        // A process may end without a chance to write, as a pool's do.
+        let must_write = is_due && is_outermost && !series.writing && series.watched().is_some();
         let (source, within, iteration) = (series.source.clone(), series.within, series.iteration);
         let marker = Marker { series: id, source, iteration, seconds, within, label, stack: None };
-        let (marked_at, pace) = (series.marked_at, series.growth.pace());
+        let (marked_at, pace) = (series.marked_at, series.trigger.pace());
         self.tree.keep(Snapshot { marker, marked_at, usage, histogram, failure: None });
-        let stirs = self.searching.note(id, search, &self.tree);
+        if must_write {
+            self.start_writing(id);
+        }
+        let begins_to_grow = self.searching.note(id, search, &self.tree);
         self.lead(id, stacks);
         Effort {
             pace: self.tree.has_say(id).then_some(pace),
             search,
-            stirs,
+            begins_to_grow,
             is_calm: self.searching.is_calm(&self.tree),
         }
     }
@@ -418,6 +418,7 @@ impl Schedule {
         }
     }
 
+    /// Takes the time that a snapshot or the start of a search has cost the job out of the budget.
     pub fn charge(&mut self, cost: Duration) {
         self.budget.charge(cost);
     }
@@ -441,7 +442,7 @@ impl Schedule {
         let is_running = |id: &SeriesId| self.tree[*id].is_running() && self.tree.is_outermost(*id);
         let (now, running) = (sys::now(), Vec::from_iter(self.tree.ids().filter(is_running)));
         let is_due =
-            std::mem::take(&mut self.tallies_due) || running != self.tallied.1 || now - self.tallied.0 >= TALLY_PERIOD;
+            std::mem::take(&mut self.tallies_due) || running != self.tallied.1 || now - self.tallied.0 >= A_WHILE / 2;
         let tallies = (is_due && self.singles.trial.is_none()).then(|| {
             self.tallied = (now, running);
             self.tree.tallies(self.started)
@@ -449,33 +450,34 @@ impl Schedule {
         (self.tree.take_ready(), tallies)
     }
 
-    /// Writes what was held back and may matter. Returns whether the run still lacks a last word on this process's
-    /// memory, as it has no marker but the timer's. A second call does nothing.
+    /// Writes what was held back. Returns whether the run still lacks a last word on this process's memory, as it has no
+    /// marker but the timer's. A second call does nothing.
+    ///
+    /// Every loop that grew at all is written. Of those that stayed level, the tallies say as much, so only the main one
+    /// is, with the loops that may stand in for it. A helper process that did neither for long leaves nothing.
     pub fn finish(&mut self) -> bool {
         if std::mem::replace(&mut self.is_finished, true) {
             return false;
         }
         let tree = &self.tree;
-        let has_lasted = |series: &Series| series.markers >= LEAST_MARKERS as u64 && series.span() >= LEAST_HELPER_SPAN;
-        let is_candidate = |id: &SeriesId| {
-            let series = &tree[*id];
-            let matters =
-                self.family.is_first() || has_lasted(series) || tree.around(*id).any(|outer| tree[outer].writing);
-            let is_own = !matches!(series.source, Source::Leader { .. }) && !series.is_mere_frame();
-            !series.held.is_empty() && tree.is_wanted(*id) && is_own && matters && self.singles.explicit.is_none()
+        let is_held = |id: &SeriesId| {
+            let is_own = !matches!(tree[*id].source, Source::Leader { .. }) && !tree[*id].is_mere_frame();
+            !tree[*id].held.is_empty() && tree.is_wanted(*id) && is_own && self.singles.explicit.is_none()
         };
+        let can_be_judged = |id: SeriesId| tree[id].markers >= LEAST_MARKERS as u64;
+        let has_lasted =
+            |id: &SeriesId| self.family.is_first() || can_be_judged(*id) && tree[*id].span() >= A_WHILE / 2;
         let longest_written = tree.ids().filter(|id| tree[*id].writing).map(|id| tree[id].span()).max();
-        let outermost = tree.ids().filter(|id| is_candidate(id) && tree.is_outermost(*id));
-        let best = outermost
+        let outermost = tree.ids().filter(|id| is_held(id) && has_lasted(id) && tree.is_outermost(*id));
+        let main = outermost
             .filter(|id| Some(tree[*id].span()) > longest_written)
-            .max_by_key(|id| (tree[*id].markers >= LEAST_MARKERS as u64, tree[*id].span()));
-        let may_matter = |id: &SeriesId| {
+            .max_by_key(|id| (can_be_judged(*id), tree[*id].span()));
+        let matters = |id: &SeriesId| {
             let (series, outer) = (&tree[*id], tree.around(*id).next());
-            let is_inside_main = outer.is_some_and(|outer| tree[outer].writing || best == Some(outer));
-            let stands_in = is_inside_main && series.markers > 1;
-            best == Some(*id) || stands_in || series.watched().is_some() && series.growth.has_grown()
+            let stands_in = series.markers > 1 && outer.is_some_and(|outer| tree[outer].writing || main == Some(outer));
+            main == Some(*id) || stands_in || series.watched().is_some() && series.trigger.has_grown()
         };
-        let chosen: Vec<_> = tree.ids().filter(is_candidate).filter(may_matter).collect();
+        let chosen: Vec<_> = tree.ids().filter(is_held).filter(matters).collect();
         chosen.into_iter().for_each(|id| self.tree.start_writing(id));
         self.tallies_due = true;
         let written = || self.tree.ids().map(|id| &self.tree[id]).filter(|series| series.writing);

@@ -1,34 +1,30 @@
 //! Which series searches for holders, when several see the same growth.
 
-use std::time::Duration;
-
 use memcreep_format::{SeriesId, Source};
 
+use super::A_WHILE;
 use super::tree::Tree;
-
-/// Nearly every job grows for a moment between its imports and its loop, where only the timer gives markers.
-const SETTING_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Searching {
     /// The series that last asked for a search at a marker.
     latest: Option<SeriesId>,
-    /// Those in which a gauge has set a record, outer ones first.
-    stirred: Vec<SeriesId>,
+    /// Those that are growing, outer ones first.
+    growing: Vec<SeriesId>,
 }
 
 impl Searching {
     /// Takes in a series' latest snapshot. Returns whether this is the first sign of growth there.
     pub fn note(&mut self, id: SeriesId, searches: bool, tree: &Tree) -> bool {
         self.latest = searches.then_some(id).or(self.latest);
-        self.stirred.retain(|id| tree[*id].growth.has_stirred());
-        let place = self.stirred.binary_search(&id).err().filter(|_| tree[id].growth.has_stirred());
-        place.inspect(|place| self.stirred.insert(*place, id)).is_some()
+        self.growing.retain(|id| tree[*id].trigger.is_growing());
+        let place = self.growing.binary_search(&id).err().filter(|_| tree[id].trigger.is_growing());
+        place.inspect(|place| self.growing.insert(*place, id)).is_some()
     }
 
     /// Whether no series that may be judged has shown any growth.
     pub fn is_calm(&self, tree: &Tree) -> bool {
-        !self.stirred.iter().any(|id| tree.is_wanted(*id))
+        !self.growing.iter().any(|id| tree.is_wanted(*id))
     }
 
     /// Loops that run side by side see the same growth, so one of them searches for all.
@@ -42,7 +38,8 @@ impl Searching {
         };
         let is_early = match series.source {
             Source::Leader { .. } => true,
-            Source::Timer => series.span() < SETTING_UP,
+            // Nearly every job grows between its imports and its loop, where only the timer gives markers.
+            Source::Timer => series.span() < A_WHILE,
             _ => false,
         };
         (series.writing || !is_early) && !self.latest.is_some_and(is_beside)
@@ -62,14 +59,14 @@ impl Searching {
             let is_whole = || tree.around(*id).all(|outer| tree[outer].markers == 1);
             left.is_none_or(|left| if left == *id { is_whole() } else { is_covered(left) })
         };
-        let wants = |id: &SeriesId| tree[*id].growth.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);
-        let ending = Vec::from_iter(self.stirred.iter().copied().filter(wants).filter(ends_too));
+        let wants = |id: &SeriesId| tree[*id].trigger.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);
+        let ending = Vec::from_iter(self.growing.iter().copied().filter(wants).filter(ends_too));
         let is_given_up = |id: SeriesId| tree[id].source == Source::Timer && !tree[id].writing;
         let best =
             ending.iter().copied().min_by_key(|id| (!tree.has_say(*id), tree[*id].is_doubtful(), is_given_up(*id)))?;
         for id in ending {
             let series = &mut tree[id];
-            series.growth.had_last_search(series.iteration);
+            series.trigger.had_last_search(series.iteration);
         }
         Some(best)
     }
@@ -77,6 +74,8 @@ impl Searching {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use memcreep_format::LEAST_MARKERS;
 
     use super::super::series::Series;
@@ -87,7 +86,7 @@ mod tests {
         let mut tree = Tree::default();
         let outer = tree.add(Series::new(Source::Explicit, None, Duration::ZERO));
         let inner = tree.add(Series::new(Source::Explicit, Some(outer), Duration::ZERO));
-        let searching = Searching { latest: None, stirred: vec![inner] };
+        let searching = Searching { latest: None, growing: vec![inner] };
         let is_calm = [1, LEAST_MARKERS as u64].map(|markers| {
             tree[outer].markers = markers;
             searching.is_calm(&tree)

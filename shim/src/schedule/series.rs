@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use memcreep_format::{Loop, Repeats, SeriesId, Source, Tally};
 
-use super::growth::Growth;
+use super::trigger::Trigger;
 use crate::ledger::Stamp;
 use crate::ledger::histogram::BIRTHS;
 use crate::ledger::snapshot::Snapshot;
 use crate::stack::tree::Stack;
 
-/// The first markers of an outermost series always take a snapshot.
-const EAGER: u64 = 16;
-const MOST_HELD: usize = 48;
-/// Each has one bit in a holder's ages.
+/// How many snapshots a series remembers. Each starts a span, which is one bit in a holder's ages.
 const MOST_SIZES: usize = u32::BITS as usize;
 
 pub struct Series {
@@ -37,7 +34,7 @@ pub struct Series {
     pub muted: bool,
     pub writing: bool,
     pub held: Vec<Snapshot>,
-    pub growth: Growth,
+    pub trigger: Trigger,
     next_snapshot: u64,
     /// The time of the latest snapshot, or else of the start.
     pub looked: Duration,
@@ -64,7 +61,7 @@ impl Series {
             muted: false,
             writing: false,
             held: Vec::new(),
-            growth: Growth::default(),
+            trigger: Trigger::default(),
             next_snapshot: 0,
             looked: now,
             stamps: Vec::new(),
@@ -126,27 +123,17 @@ impl Series {
     /// Notes a snapshot that found `live` bytes, after which blocks are born with `stamp`.
     pub fn took_snapshot(&mut self, stamp: Stamp, live: u64, is_outermost: bool) {
         let gap = match is_outermost {
-            true if self.iteration < EAGER => 1,
+            true if self.iteration < BIRTHS as u64 => 1,
             true if self.writing => self.iteration / 8,
             _ => self.iteration / 4,
         };
         (self.next_snapshot, self.looked) = (self.iteration + gap.max(1), self.latest);
-        self.stamps.push((stamp, self.iteration));
-        // The two oldest mark the warm-up. Among the others, drop the one whose neighbours are closest for its age.
-        if self.stamps.len() > BIRTHS {
-            let spread = |index: &usize| {
-                let (before, after) = (self.stamps[index - 1].1, self.stamps[index + 1].1);
-                after.saturating_sub(before) * 1024 / (self.iteration.saturating_sub(before) + 1)
-            };
-            let crowded = (2..BIRTHS).min_by_key(spread).unwrap_or(2);
-            self.stamps.remove(crowded);
-        }
-        self.sizes.push((self.iteration, live, stamp));
-        if self.sizes.len() > MOST_SIZES {
-            let spread = |index: &usize| self.sizes[index + 1].0.saturating_sub(self.sizes[index - 1].0);
-            let crowded = (2..MOST_SIZES).min_by_key(spread).unwrap_or(2);
-            self.sizes.remove(crowded);
-        }
+        // Recent births are told apart more finely than old ones.
+        let now = self.iteration;
+        push_thinned(&mut self.stamps, (stamp, now), BIRTHS, |a, b| {
+            b.1.saturating_sub(a.1) * 1024 / (now.saturating_sub(a.1) + 1)
+        });
+        push_thinned(&mut self.sizes, (now, live, stamp), MOST_SIZES, |a, b| b.0.saturating_sub(a.0));
     }
 
     pub fn births(&self) -> &[(Stamp, u64)] {
@@ -159,10 +146,9 @@ impl Series {
     }
 
     pub fn hold(&mut self, snapshot: Snapshot) {
-        if self.held.len() >= MOST_HELD {
-            self.held.remove(1);
-        }
-        self.held.push(snapshot);
+        push_thinned(&mut self.held, snapshot, MOST_SIZES, |a, b| {
+            b.marker.iteration.saturating_sub(a.marker.iteration)
+        });
     }
 
     /// `started` is when the process did.
@@ -182,6 +168,14 @@ impl Series {
             muted: self.muted,
             live: self.sizes.iter().map(|(iteration, live, _)| (*iteration, *live)).collect(),
         }
+    }
+}
+
+/// Adds an item. Past `most`, drops the one whose neighbours are closest, but never the first two, which mark the warm-up.
+fn push_thinned<T>(list: &mut Vec<T>, item: T, most: usize, distance: impl Fn(&T, &T) -> u64) {
+    list.push(item);
+    if list.len() > most {
+        list.remove((2..most).min_by_key(|at| distance(&list[at - 1], &list[at + 1])).unwrap_or(2));
     }
 }
 

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use memcreep_format::{LEAST_MARKERS, SeriesId, Source};
 
-use super::growth::Growth;
 use super::series::Series;
 use super::tree::Tree;
+use super::trigger::Trigger;
 
-const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
-const LONGEST_PERIOD: Duration = Duration::from_secs(60);
-/// The timer's snapshots are written when no better marker has come for this long.
-const PROBATION: Duration = Duration::from_secs(10);
+/// The timer's period is an eighth of the time so far, within these bounds.
+pub const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+pub const LONGEST_PERIOD: Duration = Duration::from_secs(60);
+/// When a loop has given no marker for this long, the next best markers are written: an inner loop's, or the timer's.
+pub const LONG_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Timer {
     /// The period that the user asked for. Such a timer runs whatever else does.
@@ -46,7 +47,7 @@ impl Timer {
         }
         let id = *self.series.get_or_insert_with(|| tree.add(Series::new(Source::Timer, None, now)));
         tree.count(id, now);
-        if !tree[id].writing && (age >= PROBATION || self.interval.is_some()) {
+        if !tree[id].writing && (age >= LONG_WAIT || self.interval.is_some()) {
             tree.start_writing(id);
         }
         Some(id)
@@ -70,7 +71,7 @@ impl Timer {
             series.held = Vec::new();
             // It will never be judged, so its growth calls for no more effort.
             if !series.writing {
-                series.growth = Growth::default();
+                series.trigger = Trigger::default();
             }
         }
     }

@@ -19,7 +19,6 @@ use memcreep_format::{LEAST_MARKERS, SeriesId, Tally};
 use super::series::Series;
 use crate::ledger::snapshot::Snapshot;
 
-const ENOUGH_MARKERS: u64 = LEAST_MARKERS as u64;
 /// An inner loop carries the outer one when it takes at least this part of its time.
 const CARRYING_DIVISOR: u32 = 3;
 /// Snapshots are held for this many series at a time, which bounds their memory.
@@ -92,14 +91,14 @@ impl Tree {
 
     /// Whether a series is outermost, or may yet have to stand in for the loops around it.
     pub fn is_wanted(&self, id: SeriesId) -> bool {
-        self.around(id).all(|outer| match self[outer].markers {
+        self.around(id).all(|outer| match self[outer].markers as usize {
             1 => true,
-            ENOUGH_MARKERS.. => false,
+            LEAST_MARKERS.. => false,
             _ => self[id].writing || self.carries(id, outer),
         })
     }
 
-    pub fn carries(&self, id: SeriesId, outer: SeriesId) -> bool {
+    fn carries(&self, id: SeriesId, outer: SeriesId) -> bool {
         self[id].busy * CARRYING_DIVISOR >= self[id].latest.max(self[outer].latest) - self[outer].began
     }
 
@@ -119,7 +118,7 @@ impl Tree {
     /// Drops the snapshots that are least likely to be missed.
     fn make_room(&mut self) {
         self.holding.retain(|id| !self.all[id.0 as usize].held.is_empty());
-        let worth = |id: &SeriesId| (self.is_wanted(*id), self[*id].growth.has_grown(), self[*id].busy);
+        let worth = |id: &SeriesId| (self.is_wanted(*id), self[*id].trigger.has_grown(), self[*id].busy);
         if let Some(least) =
             self.holding.iter().copied().min_by_key(worth).filter(|_| self.holding.len() >= MOST_HOLDING)
         {

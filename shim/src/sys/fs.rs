@@ -90,7 +90,7 @@ impl File {
                 others.for_each(|other| _ = libc::syscall(libc::SYS_close, other));
             };
             close(0, self.0 - 1) && close(self.0 + 1, u32::MAX.into())
-                || super::usage::field(&text("/proc/self/status"), "FDSize:").map(close_each).is_some()
+                || memcreep_format::field(&text("/proc/self/status"), "FDSize:").map(close_each).is_some()
         }
     }
 

@@ -1,10 +1,10 @@
 //! What the shim needs from the processor, the kernel and the loader. Nothing here calls the program's malloc,
 //! except the lookups in `symbols`.
 
+pub mod accelerators;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub mod arch;
-pub mod board;
 pub mod elf;
 pub mod fs;
 pub mod guarded;
@@ -16,6 +16,7 @@ pub mod memo;
 pub mod pages;
 pub mod sandbox;
 pub mod shared_file;
+pub mod shared_markers;
 pub mod signals;
 pub mod slots;
 pub mod switch;

@@ -45,6 +45,10 @@ impl Meter {
         };
         if private {
             usage.private = field(&fs::text("/proc/self/smaps_rollup"), "Private_Dirty:").map(|size| size * KIB);
+            // The name, in brackets, may have spaces. The count of minor faults is the eighth field after it.
+            let stat = fs::text("/proc/self/stat");
+            let faults = stat.rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(7)?.parse::<u64>().ok());
+            usage.faulted = faults.filter(|faults| *faults > 0).map(|faults| faults * super::pages::round_up(1) as u64);
         }
         if let Some(address) = MALLINFO2.get().filter(|_| heap) {
             // SAFETY: this is mallinfo2's signature.

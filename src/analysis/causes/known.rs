@@ -2,8 +2,8 @@
 
 use super::{Cause, Evidence};
 use crate::analysis::holders::Path;
-use crate::analysis::leak::Line;
 use crate::knowledge::leaks::{self, KnownLeak};
+use crate::symbols::Line;
 
 /// `lines` are the user's allocating and keeping lines.
 pub fn find(evidence: &Evidence, cause: &Cause, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {

@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Search};
-use super::thresholds::{BOUND_FACTOR, SPEAKING_SHARE};
+use super::thresholds::{LEADING, SUBSTANTIAL};
 use crate::knowledge::{Advice, Framework};
-use crate::store::stack::package_of;
 use crate::store::timeline::History;
+use memcreep_format::package_of;
 
 /// What kind of memory grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +38,13 @@ pub struct Bound {
 }
 
 impl Bound {
-    /// Nothing if more has grown than the container can hold.
+    /// Nothing if clearly more has grown than the container can hold.
     pub fn of(holder: &GrowingHolder, growth: &Growth) -> Option<Self> {
         let (items, (count, gain)) = holder.capacity.zip(holder.items)?;
-        let each = gain.map_or(holder.bytes() as f64 / count as f64, |gain| growth.rate / gain);
-        Some(Self { items, bytes: each * items as f64 }).filter(|bound| growth.added <= bound.bytes * BOUND_FACTOR)
+        // The search may not have matched all of an item's blocks, and the growth may since have slowed.
+        let each = f64::max(holder.bytes() as f64 / count as f64, gain.map_or(0.0, |gain| growth.rate / gain));
+        Some(Self { items, bytes: each * items as f64 })
+            .filter(|bound| growth.added <= bound.bytes * (1.0 + SUBSTANTIAL))
     }
 }
 
@@ -134,6 +136,8 @@ pub enum Keeper {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Container {
     Plain,
+    /// Items leave it too, but more slowly.
+    Backlog,
     Metric,
     Queue,
     /// Of batches in shared memory.
@@ -269,11 +273,10 @@ impl Evidence<'_> {
     }
 
     /// The package whose object has the holder as an attribute.
-    pub fn owning_library(&self) -> Option<Library> {
+    pub fn owning_package(&self) -> Option<&str> {
         let path = &self.holder.filter(|holder| !holder.is_mine())?.path;
         let last = path.iter().rposition(|step| step.step.name().is_some())?;
-        let owner = &path[last.checked_sub(1).filter(|_| matches!(path[last].step, Step::Attribute(_)))?];
-        owner.package.as_deref().map(|package| self.library(package))
+        path[last.checked_sub(1).filter(|_| matches!(path[last].step, Step::Attribute(_)))?].package.as_deref()
     }
 
     pub fn keeper(&self) -> Keeper {
@@ -287,7 +290,7 @@ impl Evidence<'_> {
     /// The backward call that keeps its graph, and in whose function or loop the most of the growth is allocated.
     pub fn retaining_call(&self) -> Option<&Lines> {
         let share = |call: &Lines| self.share(|site| leads_to(site, call));
-        let calls = self.search?.graphs_retained.iter().filter(|call| share(call) >= SPEAKING_SHARE);
+        let calls = self.search?.graphs_retained.iter().filter(|call| share(call) >= LEADING);
         calls.max_by(|a, b| share(a).total_cmp(&share(b)))
     }
 

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use memcreep_format::{Kind, Link, Memory, Place, Role, Root, Step};
 
 use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape, leads_to};
+use crate::analysis::growth::Fate;
 use crate::analysis::holders::Anchor;
-use crate::analysis::thresholds::{LEAST_WEIGHTS_SHARE, NATIVE_SHARE};
+use crate::analysis::thresholds::{SUBSTANTIAL, TRACE};
 use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
-use crate::store::stack::package_of;
+use memcreep_format::package_of;
 
 /// The first rule that fits wins, so the specific ones come first.
 const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
@@ -83,7 +84,7 @@ fn models_in_loop(evidence: &Evidence) -> Option<Diagnosis> {
     let is_kept_by_user = evidence.is_stored_by_user() && evidence.holder.is_some_and(|it| it.root == Root::User);
     FRAMEWORKS.iter().filter(|_| !is_kept_by_user).find_map(|framework| {
         let models = framework.models.as_ref()?;
-        (evidence.share(|site| site.stack.calls(models.make_weights)) >= LEAST_WEIGHTS_SHARE).then(|| Diagnosis {
+        (evidence.share(|site| site.stack.calls(models.make_weights)) >= TRACE).then(|| Diagnosis {
             names_holder: evidence.holder_with(Role::Operations).is_some() && (models.share_a_graph)(evidence.process),
             ..found(Cause::ModelsInLoop(framework), Fix::Cure((models.cure)(evidence.process)))
         })
@@ -213,11 +214,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
         Some(holder) if evidence.is_stored_by_user() || holder.passes(Role::Metric) => return None,
         Some(holder) if holder.last().stored_by.is_some() => package_of(holder.last().stored_by.as_deref()?)?,
         Some(holder) if holder.is_mine() => return None,
-        Some(holder) if holder.root == Root::User => {
-            // The holder is a library's only if a library's object has it as an attribute.
-            let last_attribute = holder.path.iter().rposition(|step| matches!(step.step, Step::Attribute(_)))?;
-            holder.path[last_attribute.checked_sub(1)?].package.as_deref()?
-        }
+        Some(holder) if holder.root == Root::User => evidence.owning_package()?,
         Some(holder) => {
             let module = if let Step::Global { module, .. } = &holder.path[0].step { module.as_deref() } else { None };
             let top = module.and_then(|module| module.split('.').next());
@@ -252,7 +249,7 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
             Fix::LowerTheBound(name),
         ));
     }
-    let is_private = evidence.owning_library().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
+    let is_private = evidence.owning_package().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
     let (container, fix) = match evidence.memory {
         _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
         _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
@@ -260,6 +257,7 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
         Memory::Shared => (Container::SharedBatches, Fix::KeepNumbersOfBatches(name.clone())),
         _ if is_private => (Container::Plain, Fix::AskTheLibrary),
         _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
+        _ if evidence.growth.fate == Fate::Backlog => (Container::Backlog, Fix::Clear(name.clone())),
         _ => (Container::Plain, Fix::Clear(name.clone())),
     };
     Some(found(Cause::GrowingContainer(name, container), fix))
@@ -282,6 +280,6 @@ fn native_leak(evidence: &Evidence) -> Option<Diagnosis> {
         _ if evidence.share(|history| history.kind == Kind::Mapping) > 0.5 => "munmap",
         _ => "free or delete",
     };
-    (searched && native >= NATIVE_SHARE)
+    (searched && native >= 1.0 - SUBSTANTIAL)
         .then(|| found(Cause::NativeLeak { in_python, keeper: evidence.keeper() }, Fix::Free(release)))
 }

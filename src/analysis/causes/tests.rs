@@ -12,7 +12,8 @@ use crate::units::MIB;
 fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> Diagnosis {
     let censuses: Vec<_> = found.iter().flat_map(|found| [4, 8].map(|at| census(10, at, found(at)))).collect();
     let search = holders::find(&censuses, &looping(10, [0.0, 9.0], 0..9).timeline);
-    let growth = Growth { pattern: Pattern::Linear, from: 1, current: 1, added: 8.0 * MIB, rate: MIB, is_bulky: true };
+    let growth =
+        Growth { pattern: Pattern::Linear, from: 1, current: 1, added: 8.0 * MIB, rate: MIB, ..Growth::default() };
     diagnose(&Evidence {
         memory: history.memory,
         shape: Shape::Live,

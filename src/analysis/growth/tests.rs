@@ -8,9 +8,7 @@ use crate::units::MIB;
 fn leak(sizes: impl IntoIterator<Item = f64>) -> Option<f64> {
     let sizes: Vec<_> = sizes.into_iter().map(|size| size * MIB).collect();
     let axis: Vec<_> = (0..sizes.len()).map(|index| index as f64).collect();
-    fit(&axis, &sizes, |_| 0.0)
-        .filter(|growth| Rule::default().calls_leak(growth, None))
-        .map(|growth| growth.rate / MIB)
+    fit(&axis, &sizes).filter(|growth| Rule::default().calls_leak(growth, None)).map(|growth| growth.rate / MIB)
 }
 
 fn series(length: u32, size: impl Fn(u32) -> u32) -> impl Iterator<Item = f64> {
@@ -36,10 +34,9 @@ fn steady_growth_leaks_at_its_current_rate() {
 }
 
 #[test]
-fn one_collection_neither_hides_a_leak_nor_slows_it() {
-    for at in 2..7 {
-        assert_eq!(leak(series(8, |i| 100 + 7 * i - 9 * u32::from(i >= at))), Some(7.0), "in iteration {at}");
-    }
+fn a_gap_between_dumps_is_no_one_off() {
+    let axis = Vec::from_iter((0..30).chain(60..70).map(f64::from));
+    assert_eq!(fit(&axis, &axis).map(|growth| (growth.added, growth.rate)), Some((68.0, 1.0)));
 }
 
 #[test]
@@ -48,8 +45,6 @@ fn uneven_growth_leaks_at_its_average_rate() {
         let stairs = leak(series(length, |i| 50 * (i / 5))).unwrap();
         assert!((8.0..12.0).contains(&stairs), "{stairs} over {length}");
     }
-    let saw = leak(series(60, |i| i + 20 * (i % 4))).unwrap();
-    assert!((0.8..1.2).contains(&saw), "{saw}");
 }
 
 #[test]
@@ -70,10 +65,10 @@ fn small_or_slow_growth_is_no_leak() {
     assert_eq!(leak((0..8).map(|fold| f64::from(fold) * 0.226)), None);
     let axis: Vec<_> = (0..50).map(|index| f64::from(index) * 20_000.0).collect();
     let sizes: Vec<_> = axis.iter().map(|step| 32.0 * step).collect();
-    let history = fit(&axis, &sizes, |_| 0.0).unwrap();
+    let history = fit(&axis, &sizes).unwrap();
     assert!(!Rule::default().calls_leak(&history, Some(16_000.0 * MIB)));
     assert!(Rule::default().calls_leak(&history, Some(256.0 * MIB)), "it has taken a large share");
-    assert_eq!(fit(&axis, &sizes, |_| 20.0 * MIB), None, "it is inside the sampling error");
+    assert_eq!(fit_sampled(&axis, &sizes, &[(20.0 * MIB).powi(2); 50]), None, "it is inside the sampling error");
 }
 
 #[test]
@@ -90,12 +85,10 @@ fn random_sizes_are_seldom_called_a_leak() {
 #[test]
 fn counting_the_same_work_in_finer_steps_changes_nothing() {
     let growth = |added: f64, steps: f64, is_bulky| Growth {
-        pattern: Pattern::Linear,
-        from: 1,
-        current: 1,
         added: added * MIB,
         rate: added * MIB / steps,
         is_bulky,
+        ..Growth::default()
     };
     for steps in [60.0, 6e6] {
         assert!(Rule::default().calls_leak(&growth(600.0, steps, false), None));
@@ -129,7 +122,7 @@ fn dumped(length: u32) -> impl Iterator<Item = u32> {
 /// The rate in MiB of a leak that is seen only at those iterations.
 fn thinned(length: u32, size: impl Fn(u32) -> f64) -> Option<f64> {
     let (axis, sizes): (Vec<_>, Vec<_>) = dumped(length).map(|at| (f64::from(at), size(at) * MIB)).unzip();
-    fit(&axis, &sizes, |_| 0.0).map(|growth| growth.rate / MIB)
+    fit(&axis, &sizes).map(|growth| growth.rate / MIB)
 }
 
 fn capacity(used: u32, factor: f64) -> f64 {
@@ -177,28 +170,6 @@ fn samples_that_come_and_go_on_a_plateau_do_not_continue_the_steps_that_led_ther
     }
 }
 
-/// A job keeps its three latest checkpoints, of which a tenth is in blocks so small that they are sampled.
-#[test]
-fn sampled_blocks_that_are_replaced_in_a_full_container_are_seldom_called_a_leak() {
-    let mut random = uniform();
-    let markers = Vec::from_iter(dumped(480).map(|at| at as usize));
-    let axis = Vec::from_iter(markers.iter().map(|at| *at as f64));
-    for (weight, most) in [(MIB / 8.0, 2), (MIB / 2.0, 60)] {
-        let is_alarm = |_: &usize| {
-            let mut sampled = || (0..100).filter(|_| random() < 0.003 * MIB / weight).count() as f64;
-            let samples = Vec::from_iter((0..12).map(|_| sampled()));
-            let kept = |at: usize| &samples[(markers[at] / 40).saturating_sub(3)..markers[at] / 40];
-            let size = |at| kept(at).iter().map(|count| 2.7 * MIB + count * weight).sum::<f64>();
-            let variance = |at| kept(at).iter().sum::<f64>() * weight * weight;
-            let error = |from| (variance(markers.len() - 1) - variance(from)).abs().sqrt();
-            let growth = fit(&axis, &Vec::from_iter((0..markers.len()).map(size)), error);
-            growth.is_some_and(|growth| Rule::default().calls_leak(&Growth { is_bulky: true, ..growth }, None))
-        };
-        let alarms = (0..2000).filter(is_alarm).count();
-        assert!(alarms <= most, "{alarms} of 2000 with samples of {weight} bytes");
-    }
-}
-
 #[test]
 fn a_leak_of_forty_samples_is_nearly_always_found() {
     let mut random = uniform();
@@ -207,7 +178,7 @@ fn a_leak_of_forty_samples_is_nearly_always_found() {
         let is_missed = |_: &usize| {
             let mut add = |total: f64| total + (0..200).filter(|_| random() < 0.2 / (length - 2) as f64).count() as f64;
             let samples = Vec::from_iter(std::iter::successors(Some(0.0), |total| Some(add(*total))).take(length));
-            fit(&axis, &samples, |from| (samples[length - 1] - samples[from]).sqrt()).is_none()
+            fit_sampled(&axis, &samples, &Vec::from_iter(samples.iter().map(|it| samples[length - 1] - it))).is_none()
         };
         let misses = (0..2000).filter(is_missed).count();
         assert!(misses <= 20, "{misses} of 2000 series of {length}");

@@ -6,9 +6,9 @@ use memcreep_format::{Census, Link, Origin, Reach, Root, SiteId, Step};
 
 use super::Path;
 use super::tree::Tree;
-use crate::analysis::thresholds::{MOST_NAMED, SPEAKING_SHARE};
-use crate::store::stack::package_of;
+use crate::analysis::thresholds::{LEADING, MOST_NAMED};
 use crate::symbols::{Names, file_name};
+use memcreep_format::package_of;
 
 /// The scan of one search. An origin that is an object has its anchor already.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +79,7 @@ impl Scan {
         sums.retain(|(anchor, _)| 2.0 * held > total || !is_held(anchor));
         // Nor does a stale word in some object, which leads to one of them, show that references leak.
         sums.retain(|(anchor, bytes)| 2.0 * bytes > total || *anchor != Some(Anchor::LeakedObjects));
-        sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * SPEAKING_SHARE)?.0
+        sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * LEADING)?.0
     }
 }
 

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use memcreep_format::{Holder, Role, SiteId, Step};
 
 use super::tree::Tree;
-use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES};
+use crate::analysis::thresholds::{HOLDER_NOISE, REPEATS};
 use crate::store::timeline::Timeline;
 
 /// The heaviest first, so that a small cache which shares its items with a large pile does not take its place.
@@ -34,13 +34,13 @@ pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
 }
 
 fn is_aged(ages: u32) -> bool {
-    ages.count_ones() >= LEAST_AGES
+    ages.count_ones() >= REPEATS as u32
 }
 
 /// Whether it counts things whose inside means nothing to a user, and has enough of them to be the pile.
 fn is_opaque(holder: &Holder) -> bool {
     let counts = matches!(holder.role, Some(Role::Cache | Role::Graph | Role::Operations | Role::Traces));
-    counts && holder.items >= LEAST_AGES.into()
+    counts && holder.items >= REPEATS as u64
 }
 
 fn is_pile(tree: &Tree, index: usize) -> bool {
@@ -78,7 +78,7 @@ pub fn owners_of_growth(tree: &Tree, timeline: &Timeline, iteration: u64) -> Vec
     let owns = |(site, bytes): &&(SiteId, u64)| {
         timeline.sites.get(site).is_some_and(|history| {
             let (grown, size) = (history.bytes[now] - history.bytes[1], history.bytes[now]);
-            grown >= LEAST_HOLDER_BYTES as f64 && 2.0 * grown >= size && 2.0 * *bytes as f64 > size
+            grown >= HOLDER_NOISE as f64 && 2.0 * grown >= size && 2.0 * *bytes as f64 > size
         })
     };
     let mut found = Vec::new();
@@ -98,7 +98,7 @@ pub fn filling(tree: &Tree) -> impl Iterator<Item = usize> {
         let was_added_to =
             !holder.seen_at.is_empty() || holder.role == Some(Role::Traces) && !holder.stored_at.is_empty();
         let ages = tree.children[*index].iter().fold(0, |all, child| all | tree.ages[*child]);
-        let may_pile_up = tree.bytes[*index] < LEAST_HOLDER_BYTES || ages.count_ones() > 1;
-        was_added_to && holder.items >= LEAST_AGES.into() && may_pile_up
+        let may_pile_up = tree.bytes[*index] < HOLDER_NOISE || ages.count_ones() > 1;
+        was_added_to && holder.items >= REPEATS as u64 && may_pile_up
     })
 }

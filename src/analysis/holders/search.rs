@@ -3,13 +3,13 @@
 //! The ages in the latest search find most holders. An earlier search adds three things: how fast a holder gains items,
 //! the holders whose memory no block shows, and those that were gone by the end of the loop, such as a generator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use memcreep_format::{Census, Role, SiteId};
 
 use super::tree::Tree;
 use super::{GrowingHolder, Items, Scan, Search, piles, root_of};
-use crate::analysis::thresholds::{LEAST_AGES, LEAST_HOLDER_BYTES, MOST_COMPARED};
+use crate::analysis::thresholds::{HOLDER_NOISE, REPEATS};
 use crate::store::timeline::Timeline;
 
 /// A search, at an iteration of the timeline.
@@ -21,7 +21,7 @@ struct Seen<'a> {
 
 pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
     let own = searches_of(censuses, timeline);
-    let recent = own[own.len().saturating_sub(MOST_COMPARED + 1)..].iter();
+    let recent = own[own.len().saturating_sub(REPEATS + 1)..].iter();
     let all =
         Vec::from_iter(recent.map(|&(iteration, census)| Seen { iteration, census, tree: Tree::new(&census.holders) }));
     let (last, earlier) = all.split_last()?;
@@ -36,13 +36,18 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
         let gone = Vec::from_iter(growing(seen, before, timeline).into_iter().filter(is_gone));
         holders.extend(gone);
     }
-    let has_ages = last.census.since.is_some();
-    let thorough = last.census.thorough && (has_ages || earlier.iter().any(|before| before.census.thorough));
+    let mut carried_over = HashMap::new();
+    for holder in all.iter().flat_map(|seen| &seen.census.holders) {
+        let sites =
+            holder.is_carried_over.into_iter().flat_map(|is| holder.blocks.iter().map(move |(site, _)| (*site, is)));
+        sites.for_each(|(site, is)| *carried_over.entry(site).or_default() |= is);
+    }
     let scanned = all.iter().rfind(|seen| !seen.census.reaches.is_empty());
     Some(Search {
         holders,
         iteration: last.iteration,
-        thorough,
+        thorough: last.census.thorough,
+        carried_over,
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
         scan: scanned.map(|seen| Scan::of(seen.census, &seen.tree)).unwrap_or_default(),
@@ -51,8 +56,8 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
 }
 
 fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHolder> {
-    let (tree, has_ages) = (&seen.tree, seen.census.since.is_some());
-    let earlier = Vec::from_iter(earlier.iter().rev().filter(|before| before.iteration < seen.iteration || !has_ages));
+    let tree = &seen.tree;
+    let earlier = Vec::from_iter(earlier.iter().rev().filter(|before| before.iteration < seen.iteration));
     let mut chosen: Vec<(usize, Items)> = Vec::new();
     let add = |chosen: &mut Vec<(usize, Items)>, index: usize, items: Items| {
         let is_apart = |(known, _): &(usize, Items)| {
@@ -70,7 +75,7 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
     };
     for index in piles::piles(tree, stands_still).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
         // Attributes can pile up too.
-        let fields = Some(tree.children[index].len() as u64).filter(|fields| *fields >= LEAST_AGES.into());
+        let fields = Some(tree.children[index].len() as u64).filter(|fields| *fields >= REPEATS as u64);
         add(&mut chosen, index, counted(index).or(fields.map(|fields| (fields, None))));
     }
     for before in &earlier {
@@ -78,20 +83,17 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
         // Where the ages could tell and did not, the difference is what one iteration holds for a while.
         let is_ageless = |index: usize| {
             let is_counted = matches!(tree.holders[index].role, Some(Role::Graph | Role::Operations | Role::Traces));
-            !has_ages || is_counted || tree.bytes[index] < LEAST_HOLDER_BYTES
+            is_counted || tree.bytes[index] < HOLDER_NOISE
         };
         let grown = tree.grown_since(&before.tree, iterations).into_iter();
         grown.filter(|(index, _)| is_ageless(*index)).for_each(|(index, items)| add(&mut chosen, index, items));
     }
-    if has_ages {
-        for (index, site) in piles::owners_of_growth(tree, timeline, seen.iteration) {
-            let is_owned = |(known, _): &(usize, Items)| tree.owns(*known, site);
-            if !chosen.iter().any(is_owned) {
-                add(&mut chosen, index, counted(index).filter(|_| tree.holders[index].items > 0));
-            }
+    for (index, site) in piles::owners_of_growth(tree, timeline, seen.iteration) {
+        if !chosen.iter().any(|(known, _)| tree.owns(*known, site)) {
+            add(&mut chosen, index, counted(index).filter(|_| tree.holders[index].items > 0));
         }
-        piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
     }
+    piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
     chosen.into_iter().map(|(index, items)| with_lines_seen(describe(seen, index, items), &earlier)).collect()
 }
 
@@ -106,8 +108,8 @@ fn with_lines_seen(mut holder: GrowingHolder, earlier: &[&Seen]) -> GrowingHolde
     holder
 }
 
-fn describe(Seen { census, tree, .. }: &Seen, index: usize, items: Items) -> GrowingHolder {
-    let mut holder = tree.growing(index, items);
+fn describe(Seen { census, tree, iteration }: &Seen, index: usize, items: Items) -> GrowingHolder {
+    let mut holder = GrowingHolder { iteration: *iteration, ..tree.growing(index, items) };
     holder.retained = holder.retained.filter(|_| census.stopped.is_none());
     // Of a bounded container and an unbounded one with the same items, the second is the leak.
     let unbounded = tree.sharers(index).position(|(sharer, _)| tree.capacity(sharer).is_none());
@@ -122,19 +124,20 @@ fn describe(Seen { census, tree, .. }: &Seen, index: usize, items: Items) -> Gro
     holder
 }
 
-/// Whether a holder only turns its items over: it was as large at the search before, or without one, it is full.
-fn is_level(Seen { tree, .. }: &Seen, index: usize, earlier: &[&Seen]) -> bool {
+/// Whether a holder only turns its items over: it was as large at an earlier search, or without one, it is full.
+/// A recent search is passed over for an older one, as a pile may be added to only now and then.
+fn is_level(Seen { tree, iteration, .. }: &Seen, index: usize, earlier: &[&Seen]) -> bool {
     let is_full = tree.capacity(index).is_some_and(|capacity| tree.holders[index].items >= capacity);
-    let then = earlier.first().and_then(|before| Some((&before.tree, before.tree.find(tree.path(index).iter())?)));
+    let before = earlier.iter().find(|before| 2 * before.iteration <= *iteration).or(earlier.first());
+    let then = before.and_then(|before| Some((&before.tree, before.tree.find(tree.path(index).iter())?)));
     then.map_or(is_full, |(old, at)| {
-        tree.count(index) <= old.count(at) && tree.bytes[index] < old.bytes[at].saturating_add(LEAST_HOLDER_BYTES)
+        tree.count(index) <= old.count(at) && tree.bytes[index] < old.bytes[at].saturating_add(HOLDER_NOISE)
     })
 }
 
 /// The items that a holder gains in an iteration, or in a second where the markers are the clock's.
 fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Option<f64> {
-    let when =
-        |seen: &Seen| seen.census.seconds.filter(|_| timeline.source.is_timed()).unwrap_or(seen.iteration as f64);
+    let when = |seen: &Seen| if timeline.source.is_timed() { seen.census.seconds } else { seen.iteration as f64 };
     let count = seen.tree.count(index)?;
     // A container that has filled up stopped gaining some time ago.
     seen.tree.capacity(index).is_none_or(|capacity| count < capacity).then_some(())?;
@@ -147,40 +150,28 @@ fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Op
 /// The searches to use, in order, each with its iteration in this timeline.
 ///
 /// They are all from one series, since at other moments the job holds other things. That is the timeline's own, or else
-/// one that ran beside it or inside it. Searches without ages are of use only in pairs.
+/// one that ran beside it or inside it.
 fn searches_of<'a>(censuses: &'a [Census], timeline: &Timeline) -> Vec<(u64, &'a Census)> {
     let mut by_series: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for census in censuses.iter().filter(|census| census.stopped.is_none() || !census.holders.is_empty()) {
         let (last, is_own) = (timeline.last(), census.series == timeline.id);
-        let ran_beside = census.since.zip(census.seconds).is_some_and(|(from, to)| (from..to).contains(&last.seconds));
-        let during = || census.seconds.and_then(|at| timeline.iteration_at(at));
+        let ran_beside = (census.since..census.seconds).contains(&last.seconds);
+        let during = || timeline.iteration_at(census.seconds);
         let iteration = is_own.then_some(census.iteration).or_else(during).or(ran_beside.then_some(last.iteration));
         by_series.entry(census.series).or_default().extend(iteration.map(|iteration| (iteration, census)));
     }
     by_series.values_mut().for_each(|searches| searches.sort_by_key(|(_, census)| census.iteration));
-    let is_enough = |searches: &Vec<(u64, &Census)>| match &searches[..] {
-        [.., (_, last)] if last.since.is_some() => true,
-        [first, .., last] => first.0 < last.0,
-        _ => false,
-    };
-    let best = by_series.into_iter().filter(|(_, searches)| is_enough(searches));
+    let best = by_series.into_iter().filter(|(_, searches)| !searches.is_empty());
     best.max_by_key(|(series, searches)| (*series == timeline.id, searches.len())).map(|(_, it)| it).unwrap_or_default()
 }
 
 /// The container with the most recorded bytes of the given sites among its items, whether or not it grows.
 pub fn largest_container(censuses: &[Census], is_wanted: impl Fn(SiteId) -> bool) -> Option<GrowingHolder> {
     let tree = Tree::new(&censuses.iter().rfind(|census| !census.holders.is_empty())?.holders);
-    let wanted = |index: usize| {
-        tree.holders[index]
-            .blocks
-            .iter()
-            .filter(|(site, _)| is_wanted(*site))
-            .map(|(_, bytes)| *bytes)
-            .fold(0, u64::saturating_add)
-    };
-    let heaviest = (0..tree.holders.len())
-        .filter(|index| wanted(*index) >= LEAST_HOLDER_BYTES)
-        .max_by_key(|index| wanted(*index))?;
+    let blocks = |index: usize| tree.holders[index].blocks.iter().filter(|(site, _)| is_wanted(*site));
+    let wanted = |index: usize| blocks(index).map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
+    let heaviest =
+        (0..tree.holders.len()).filter(|index| wanted(*index) >= HOLDER_NOISE).max_by_key(|index| wanted(*index))?;
     let most = tree.ancestry(heaviest).map(|index| tree.holders[index].items).max()?;
     let container = tree.ancestry(heaviest).filter(|index| tree.holders[*index].items >= (most / 100).max(2)).last()?;
     Some(tree.growing(container, Some((tree.holders[container].items, None))))

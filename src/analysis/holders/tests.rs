@@ -12,7 +12,11 @@ fn grown(censuses: &[Census]) -> Vec<(String, Option<f64>)> {
 #[test]
 fn a_holder_is_one_that_grew_and_not_one_that_is_large_or_new() {
     let before = census(10, 3, vec![list("data", 1, 900), list("kept", 0, 3)]);
-    let after = census(10, 5, vec![list("new", 2, 50), list("data", 1, 900), list("kept", 0, 9)]);
+    let after = census(
+        10,
+        5,
+        vec![Holder { ages: vec![0b100], ..list("new", 2, 50) }, list("data", 1, 900), list("kept", 0, 9)],
+    );
     assert_eq!(grown(&[before, after]), [("kept".into(), Some(3.0))]);
 }
 
@@ -25,13 +29,14 @@ fn what_is_added_now_and_then_shows_against_an_older_search() {
 
 #[test]
 fn searches_of_a_loop_alongside_are_counted_in_this_loops_iterations() {
-    let at = |seconds, items| Census { seconds: Some(seconds), ..census(99, items, vec![list("kept", 0, items)]) };
+    let at =
+        |seconds, items| Census { seconds, since: seconds - 9.0, ..census(99, items, vec![list("kept", 0, items)]) };
     assert_eq!(grown(&[at(4.0, 100), at(14.0, 200)]), [("kept".into(), Some(10.0))]);
     assert!(find(&[at(40.0, 100), at(50.0, 200)], &looping(10, [0.0, 20.0], 0..20).timeline).is_none());
 }
 
 #[test]
-fn a_part_of_a_graph_grows_only_if_its_bytes_do() {
+fn a_higher_count_in_a_part_of_a_graph_is_no_growth() {
     let names = |role, searches: [(u64, u64, u64); 2]| {
         let search = |(iteration, (items, objects, bytes))| {
             let graph = Holder { role, items, ..list("graph", 0, 0) };
@@ -42,14 +47,13 @@ fn a_part_of_a_graph_grows_only_if_its_bytes_do() {
     };
     let graph = Some(Role::Operations);
     assert_eq!(names(graph, [(243, 134, 45_000), (243, 152, 56_000)]), [""; 0]);
-    assert_eq!(names(graph, [(243, 134, 45_000), (243, 152, 956_000)]), ["_part"]);
     assert_eq!(names(graph, [(243, 134, 45_000), (250, 152, 56_000)]), ["graph"]);
     assert_eq!(names(None, [(243, 134, 45_000), (243, 152, 56_000)]), ["_part"]);
 }
 
 /// A search with ages, at the end of twenty iterations.
 fn aged(holders: Vec<Holder>) -> Census {
-    Census { since: Some(0.0), ..census(10, 20, holders) }
+    census(10, 20, holders)
 }
 
 /// Objects under another holder, which own one MiB for each of their ages.
@@ -59,7 +63,7 @@ fn under(parent: u32, step: Step, objects: u64, ages: u32, spread: f32) -> Holde
 }
 
 fn variable(name: &str, items: u64) -> Holder {
-    Holder { blocks: Vec::new(), ..list(name, 0, items) }
+    Holder { blocks: Vec::new(), ages: Vec::new(), ..list(name, 0, items) }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use memcreep_format::{Holder, Role, SiteId, Step};
 
 use super::{GrowingHolder, Items, Path};
-use crate::analysis::thresholds::{HEAVY_SHARE, LEAST_AGES, LEAST_HOLDER_BYTES, NODE_BYTES, ONE_AGE};
+use crate::analysis::thresholds::{LEADING, NODE_BYTES, REPEATS};
 
 pub struct Tree<'a> {
     pub holders: &'a [Holder],
@@ -62,7 +62,7 @@ impl<'a> Tree<'a> {
     /// Whether the blocks under a holder have many ages, and those under each of its objects have about one.
     pub fn are_each_of_one_age(&self, index: usize) -> bool {
         let (spread, ages) = (self.holders[index].spread, self.ages[index].count_ones());
-        ages >= LEAST_AGES && spread > 0.0 && spread <= ONE_AGE.max(ages as f32 / 2.0)
+        ages >= REPEATS as u32 && spread > 0.0 && spread <= f32::max(REPEATS as f32 - 1.0, ages as f32 / 2.0)
     }
 
     /// A queue keeps its items in a container of its own. Bounded containers that themselves pile up have no bound.
@@ -73,7 +73,7 @@ impl<'a> Tree<'a> {
         holder
             .capacity
             .or(queue.and_then(|queue| queue.capacity))
-            .filter(|_| holder.objects < LEAST_AGES.into() || !self.are_each_of_one_age(index))
+            .filter(|_| holder.objects < REPEATS as u64 || !self.are_each_of_one_age(index))
     }
 
     /// The container that a holder's objects are in, unless it has only one object.
@@ -96,7 +96,7 @@ impl<'a> Tree<'a> {
         path
     }
 
-    /// The outermost holders that have more objects, items or bytes than they had in `old`.
+    /// The outermost holders that have more objects or items than they had in `old`.
     pub fn grown_since(&self, old: &Tree, iterations: f64) -> Vec<(usize, Items)> {
         let pair = |now: &[usize], then: &[usize]| -> Vec<(usize, usize)> {
             let known: HashMap<_, _> =
@@ -106,28 +106,22 @@ impl<'a> Tree<'a> {
                 .filter_map(|at| Some((*at, *known.get(&(self.holders[*at].root, &self.holders[*at].step))?)))
                 .collect()
         };
-        let own = |holder: &Holder| holder.blocks.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
         let mut grown = Vec::new();
         let mut queue = pair(&Vec::from_iter(self.roots()), &Vec::from_iter(old.roots()));
         while let Some((index, earlier)) = queue.pop() {
             let (now, then) = (&self.holders[index], &old.holders[earlier]);
             let counts =
                 [(now.objects, then.objects), (now.items, then.items)].into_iter().find(|(now, then)| now > then);
-            let is_heavier = self.bytes[index] >= old.bytes[earlier].saturating_add(LEAST_HOLDER_BYTES);
-            let items = counts
-                .filter(|_| is_heavier || !self.is_in_graph(index))
-                .map(|(now, then)| (now, Some((now - then) as f64 / iterations)));
-            if items.is_some() || own(now) >= own(then).saturating_add(LEAST_HOLDER_BYTES) {
-                grown.push((index, items));
-            } else {
-                queue.extend(pair(&self.children[index], &old.children[earlier]));
+            match counts.filter(|_| !self.is_in_graph(index)) {
+                Some((now, then)) => grown.push((index, Some((now, Some((now - then) as f64 / iterations))))),
+                None => queue.extend(pair(&self.children[index], &old.children[earlier])),
             }
         }
         grown
     }
 
     /// The parts of a TensorFlow graph refer to each other, and each counts for the path that reaches it first. That
-    /// changes from one search to the next, so a higher count alone is no growth there.
+    /// changes from one search to the next, so a higher count is no growth there.
     fn is_in_graph(&self, index: usize) -> bool {
         self.ancestry(index).skip(1).any(|above| self.holders[above].role == Some(Role::Operations))
     }
@@ -156,6 +150,7 @@ impl<'a> Tree<'a> {
             path,
             below: self.heaviest_path(index),
             items,
+            iteration: 0,
             blocks,
             roles,
             graph_nodes: 0,
@@ -192,7 +187,7 @@ impl<'a> Tree<'a> {
         };
         let heaviest = |index: &usize| {
             let child = self.children[*index].iter().copied().max_by(|a, b| weight(*a).total_cmp(&weight(*b)))?;
-            (weight(child) > 0.0 && weight(child) >= weight(*index) * HEAVY_SHARE).then_some(child)
+            (weight(child) > 0.0 && weight(child) >= weight(*index) * LEADING).then_some(child)
         };
         std::iter::successors(Some(start), heaviest).skip(1).map(|index| self.holders[index].clone()).collect()
     }

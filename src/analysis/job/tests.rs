@@ -19,7 +19,7 @@ fn growth_after_training_is_a_leak_and_before_it_gets_a_note() {
 fn growth_that_cannot_be_judged_is_never_clean() {
     let doubt = |job: JudgedJob| job.doubt.clone().filter(|_| job.verdict() == Verdict::Inconclusive);
     let few = recording([training([0.0, 9.0]), looping(30, [9.0, 12.0], [0, 100, 200, 300])]);
-    assert!(matches!(doubt(judged(&[few])), Some(Doubt::EachOfFew { iterations: 4, .. })));
+    assert!(matches!(doubt(judged(&[few])), Some(Doubt::EachOfFew(_, 4))));
     let mut undumped = recording([training([0.0, 9.0]), looping(30, [9.0, 12.0], 0..16)]);
     undumped.timelines.pop();
     assert!(matches!(doubt(judged(&[undumped])), Some(Doubt::Undumped { .. })));

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use memcreep_format::{Failure, Kind, Place};
 
 use super::{Devices, LiveLine, Origin};
-use crate::analysis::books::Books;
 use crate::analysis::device_state::{DeviceState, Held};
-use crate::analysis::thresholds::{FULL_DIVISOR, ROUNDING_BYTES};
+use crate::analysis::device_usage::DeviceUsage;
+use crate::analysis::thresholds::{ROUNDING_BYTES, SUBSTANTIAL, TRACE, part};
 use crate::knowledge::{self, FRAMEWORKS, Framework, pytorch};
 use crate::store::stack::Stack;
 
@@ -16,16 +16,16 @@ pub struct Case<'a> {
     pub job: &'a Devices<'a>,
     pub state: &'a DeviceState,
     pub failure: &'a Failure,
-    pub books: Books,
+    pub usage: DeviceUsage,
 }
 
 impl Case<'_> {
     pub fn capacity(&self) -> u64 {
-        self.books.capacity.unwrap_or(self.state.taken())
+        self.usage.capacity.unwrap_or(self.state.taken())
     }
 
     pub fn free(&self) -> u64 {
-        self.books.free.unwrap_or(0)
+        self.usage.free.unwrap_or(0)
     }
 
     /// The site that made the request.
@@ -51,7 +51,8 @@ impl Case<'_> {
     /// The framework whose limit was met, unless that is one that it always has and the card was as good as full.
     pub fn limiter(&self) -> Option<&'static Framework> {
         let framework = self.cache_owner();
-        let is_usual = framework.allocator.as_ref()?.always_has_limit && self.free() < self.capacity() / FULL_DIVISOR;
+        let is_usual =
+            framework.allocator.as_ref()?.always_has_limit && self.free() < part(SUBSTANTIAL, self.capacity());
         (self.is_capped() && !is_usual).then_some(framework)
     }
 
@@ -82,7 +83,7 @@ impl Case<'_> {
     /// unused bytes to the card's.
     pub fn shortfall(&self) -> u64 {
         let free = if self.is_capped() || self.failure.in_pool { 0 } else { self.free() };
-        self.failure.requested.saturating_sub(free).saturating_sub(self.books.unused)
+        self.failure.requested.saturating_sub(free).saturating_sub(self.usage.unused)
     }
 
     pub fn origin(&self, stack: &Stack) -> Option<Origin> {
@@ -111,7 +112,7 @@ impl Case<'_> {
     /// The lines that hold a hundredth or more.
     pub fn live_lines(&self) -> Vec<LiveLine> {
         let mut lines = self.by_line(self.state.live.iter().map(|held| (&held.stack, held.bytes)));
-        lines.retain(|(_, bytes)| *bytes >= self.state.taken() / 100);
+        lines.retain(|(_, bytes)| *bytes >= part(TRACE, self.state.taken()));
         lines
     }
 }

@@ -1,7 +1,7 @@
 //! The caching allocator has enough unused memory, but not in one piece.
 
 use super::{Case, OomCause, Origin};
-use crate::analysis::thresholds::WASTE_DIVISOR;
+use crate::analysis::thresholds::{NEGLIGIBLE, part};
 
 /// Why the unused memory could not serve the request.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub struct Pin {
 }
 
 pub(super) fn fits(case: &Case) -> bool {
-    case.shortfall() == 0 && case.books.unused > case.state.device.reserved / WASTE_DIVISOR
+    case.shortfall() == 0 && case.usage.unused > part(NEGLIGIBLE, case.state.device.reserved)
 }
 
 pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
@@ -48,6 +48,6 @@ fn pins(case: &Case) -> Vec<Pin> {
     };
     let own = case.by_line(pins().map(|(stack, bytes, _)| (stack, bytes)));
     let pinned = case.by_line(pins().map(|(stack, _, segment)| (stack, segment)));
-    let large = pinned.into_iter().filter(|(_, bytes)| *bytes >= case.books.unused / 20);
+    let large = pinned.into_iter().filter(|(_, bytes)| *bytes >= case.usage.unused / 20);
     large.filter_map(|(line, pinned)| Some(Pin { own: own.iter().find(|it| it.0 == line)?.1, line, pinned })).collect()
 }

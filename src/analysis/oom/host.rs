@@ -6,16 +6,15 @@
 use memcreep_format::{Failure, Killed, Memory, Process, Usage};
 
 use super::leak::{self, Growing};
-use crate::analysis::leak::Line;
 use crate::analysis::peaks::{self, Holdings, Peak};
 use crate::analysis::process::JudgedProcess;
 use crate::analysis::ranks::Rank;
-use crate::analysis::thresholds::LEAK_DIVISOR;
+use crate::analysis::thresholds::{LARGE_SHARE, part};
 use crate::store::Recording;
 use crate::store::launch::{Ending, Launch};
 use crate::store::stack::Tables;
 use crate::store::timeline::Space;
-use crate::symbols::Names;
+use crate::symbols::{Line, Names};
 
 /// What one process leaves for this.
 pub struct HostState {
@@ -24,7 +23,7 @@ pub struct HostState {
     refusal: Option<Refusal>,
     status: Option<i32>,
     killed: Option<Killed>,
-    pub was_stopped: bool,
+    was_stopped: bool,
     /// The latest that is known of it: the time since it started, and its usage then.
     last_seen: Option<(f64, Usage)>,
     /// Its live bytes outside devices, at its last marker.
@@ -91,10 +90,7 @@ impl HostState {
         let refusal = recording.refusal.as_ref().and_then(|dump| {
             let failure = dump.failure.clone().filter(|failure| !failure.survived)?;
             let site = dump.sites.iter().find(|site| site.id == failure.site)?;
-            let at = names.origin(&Tables::take(&mut dump.clone()).of_site(site)).map(|frame| Line {
-                function: Some(frame.function),
-                ..Line::at(frame.file.or(frame.module).unwrap_or_default(), frame.line, names, dump.process.began())
-            });
+            let at = Line::of_stack(&Tables::take(&mut dump.clone()).of_site(site), names, &dump.process);
             Some(Refusal { held: Holdings::of_dump(dump, failure.memory, names), failure, at })
         });
         let latest = recording.timelines.iter().max_by(|a, b| a.last().seconds.total_cmp(&b.last().seconds));
@@ -229,7 +225,7 @@ impl Hosts<'_> {
         let memory = held.map_or(Memory::Host, |held| held.memory);
         let is_alone = matches!(death, Death::Refused { .. }) && space.is_some_and(|it| it.limited_by.is_per_process());
         let competes = |other: Memory| other == memory || matches!(death, Death::Killed { .. }) && !other.is_device();
-        let least = excess.max(held.map_or(0, |held| held.bytes) / LEAK_DIVISOR);
+        let least = excess.max(part(LARGE_SHARE, held.map_or(0, |held| held.bytes)));
         let mut local = Vec::from_iter(self.ranks.iter().filter(|rank| rank.main.process.host == state.process.host));
         local.sort_by_key(|rank| rank.main.process.pid != state.process.pid);
         let is_other = |it: &&HostState| it.process.host == state.process.host && it.process.pid != state.process.pid;

@@ -6,7 +6,7 @@ use super::{Case, OomCause};
 use crate::analysis::phases::Unit;
 use crate::analysis::process::JudgedPhase;
 use crate::analysis::ranks::Rank;
-use crate::analysis::thresholds::LEAK_DIVISOR;
+use crate::analysis::thresholds::{LARGE_SHARE, part};
 
 #[derive(Clone, Debug)]
 pub enum Growing {
@@ -25,8 +25,8 @@ pub enum Growing {
 
 pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
     let rank = case.job.ranks.iter().find(|rank| case.state.is_of(&rank.main.process))?;
-    let wasted = if case.shortfall() == 0 { case.books.unused } else { 0 };
-    let least = case.shortfall().max(wasted).max(case.room() / LEAK_DIVISOR);
+    let wasted = if case.shortfall() == 0 { case.usage.unused } else { 0 };
+    let least = case.shortfall().max(wasted).max(part(LARGE_SHARE, case.room()));
     growing(rank, |memory| memory == case.failure.memory, least)
         .map(|growing| OomCause::Leak(growing, case.live_lines()))
 }

@@ -10,17 +10,20 @@ mod notes;
 mod other_process;
 mod peak;
 mod preallocation;
+mod purpose;
 mod validation;
 
 use case::Case;
 pub use fragmentation::{Obstacle, Pin};
 pub use leak::Growing;
 use memcreep_format::{Memory, Place};
-pub use peak::{Need, Purpose};
+pub use notes::DeviceNote;
+pub use peak::Need;
 pub use preallocation::{IdlePool, Victim};
+pub use purpose::Purpose;
 
-use super::books::Books;
 use super::device_state::DeviceState;
+use super::device_usage::DeviceUsage;
 use super::ranks::Rank;
 use crate::knowledge::Framework;
 use crate::store::launch::{Ending, Launch};
@@ -34,7 +37,7 @@ pub struct PostMortem {
     /// Nothing for a context.
     pub requested: Option<u64>,
     pub failed_at: Option<Origin>,
-    pub books: Books,
+    pub usage: DeviceUsage,
     /// The framework whose own limit refused the request while the card had room. That can go with any cause.
     pub refused_by: Option<&'static Framework>,
 }
@@ -45,7 +48,7 @@ pub enum OomCause {
     /// With the process's own limit, if that explains it.
     Driver(Option<Space>),
     Leak(Growing, Vec<LiveLine>),
-    /// The books list them, if they `are_named`. This process had taken `own` bytes.
+    /// The device's usage lists them, if they `are_named`. This process had taken `own` bytes.
     OtherProcesses {
         are_named: bool,
         own: u64,
@@ -88,7 +91,7 @@ pub struct Devices<'a> {
 
 impl PostMortem {
     pub fn memory(&self) -> Memory {
-        self.books.memory
+        self.usage.memory
     }
 }
 
@@ -128,7 +131,7 @@ impl Devices<'_> {
 
     fn explain(&self, state: &DeviceState) -> Option<PostMortem> {
         let failure = state.failure.as_ref()?;
-        let case = Case { job: self, state, failure, books: Books::of(state, self.states, self.launches) };
+        let case = Case { job: self, state, failure, usage: DeviceUsage::of(state, self.states, self.launches) };
         let causes = [
             driver::diagnose,
             preallocation::diagnose,
@@ -142,7 +145,10 @@ impl Devices<'_> {
             requested: Some(failure.requested).filter(|_| !failure.of_context),
             failed_at: case.asker().and_then(|held| case.origin(&held.stack)),
             refused_by: case.limiter(),
-            books: case.books,
+            usage: case.usage,
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

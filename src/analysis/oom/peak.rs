@@ -3,19 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Case, OomCause, validation};
-use crate::knowledge::{Framework, pytorch};
-use crate::store::stack::Stack;
-
-/// What PyTorch was doing when it made a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Purpose {
-    Parameters,
-    Gradients,
-    OptimizerState,
-    Activations,
-    Other,
-}
+use super::{Case, OomCause, Purpose, validation};
+use crate::knowledge::Framework;
 
 /// What took the room, which decides the fix.
 #[derive(Clone, Copy, Debug)]
@@ -29,18 +18,6 @@ pub enum Need {
     Model,
     Activations,
     Other,
-}
-
-impl Purpose {
-    pub(super) fn of(stack: &Stack) -> Self {
-        match stack.calls(pytorch::FORWARD) {
-            false if stack.calls(pytorch::OPTIMIZERS) => Self::OptimizerState,
-            _ if stack.calls(pytorch::BACKWARD) => Self::Gradients,
-            true => Self::Activations,
-            false if stack.calls(pytorch::BUILDING) => Self::Parameters,
-            false => Self::Other,
-        }
-    }
 }
 
 pub(super) fn diagnose(case: &Case) -> OomCause {
@@ -57,11 +34,11 @@ pub(super) fn diagnose(case: &Case) -> OomCause {
 fn need(case: &Case, parts: &[(Purpose, u64)], live: u64) -> Need {
     let of_model = |purpose: &Purpose| !matches!(purpose, Purpose::Activations | Purpose::Other);
     let model: u64 = parts.iter().filter(|(purpose, _)| of_model(purpose)).map(|(_, bytes)| bytes).sum();
-    let is_too_large = case.failure.requested > case.capacity() && case.books.capacity.is_some();
+    let is_too_large = case.failure.requested > case.capacity() && case.usage.capacity.is_some();
     let special =
         is_too_large.then_some(Need::OneRequest).or_else(|| validation::kept_graph(case).map(Need::Validation));
     special.or(case.limiter().map(Need::Limit)).unwrap_or(match parts.first() {
-        _ if case.books.overhead.is_some_and(|overhead| overhead > case.capacity() / 2) => Need::Overhead,
+        _ if case.usage.overhead.is_some_and(|overhead| overhead > case.capacity() / 2) => Need::Overhead,
         _ if model > live / 3 * 2 => Need::Model,
         Some((Purpose::Activations, _)) => Need::Activations,
         _ => Need::Other,

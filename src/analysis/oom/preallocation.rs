@@ -3,8 +3,8 @@
 use memcreep_format::Memory;
 
 use super::{Case, OomCause};
-use crate::analysis::books::neighbours;
 use crate::analysis::device_state::DeviceState;
+use crate::analysis::device_usage::neighbours;
 use crate::knowledge::{self, Framework};
 
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ impl IdlePool {
 pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
     let own = Some(case.state).filter(|_| !case.failure.in_pool);
     let still_there = |state: &&DeviceState| {
-        let mut others = case.books.others.iter();
+        let mut others = case.usage.others.iter();
         others.any(|other| other.tenant.pid == state.process.pid && other.tenant.bytes >= state.taken() / 2)
     };
     let others = neighbours(case.state, case.job.states).filter(still_there);

@@ -1,8 +1,7 @@
 //! Recognises a validation pass that ran out of memory because autograd was recording it.
 
-use super::Case;
-use super::peak::Purpose;
-use crate::analysis::thresholds::BLAME_DIVISOR;
+use super::{Case, Purpose};
+use crate::analysis::thresholds::{SUBSTANTIAL, part};
 use crate::knowledge::pytorch::{BACKWARD_CALLS, EVAL_CALL, TRAINING_CALLS};
 use crate::store::stack::PythonFrame;
 use crate::symbols::SourceLine;
@@ -23,7 +22,7 @@ pub(super) fn kept_graph(case: &Case) -> Option<u64> {
     let is_in_pass = |frame: PythonFrame| frame.place() == frames[entry].place();
     let in_pass = case.state.live.iter().filter(|held| held.stack.python().any(is_in_pass));
     let bytes: u64 = in_pass.map(|held| held.bytes).sum();
-    (bytes >= case.state.taken() / BLAME_DIVISOR).then_some(bytes)
+    (bytes >= part(SUBSTANTIAL, case.state.taken())).then_some(bytes)
 }
 
 fn is_named_for_it(function: &str) -> bool {

@@ -24,7 +24,7 @@ use rest::Rest;
 use safe_point::Code;
 use x86_64::Registers;
 
-use super::Errand;
+use super::InjectedCall;
 use super::target::{Target, refused};
 
 /// The loader needs some tens of KiB, and a signal handler may come on top.
@@ -49,7 +49,7 @@ const fn bit(signal: i32) -> u64 {
 
 struct Attempt<'a> {
     target: &'a Target,
-    errand: &'a Errand,
+    injected_call: &'a InjectedCall,
     memory: File,
     code: Code,
     functions: [u64; 4],
@@ -58,16 +58,16 @@ struct Attempt<'a> {
     spared_until: HashMap<i32, Instant>,
 }
 
-pub(super) fn run(target: &Target, errand: &Errand, patience: Duration) -> Result<()> {
+pub(super) fn run(target: &Target, injected_call: &InjectedCall, patience: Duration) -> Result<()> {
     let memory = File::options().read(true).write(true).open(target.path("mem")).map_err(|_| refused())?;
     let mut code = Code::of(target)?;
     let mut functions = [0; 4];
     for (address, name) in functions.iter_mut().zip(["__errno_location", "dlopen", "dlsym", "dlerror"]) {
         *address = code.function(name)?;
     }
-    let padding = code.padding(x86_64::errand_code().len() as u64)?;
+    let padding = code.padding(x86_64::injected_call_code().len() as u64)?;
     let (lookout, spared_until, began) = (Lookout::default(), HashMap::new(), Instant::now());
-    let mut attempt = Attempt { target, errand, memory, code, functions, padding, lookout, spared_until };
+    let mut attempt = Attempt { target, injected_call, memory, code, functions, padding, lookout, spared_until };
     while began.elapsed() < patience {
         let threads = target.process.tasks().context("it has ended")?.flatten().map(|task| task.tid);
         for thread in Vec::from_iter(threads.filter(|it| *it == target.pid() || began.elapsed() > MAIN_ONLY)) {
@@ -86,29 +86,31 @@ pub(super) fn run(target: &Target, errand: &Errand, patience: Duration) -> Resul
 }
 
 impl Attempt<'_> {
-    /// Whether this thread is now on its errand.
+    /// Whether this thread is now in the injected call.
     fn on(&mut self, thread: i32) -> Result<bool> {
         let is_spared = self.spared_until.get(&thread).is_some_and(|until| Instant::now() < *until);
         if is_spared || !self.lookout.may_stop(self.target, thread)? {
             return Ok(false);
         }
         // This comes first, so that nothing can fail between cutting a call short and finishing it.
-        self.memory.write_all_at(x86_64::errand_code(), self.padding).context("its code may not be written to")?;
+        self.memory
+            .write_all_at(x86_64::injected_call_code(), self.padding)
+            .context("its code may not be written to")?;
         let Some(stopped) = Stopped::new(thread, self.target)? else { return Ok(false) };
         let Ok(found) = Registers::of(thread) else { return Ok(false) };
         let registers = self.mend_call(thread, &found).unwrap_or(found);
         let is_safe = stopped.is_ours
-            && !found.is_in_errand(self.padding)
+            && !found.is_in_injected_call(self.padding)
             && self.code.is_safe(&found, &self.memory, registers.is_sleeping());
         if !is_safe || !self.has_room(registers.stack_pointer(), LEAST_STACK) {
             return Ok(false);
         }
-        let Errand { library, request, complaint } = self.errand;
+        let InjectedCall { library, request, complaint } = self.injected_call;
         let strings = [library.as_os_str().as_bytes(), ENTRY.to_bytes(), request, complaint.as_os_str().as_bytes()];
         let Some(mask) = stopped.mask(libc::PTRACE_GETSIGMASK, 0) else { return Ok(false) };
-        let (lent, frame) = registers.for_errand(self.padding, self.functions, strings, mask);
+        let (lent, frame) = registers.for_injected_call(self.padding, self.functions, strings, mask);
         let is_sent = self.send(thread, &lent, &frame);
-        // This comes second, as only the errand puts the mask back.
+        // This comes second, as only the injected call puts the mask back.
         is_sent.then(|| stopped.mask(libc::PTRACE_SETSIGMASK, mask | !NEVER_HELD_BACK));
         Ok(is_sent)
     }

@@ -31,8 +31,8 @@ const RESTART_REST: i64 = -516;
 // `memcreep_rest` makes the rest of a call that stopping the thread has cut short, and adds that to the saved result.
 std::arch::global_asm!(
     ".pushsection .rodata",
-    ".globl memcreep_errand, memcreep_rest, memcreep_errand_end",
-    "memcreep_errand:",
+    ".globl memcreep_injected_call, memcreep_rest, memcreep_injected_call_end",
+    "memcreep_injected_call:",
     "cld",
     "mov eax, 0xe7", "xor edx, edx", "xsave64 [r12]",
     "call [rbx]", "mov r14, rax", "mov r15d, [rax]",
@@ -59,7 +59,7 @@ std::arch::global_asm!(
     "pop rax", "pop rbx", "pop rcx", "pop rdx", "pop rsi", "pop rdi", "pop rbp", "pop r8",
     "pop r9", "pop r10", "pop r11", "pop r12", "pop r13", "pop r14", "pop r15", "popfq",
     "ret {red_zone}",
-    "memcreep_errand_end:",
+    "memcreep_injected_call_end:",
     ".popsection",
     now = const libc::RTLD_NOW,
     create = const libc::O_WRONLY | libc::O_CREAT | libc::O_CLOEXEC,
@@ -77,21 +77,21 @@ std::arch::global_asm!(
 );
 
 unsafe extern "C" {
-    static memcreep_errand: u8;
+    static memcreep_injected_call: u8;
     static memcreep_rest: u8;
-    static memcreep_errand_end: u8;
+    static memcreep_injected_call_end: u8;
 }
 
 /// It runs at any address.
-pub fn errand_code() -> &'static [u8] {
-    let (start, end) = (&raw const memcreep_errand, &raw const memcreep_errand_end);
+pub fn injected_call_code() -> &'static [u8] {
+    let (start, end) = (&raw const memcreep_injected_call, &raw const memcreep_injected_call_end);
     // SAFETY: the two labels enclose those bytes.
     unsafe { std::slice::from_raw_parts(start, end as usize - start as usize) }
 }
 
-/// Where a thread stands while it makes the rest of a call, if the errand is at `code`.
+/// Where a thread stands while it makes the rest of a call, if the injected call is at `code`.
 fn after_rest(code: u64) -> u64 {
-    code + (&raw const memcreep_rest as u64 - &raw const memcreep_errand as u64) + SYSCALL_BYTES
+    code + (&raw const memcreep_rest as u64 - &raw const memcreep_injected_call as u64) + SYSCALL_BYTES
 }
 
 #[derive(Clone, Copy)]
@@ -148,14 +148,14 @@ impl Registers {
     }
 
     /// Whether it is running our own `code`, which has no tables to unwind by.
-    pub fn is_in_errand(&self, code: u64) -> bool {
-        (code..code + errand_code().len() as u64).contains(&self.0.rip)
+    pub fn is_in_injected_call(&self, code: u64) -> bool {
+        (code..code + injected_call_code().len() as u64).contains(&self.0.rip)
     }
 
     /// The registers of a thread that is about to make `rest` and then go on from here, and the bytes that must be at its
     /// stack pointer.
     ///
-    /// They look as if `rest` had been interrupted before it did anything, so the kernel or the errand will make it.
+    /// They look as if `rest` had been interrupted before it did anything, so the kernel or the injected call will make it.
     pub fn for_rest(&self, code: u64, rest: &Rest) -> (Self, Vec<u8>) {
         let (saved_at, saved) = self.saved(self.0.rax, self.0.rip);
         let bottom = (saved_at - rest.table_bytes() as u64) & !15;
@@ -188,8 +188,8 @@ impl Registers {
         })
     }
 
-    /// The registers with which to run the errand at `code`, and the bytes that must then be at its stack pointer.
-    pub fn for_errand(&self, code: u64, functions: [u64; 4], strings: [&[u8]; 4], mask: u64) -> (Self, Vec<u8>) {
+    /// The registers with which to run the injected call at `code`, and the bytes that must then be at its stack pointer.
+    pub fn for_injected_call(&self, code: u64, functions: [u64; 4], strings: [&[u8]; 4], mask: u64) -> (Self, Vec<u8>) {
         const ANY_HANDLER: u64 = 1 << 63;
         let own = self.0;
         // The kernel would make an interrupted call again on the way back, and we are taking its place.

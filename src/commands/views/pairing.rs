@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use memcreep_format::Source;
 
 use crate::analysis::diff::Swings;
-use crate::analysis::{growth, phases};
+use crate::analysis::phases;
+use crate::statistics;
 use crate::store::timeline::Timeline;
 use crate::store::{Recording, Run};
 use crate::symbols::Names;
@@ -60,6 +61,6 @@ fn add_swings(timeline: &Timeline, names: &Names, started: f64, swings: &mut Swi
     }
     for (line, sizes) in lines {
         let swing = swings.entry(line).or_default();
-        *swing = swing.max(growth::largest_drop(&sizes[1..]));
+        *swing = swing.max(statistics::largest_drop(&sizes[1..]));
     }
 }

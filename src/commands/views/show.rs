@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::analysis::diff::Contents;
-use crate::analysis::leak::Line;
 use crate::commands::{print, print_json};
 use crate::report::dump;
 use crate::store::read;
-use crate::symbols::Names;
+use crate::symbols::{Line, Names};
 
 /// Show one dump: totals, live bytes by line, and block sizes
 #[derive(clap::Args)]

@@ -7,9 +7,9 @@ pub mod markdown;
 use std::path::Path;
 
 use super::{Outcome, Status};
-use crate::analysis::leak::Line;
 use crate::report::answer::Finding;
 use crate::report::{Page, place};
+use crate::symbols::Line;
 
 pub fn title(status: Status) -> &'static str {
     match status {

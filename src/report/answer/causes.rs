@@ -147,6 +147,7 @@ fn of_cause(leak: &Leak) -> String {
 fn growing(name: &str, container: Container, when: &str) -> String {
     match container {
         Container::Plain => format!("`{name}` grows {when} and is never emptied."),
+        Container::Backlog => format!("`{name}` is filled faster than it is emptied."),
         Container::Metric => "The metric keeps the inputs of every update until it is reset.".into(),
         Container::Queue => "The queue is filled faster than it is emptied.".into(),
         Container::SharedBatches => {
@@ -249,7 +250,7 @@ fn remedy(leak: &Leak) -> String {
             `while True: yield from loader`."
             .into(),
         Fix::LowerTheBound(name) => {
-            format!("Lower the maxlen or maxsize of `{}`, or keep less of each item.", path::name(name))
+            format!("Lower the bound on `{}`, or keep less of each item.", path::name(name))
         }
         Fix::ShareTheBuffer => {
             "Have the workers write to a copy of the part that they need. If the writes are to last, \

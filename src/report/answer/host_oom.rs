@@ -4,11 +4,11 @@ use memcreep_format::{Limit, Memory};
 
 use super::oom::{self, Oom, Row, Story};
 use super::{Peak, limits};
-use crate::analysis::leak::Line;
 use crate::analysis::oom::host::{Death, HostPostMortem, Unexplained, Victim};
 use crate::analysis::peaks::Holdings;
 use crate::report::place;
 use crate::store::timeline::Space;
+use crate::symbols::Line;
 use crate::units::{Bytes, counted};
 
 pub fn of(found: &HostPostMortem) -> Oom {

@@ -4,12 +4,12 @@
 mod causes;
 mod host_oom;
 pub mod limits;
+mod notes;
 mod oom;
 mod path;
 mod peaks;
-mod remarks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::secrets::CommandLine;
 use memcreep_format::{Memory, Sample, SeriesId, Source};
@@ -19,21 +19,22 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::analysis::accounting::Accounting;
-use crate::analysis::books::Books;
 use crate::analysis::causes::Library;
 use crate::analysis::device_state::DeviceState;
+use crate::analysis::device_usage::DeviceUsage;
 use crate::analysis::growth::{Pattern, Rule};
-pub use crate::analysis::job::Verdict;
 use crate::analysis::job::{self, Forecast, JudgedJob};
-use crate::analysis::leak::{Identity, Line};
+use crate::analysis::leak::Identity;
 use crate::analysis::oom::host::HostState;
 use crate::analysis::phases::{Role, Unit};
+pub use crate::analysis::process::Verdict;
 use crate::analysis::process::{self, Course, JudgedPhase};
+use crate::analysis::processes::{self, Listed};
 use crate::analysis::ranks::{Activity, Rank, SharedLeak};
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::store::launch::Ending;
 use crate::store::{Recording, Run};
-use crate::symbols::Names;
+use crate::symbols::{Line, Names};
 
 /// The report's own version, which stays while fields are only added.
 const FORMAT: u32 = 1;
@@ -59,13 +60,16 @@ pub struct Report {
     /// For a job that was killed from outside, with nothing to show that memory was the reason.
     pub cut_short: Option<Story>,
     /// Where each device's memory is: one entry for each process that uses it.
-    pub devices: Vec<Books>,
+    pub devices: Vec<DeviceUsage>,
     pub forecast: Option<Forecast>,
     /// Of the phase with the first finding, or else of the main one, as are the memories and the accounting.
     pub markers: Option<Markers>,
     pub memories: Vec<Course>,
     pub accounting: Option<Accounting>,
     pub ranks: Vec<RankSummary>,
+    pub processes: Vec<ProcessSummary>,
+    /// The accelerators that the job has loaded, and that the verdict does not cover.
+    pub unseen_devices: Vec<String>,
     pub command: CommandLine,
     pub python: Option<String>,
     pub packages: BTreeMap<String, String>,
@@ -181,6 +185,9 @@ pub struct RankSummary {
     /// Each of its leaks' memory, and its bytes for each iteration and each second.
     #[serde(skip)]
     pub leaks: Vec<(Memory, f64, f64)>,
+    /// The bytes of the host that it uses up in a second.
+    #[serde(skip)]
+    pub filling: f64,
     /// The loop that `memories` is of.
     #[serde(skip)]
     pub at: Option<Line>,
@@ -193,6 +200,24 @@ pub struct RankSummary {
     pub is_pooled: bool,
     #[serde(skip)]
     pub was_in_loop: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProcessSummary {
+    pub pid: u32,
+    pub host: String,
+    pub command: CommandLine,
+    pub role: processes::Role,
+    pub verdict: Verdict,
+    /// Why it was not judged.
+    pub reason: Option<String>,
+}
+
+impl ProcessSummary {
+    fn of(listed: &Listed) -> Self {
+        let Listed { pid, host, command, role, verdict, doubt } = listed.clone();
+        Self { pid, host, command, role, verdict, reason: doubt.as_ref().map(notes::doubt) }
+    }
 }
 
 impl Report {
@@ -212,7 +237,7 @@ impl Report {
         let mut report = Self::word(job::judge(processes, (&devices, &hosts), &run.launches, rule, names));
         report.problems = run.problems.iter().chain(problems.iter().flatten()).map(ToString::to_string).collect();
         report.command = run.launches.first().map_or(report.command, |launch| launch.command.clone());
-        report.notes.splice(0..0, remarks::earlier_attempt(&run.path));
+        report.notes.splice(0..0, notes::earlier_attempt(&run.path));
         report
     }
 
@@ -224,12 +249,15 @@ impl Report {
     fn word(job: JudgedJob) -> Self {
         let (rank, phase) = job.lead().unzip();
         let (process, dumps) = (rank.map(|rank| &rank.main.process), phase.and_then(|phase| phase.dumps.as_ref()));
-        let doubt = job.doubt.as_ref().map(remarks::doubt);
+        let doubt = job.doubt.as_ref().map(notes::doubt);
         let (reason, unjudged_growth) = if job.leaks.is_empty() { (doubt, None) } else { (None, doubt) };
         let mut notes = Vec::from_iter(unjudged_growth.clone());
-        for note in job.notes.iter().map(remarks::note) {
+        let (killed, devices) =
+            (job.killed.iter().map(host_oom::unexplained), job.device_notes.iter().map(notes::device_note));
+        for note in killed.chain(job.notes.iter().map(notes::note)).chain(devices) {
             notes.extend((!notes.contains(&note)).then_some(note));
         }
+        let unseen = BTreeSet::from_iter(job.ranks.iter().flat_map(|rank| &rank.main.process.unseen_devices));
         let mut ranks: Vec<_> = job.ranks.iter().map(RankSummary::of).collect();
         ranks.sort_by(|a, b| (a.rank, &a.host, a.pid).cmp(&(b.rank, &b.host, b.pid)));
         Self {
@@ -248,6 +276,8 @@ impl Report {
             memories: dumps.map(|dumps| dumps.memories.clone()).unwrap_or_default(),
             accounting: dumps.filter(|dumps| dumps.count >= LEAST_MARKERS).map(|dumps| dumps.accounting),
             ranks,
+            processes: job.processes.iter().map(ProcessSummary::of).collect(),
+            unseen_devices: unseen.into_iter().cloned().collect(),
             command: process.map(|process| process.command.clone()).unwrap_or_default(),
             python: process.and_then(|process| Some(process.python.as_ref()?.version.clone())),
             packages: process.map(|process| process.packages.clone()).unwrap_or_default(),
@@ -314,7 +344,7 @@ impl Finding {
             workers: leak.workers,
             ranks: ranks.clone(),
             identity: leak.identity(),
-            error: leak.error,
+            error: leak.growth.error,
             inner_loops: phase.inner_loops.clone(),
             holder_steps: leak.holder.as_ref().map(path::parts).unwrap_or_default(),
             seconds_per_iteration: phase.dumps.as_ref().map_or(0.0, |dumps| dumps.seconds_per_iteration),
@@ -358,6 +388,8 @@ impl RankSummary {
             seconds.filter(|seconds| *seconds > 0.0).map_or(0.0, |seconds| rate / seconds)
         };
         let leaks = rank.leaks.iter().filter(|(index, _)| Some(*index) == fastest);
+        let on_host =
+            leaks.clone().filter(|(_, leak)| !leak.memory.is_device()).map(|(_, leak)| leak.growth.rate).sum();
         Self {
             rank: rank.main.process.rank,
             host: rank.main.process.host.clone(),
@@ -372,6 +404,9 @@ impl RankSummary {
                 .iter()
                 .map(|(index, leak)| (leak.memory, leak.growth.rate, per_second(*index, leak.growth.rate)))
                 .collect(),
+            filling: fastest
+                .zip(phase.dumps.as_ref())
+                .map_or(0.0, |(index, dumps)| per_second(index, dumps.filling(on_host))),
             at: phase.at.clone(),
             can_be_judged: phase.can_be_judged,
             trains: rank.activity() == Activity::Training,

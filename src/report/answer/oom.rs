@@ -4,7 +4,7 @@ use memcreep_format::{Memory, Place};
 use serde::Serialize;
 
 use super::{limits, unit as name};
-use crate::analysis::books::{Books, Other};
+use crate::analysis::device_usage::{DeviceUsage, Other};
 use crate::analysis::oom::{
     Growing, IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim,
 };
@@ -45,17 +45,17 @@ impl Oom {
     pub(super) fn of(found: &PostMortem) -> Self {
         let (explanation, own_rows, fix) = diagnosis(found);
         let asked = found.failed_at.as_ref().map(|origin| ("failed at".to_owned(), quote(origin)));
-        let card = found.books.index.filter(|index| Memory::Cuda(*index as u8) != found.memory());
+        let card = found.usage.index.filter(|index| Memory::Cuda(*index as u8) != found.memory());
         let card = card.map_or("the card".into(), |index| format!("card {index}"));
         // Nothing is known of a card that the process has yet to use.
-        let books = Some((card, summary(&found.books))).filter(|(_, summary)| !summary.is_empty());
+        let usage = Some((card, summary(&found.usage))).filter(|(_, summary)| !summary.is_empty());
         let limit =
             found.refused_by.map(|it| ("refused by".into(), format!("{}'s own limit, and not by the card", it.name)));
         let rank = found.rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
         let asking =
             found.requested.map_or("making its context".into(), |size| format!("asking for {}", Bytes::of(size)));
         let headline = format!("{} ran out of memory{rank}, {asking}.", found.memory());
-        let evidence = asked.into_iter().chain(books).chain(limit).chain(own_rows).collect();
+        let evidence = asked.into_iter().chain(usage).chain(limit).chain(own_rows).collect();
         Self {
             cause: found.cause.name(),
             memory: found.memory(),
@@ -98,15 +98,15 @@ fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
             (explanation, history.into_iter().chain(live).collect(), fix)
         }
         OomCause::OtherProcesses { are_named, own } => {
-            let (facts, fix) = other_processes(&found.books, *are_named);
-            let held = rows("held by", found.books.others.iter().map(tenant));
+            let (facts, fix) = other_processes(&found.usage, *are_named);
+            let held = rows("held by", found.usage.others.iter().map(tenant));
             (format!("{facts} This process had {}.", Bytes::of(*own)), held, fix)
         }
         OomCause::Fragmentation { reserved, obstacle, pins, cure } => {
             let pin = |Pin { line, own, pinned }: &Pin| {
                 format!("{} pins {}: {}", Bytes::of(*own), Bytes::of(*pinned), any_line(line))
             };
-            (fragmentation(&found.books, *reserved, *obstacle), rows("segments", pins.iter().map(pin)), (*cure).into())
+            (fragmentation(&found.usage, *reserved, *obstacle), rows("segments", pins.iter().map(pin)), (*cure).into())
         }
         OomCause::Peak { need, live_bytes, parts, live } => {
             let split: Vec<_> =
@@ -169,16 +169,16 @@ pub(super) fn idle_pool(pool: &IdlePool) -> (String, String) {
     )
 }
 
-fn other_processes(books: &Books, are_named: bool) -> (String, String) {
-    let Some(first) = books.others.first().filter(|_| are_named) else {
-        let overhead = books.overhead.map_or("nearly all".into(), |overhead| Bytes::of(overhead).to_string());
+fn other_processes(usage: &DeviceUsage, are_named: bool) -> (String, String) {
+    let Some(first) = usage.others.first().filter(|_| are_named) else {
+        let overhead = usage.overhead.map_or("nearly all".into(), |overhead| Bytes::of(overhead).to_string());
         return (
             format!("Probably another process: {overhead} of the card was in use outside this one's allocations."),
             "Run nvidia-smi, outside any container, to see who holds the card, or choose another with CUDA_VISIBLE_DEVICES.".into(),
         );
     };
-    let who = if books.others.len() == 1 { "Another process holds" } else { "Other processes hold" };
-    let [held, capacity] = [books.others_bytes(), books.capacity.unwrap_or(0)].map(Bytes::of);
+    let who = if usage.others.len() == 1 { "Another process holds" } else { "Other processes hold" };
+    let [held, capacity] = [usage.others_bytes(), usage.capacity.unwrap_or(0)].map(Bytes::of);
     let fix = match first.in_job {
         true => pytorch::ONE_CARD_EACH.into(),
         false => format!(
@@ -195,8 +195,8 @@ fn tenant(Other { tenant, in_job }: &Other) -> String {
     format!("{:<8} process {}{whose}   {command}", Bytes::of(tenant.bytes), tenant.pid)
 }
 
-fn fragmentation(books: &Books, reserved: u64, obstacle: Obstacle) -> String {
-    let [reserved, allocated, unused] = [reserved, books.tensors, books.unused].map(Bytes::of);
+fn fragmentation(usage: &DeviceUsage, reserved: u64, obstacle: Obstacle) -> String {
+    let [reserved, allocated, unused] = [reserved, usage.tensors, usage.unused].map(Bytes::of);
     let obstacle = match obstacle {
         Obstacle::Bypassed => format!("This request went straight to the driver, and cannot use the other {unused}."),
         Obstacle::OtherPool(gap) => format!(
@@ -258,15 +258,15 @@ fn purpose(purpose: Purpose) -> &'static str {
 }
 
 /// `1.0 GiB = 466 MiB tensors + 442 MiB reserved but unused + 116 MiB free`
-fn summary(books: &Books) -> String {
-    let overhead = if books.others_listed { "context and overhead" } else { "context and any other processes" };
-    let direct = books.direct.iter().map(|direct| (direct.bytes, format!("direct from {}", direct.library)));
-    let outside = [(books.overhead.unwrap_or(0), overhead.into()), (books.others_bytes(), "other processes".into())];
-    let own = [(books.tensors, "tensors".into()), (books.unused, "reserved but unused".into())];
+fn summary(usage: &DeviceUsage) -> String {
+    let overhead = if usage.others_listed { "context and overhead" } else { "context and any other processes" };
+    let direct = usage.direct.iter().map(|direct| (direct.bytes, format!("direct from {}", direct.library)));
+    let outside = [(usage.overhead.unwrap_or(0), overhead.into()), (usage.others_bytes(), "other processes".into())];
+    let own = [(usage.tensors, "tensors".into()), (usage.unused, "reserved but unused".into())];
     let parts = own.into_iter().chain(direct).chain(outside).filter(|(bytes, _)| *bytes > 0);
-    let parts = parts.chain(books.free.map(|free| (free, "free".into())));
+    let parts = parts.chain(usage.free.map(|free| (free, "free".into())));
     let parts: Vec<_> = parts.map(|(bytes, name)| format!("{} {name}", Bytes::of(bytes))).collect();
-    match books.capacity.filter(|_| books.free.is_some()) {
+    match usage.capacity.filter(|_| usage.free.is_some()) {
         Some(capacity) => format!("{} = {}", Bytes::of(capacity), parts.join(" + ")),
         None => parts.join(" + "),
     }

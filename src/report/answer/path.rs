@@ -109,7 +109,7 @@ fn without_templates(symbol: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use memcreep_format::{Census, Holder};
+    use memcreep_format::Holder;
 
     use super::*;
 
@@ -125,8 +125,8 @@ mod tests {
                 step: text.to_owned(),
                 ..Holder::default()
             };
-            let holders = [root].into_iter().chain(tails).enumerate().map(holder).collect();
-            let old = Census { format: 1, holders, ..Census::default() };
+            let holders = Vec::from_iter([root].into_iter().chain(tails).enumerate().map(holder));
+            let old = serde_json::json!({"format": 1, "series": 0, "iteration": 0, "thorough": true, "collector_enabled": true, "holders": holders});
             let file = tempfile::NamedTempFile::new().unwrap();
             serde_json::to_writer(&file, &old).unwrap();
             let steps =

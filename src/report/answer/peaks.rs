@@ -4,8 +4,8 @@ use memcreep_format::Memory;
 use serde::Serialize;
 
 use super::unit;
-use crate::analysis::leak::Line;
 use crate::analysis::peaks::{self, Moment};
+use crate::symbols::Line;
 use crate::units::{duration, grouped};
 
 #[derive(Clone, Debug, Serialize)]

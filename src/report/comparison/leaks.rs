@@ -4,9 +4,9 @@ use memcreep_format::Memory;
 use serde::Serialize;
 
 use super::Fate;
-use crate::analysis::leak::Line;
-use crate::analysis::thresholds::{ALIKE_FACTOR, CHANGE_ERRORS, NOTABLE, SAME_FACTOR};
+use crate::analysis::thresholds::{ALIKE, CHANGE_ERRORS, NOTABLE, SUBSTANTIAL};
 use crate::report::answer::{Finding, Report, Verdict};
+use crate::symbols::Line;
 
 #[derive(Serialize)]
 pub struct LeakChange {
@@ -38,7 +38,7 @@ pub fn compare(before: &Report, after: &Report) -> Vec<LeakChange> {
     let small = |finding: &Finding, other: &'_ Report| {
         let is_as_fast = |small: &&Finding| {
             let (_, ours, theirs) = rates(finding, small);
-            likeness(finding, small).is_some() && theirs * ALIKE_FACTOR >= ours
+            likeness(finding, small).is_some() && theirs * ALIKE >= ours
         };
         other.small_growth.iter().find(is_as_fast).cloned()
     };
@@ -90,7 +90,7 @@ fn rates(a: &Finding, b: &Finding) -> (String, f64, f64) {
 fn in_both(earlier: &Finding, later: &Finding) -> LeakChange {
     let (unit, before, after) = rates(earlier, later);
     // A rate by the clock changes with the machine's load.
-    let usual = if unit == "second" { ALIKE_FACTOR } else { SAME_FACTOR };
+    let usual = if unit == "second" { ALIKE } else { 1.0 + SUBSTANTIAL };
     let noise = CHANGE_ERRORS * (before * earlier.error).hypot(after * later.error);
     let change = if (before - after).abs() <= noise { Fate::Same } else { Fate::of(before, after, usual) };
     LeakChange {
@@ -112,7 +112,7 @@ fn in_one(finding: &Finding, change: Fate, other: &Report) -> LeakChange {
     let ran_that_loop =
         other.phases.iter().any(|it| it.verdict != Verdict::Inconclusive && text(&it.at) == text(&finding.phase_at));
     let got_there = ran_that_loop || other.ending.is_none_or(|ending| ending.is_success());
-    let is_sure = other.verdict != Verdict::Inconclusive && is_long_enough && got_there;
+    let is_sure = other.reason.is_none() && other.unjudged_growth.is_none() && is_long_enough && got_there;
     LeakChange::of(finding, if is_sure { change } else { Fate::Unknown })
 }
 

@@ -8,7 +8,7 @@ use memcreep_format::Memory;
 use serde::Serialize;
 
 use super::answer::Report;
-use crate::analysis::thresholds::{CHANGE_ERRORS, MIN_GROWTH, SAME_FACTOR};
+use crate::analysis::thresholds::{CHANGE_ERRORS, MIN_GROWTH, SUBSTANTIAL};
 
 /// This is in `diff --json` of two runs.
 #[derive(Default, Serialize)]
@@ -51,7 +51,7 @@ impl Comparison {
         let peaks =
             memories.into_iter().map(|memory| PeakChange::of(memory, peak(before, memory), peak(after, memory)));
         let note = |(name, report): (&str, &Report)| {
-            let doubt = report.reason.clone().or(report.ending.and_then(super::text::ending));
+            let doubt = report.reason.clone().or(report.ending.and_then(super::wording::ending));
             doubt.map(|doubt| format!("Of the {name} run: {doubt}"))
         };
         Self {
@@ -76,7 +76,11 @@ impl Fate {
 impl PeakChange {
     fn of(memory: Memory, (before, before_error): (u64, u64), (after, after_error): (u64, u64)) -> Self {
         // How many batches are on their way at once depends on which process runs first.
-        let factor = if matches!(memory, Memory::Shared | Memory::Pinned) { 2.0 * SAME_FACTOR } else { SAME_FACTOR };
+        let factor = if matches!(memory, Memory::Shared | Memory::Pinned) {
+            2.0 * (1.0 + SUBSTANTIAL)
+        } else {
+            1.0 + SUBSTANTIAL
+        };
         let noise = CHANGE_ERRORS * (before_error as f64).hypot(after_error as f64);
         let is_slight = (before.abs_diff(after) as f64) < MIN_GROWTH.max(noise);
         Self {

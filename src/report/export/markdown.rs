@@ -1,12 +1,12 @@
 //! The report for a bug tracker. Text from the job is in code spans or escaped, so it is never markup or a mention.
 
 use crate::analysis::diff::Difference;
-use crate::analysis::leak::Line;
 use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::comparison::{self, Comparison};
 use crate::report::quoting::split_evidence;
 use crate::report::tracks::{StackGrowth, frame_place};
 use crate::report::{Page, dump, place, printable, text, wording};
+use crate::symbols::Line;
 use crate::units::Bytes;
 
 pub fn render(report: &Report) -> String {
@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> String {
     }
     for (index, one) in report.findings.iter().enumerate() {
         if index > 0 || report.post_mortem().is_some() {
-            heading(&mut page, &prose(&text::headline(one, report.ranks.len())));
+            heading(&mut page, &prose(&wording::headline(one, report.ranks.len())));
         } else {
             page.line("");
         }
@@ -122,7 +122,7 @@ fn memories(page: &mut Page, report: &Report) {
 fn environment(page: &mut Page, report: &Report) {
     heading(page, "Environment");
     page.line(format!("- Command: {}", code(&report.command.to_string())));
-    wording::remarks(report).iter().for_each(|remark| page.line(format!("- {}", prose(remark))));
+    wording::notes(report).iter().for_each(|remark| page.line(format!("- {}", prose(remark))));
     page.line("");
     page.line("| Package | Version |");
     page.line("|---|---|");

@@ -55,12 +55,11 @@ fn values(report: &Report, rank: &RankSummary, course: &Course) -> [Option<f64>;
     let per_second = own().fold(0.0, |sum, (.., rate)| sum + rate);
     // Every rank on a machine fills its memory.
     let is_common = matches!(course.limited_by, Some(Limit::Machine | Limit::Cgroup | Limit::CgroupHigh));
-    let local = report.ranks.iter().filter(|other| other.host == rank.host).flat_map(|other| &other.leaks);
-    let filling = if is_common {
-        local.filter(|(memory, ..)| !memory.is_device()).map(|(.., rate)| rate).sum()
-    } else {
-        per_second
+    let on_host = |rank: &RankSummary| {
+        rank.filling.max(rank.leaks.iter().filter(|(memory, ..)| !memory.is_device()).map(|(.., rate)| rate).sum())
     };
+    let local = report.ranks.iter().filter(|other| other.host == rank.host);
+    let filling = if is_common { local.map(on_host).sum() } else { per_second };
     [
         Some(course.live as f64),
         course.bytes.last().filter(|_| course.memory == Memory::Host).map(|size| *size as f64),

@@ -3,11 +3,11 @@
 use memcreep_format::{Failure, Segment};
 
 use super::markup::{Html, bar, element, fixed, leaf, prose, text};
-use crate::analysis::leak::Line;
 use crate::report::answer::{Finding, Report, Verdict};
 use crate::report::quoting::{Quoting, split_evidence};
 use crate::report::tracks::Track;
-use crate::report::{place, text::headline, wording};
+use crate::report::{place, wording, wording::headline};
+use crate::symbols::Line;
 use crate::units::Bytes;
 
 const MOST_SEGMENTS: usize = 6;

@@ -8,10 +8,10 @@ use memcreep_format::{Memory, SizeClass};
 use super::markup::{Html, element, leaf};
 use super::{data, tables};
 use crate::analysis::diff::{Contents, Difference};
-use crate::analysis::leak::Line;
 use crate::report::comparison::{Comparison, Fate, wording};
 use crate::report::wording::capitalised;
 use crate::report::{dump, place};
+use crate::symbols::Line;
 use crate::units::Bytes;
 
 const GOOD: &str = "section id=answer class=good";

@@ -114,7 +114,7 @@ pub fn about(report: &Report) -> Html {
     let parts = [
         leaf("h2", "This run"),
         element("p", [leaf("code", &report.command)]),
-        wording::remarks(report).into_iter().map(|remark| leaf("p", remark)).collect(),
+        wording::notes(report).into_iter().map(|remark| leaf("p", remark)).collect(),
         leaf("p class=quiet", versions.join(", ")),
     ];
     element("section id=about", parts)

@@ -1,4 +1,4 @@
-//! Decides whether a leak is certain enough to interrupt for. A cache that is still filling looks just like one.
+//! Decides whether a leak is certain enough to interrupt for. A cache of the data set stops growing after one pass.
 
 use crate::report::answer::Finding;
 
@@ -27,11 +27,6 @@ pub struct Progress {
 
 pub fn is_certain(finding: &Finding, progress: Progress) -> bool {
     judge(finding.cause, &finding.unit, progress)
-}
-
-/// Whether the growth could still stop by itself.
-pub fn may_level_off(finding: &Finding) -> bool {
-    !finding.cause.is_some_and(|cause| MISTAKES.contains(&cause))
 }
 
 fn judge(cause: Option<&str>, unit: &str, progress: Progress) -> bool {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use certainty::Progress;
 use memcreep_format::secrets::shell_word;
 
-use super::{Page, columns, place, text, wording};
+use super::{Page, columns, place, wording};
 use crate::analysis::growth::Rule;
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::report::answer::{Finding, Report};
@@ -117,10 +117,8 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
     let kept = finding.kept_at.as_ref().map(|line| format!("Kept at {}. ", place(line)));
     let line = kept.or(finding.allocated_at.first().map(|line| format!("Allocated at {}. ", place(line))));
     let folder = shell_word(&attempts::spelling(&run.path).to_string_lossy());
-    let caveat =
-        if certainty::may_level_off(finding) { " So far, a cache that is filling would look the same." } else { "" };
     Some(vec![
-        format!("memcreep: early warning: {} {forecast}{caveat}", text::headline(finding, report.ranks.len())),
+        format!("memcreep: early warning: {} {forecast}", wording::headline(finding, report.ranks.len())),
         format!("  {}The job goes on. For more: memcreep report {folder}", line.unwrap_or_default()),
     ])
 }

@@ -10,10 +10,11 @@ use memcreep_format::Memory;
 
 use super::quoting::Quoting;
 use super::tracks::{self, Track, frame_place};
-use super::{place, text, wording};
+use super::{place, wording};
 use crate::analysis::growth::{self, Rule};
 use crate::analysis::thresholds::LEAST_MARKERS;
 use crate::report::answer::{Report, Verdict};
+use crate::statistics;
 use crate::store::Run;
 use crate::symbols::Names;
 use crate::units::{Bytes, KIB, grouped};
@@ -97,7 +98,7 @@ impl Snapshot {
     }
 
     fn ending(&self) -> Option<String> {
-        self.has_ended.then(|| self.report.ending.and_then(text::ending).unwrap_or("The job has ended.".into()))
+        self.has_ended.then(|| self.report.ending.and_then(wording::ending).unwrap_or("The job has ended.".into()))
     }
 }
 
@@ -161,9 +162,9 @@ fn growing(track: &Track, report: &Report, quoting: Quoting) -> Vec<Growing> {
         // Too few for a trend. What has risen at every marker since the warm-up is shown meanwhile.
         [_, first, .., last] if sizes.len() < LEAST_MARKERS => {
             let rises = last - first >= LEAST_GROWTH && sizes[1..].is_sorted_by(|a, b| a < b);
-            rises.then(|| growth::slope(&axis[1..], &sizes[1..]))
+            rises.then(|| statistics::slope(&axis[1..], &sizes[1..]))
         }
-        _ => growth::fit(&axis, sizes, |_| 0.0).filter(|growth| growth.added >= LEAST_GROWTH).map(|one| one.rate),
+        _ => growth::fit(&axis, sizes).filter(|growth| growth.added >= LEAST_GROWTH).map(|one| one.rate),
     };
     let holder = |memory, at: &str| {
         // A finding is told once, in the memory of the rank where it is fastest.

@@ -42,7 +42,7 @@ def meet(package: str) -> None:
                 loops.update(_table(name, "LOOPS"))
                 _ranks.extend(_table(name, "RANKS"))
                 before_import.update(_table(name, "BEFORE_IMPORT"))
-                native.add_landmarks(
+                native.add_known_frames(
                     encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")})
                 )
 

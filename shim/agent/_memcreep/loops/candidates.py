@@ -23,8 +23,8 @@ _UNITS = ("epoch", "fold", "episode", "trial", "round", "generation", "step", "b
 _SYNONYMS = {"iter": "iteration", "itr": "iteration", "ep": "epoch", "loader": "step", "dataloader": "step"}
 # A loop that calls one of these is training. `step` is not among them: a simulator has one too.
 _OPTIMIZING_CALLS = {"backward", "zero_grad", "apply_gradients", "apply_updates", "minimize", "train_on_batch"}
-# These make a loop worth more effort, as a word in its header does.
-_SUGGESTIVE_CALLS = {"step", "fit", "partial_fit", "learn"}
+# These may train a model, or only prepare a scaler.
+_FITTING_CALLS = {"fit", "partial_fit", "learn"}
 _TRAINER_FILES = ("train", "engine", "runner", "learner", "loop")
 # These run once for each sample or batch.
 _INNER_FUNCTIONS = {"forward", "call", "backward", "__getitem__", "__getitems__", "__iter__", "__next__", "__len__"}
@@ -47,7 +47,8 @@ class Loop:
         self.yields = any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in nodes)
         self.optimizes = bool(self.calls & _OPTIMIZING_CALLS) or not self.is_function and _descends(nodes)
         self.unit = next(filter(None, map(_unit, _header(node))), "")
-        self.suggests_training = bool(self.calls & _SUGGESTIVE_CALLS) or any("train" in call for call in self.calls)
+        self.fits = bool(self.calls & _FITTING_CALLS)
+        self.suggests_training = self.fits or any(call == "step" or "train" in call for call in self.calls)
         self.is_superseded = self.requested = False
 
     def describe(self) -> bytes:
@@ -61,6 +62,7 @@ class Loop:
                 "trains": not self.is_superseded and (self.optimizes or self.suggests_training or bool(self.unit)),
                 "requested": self.requested,
                 "optimizes": self.optimizes,
+                "fits": self.fits,
                 "repeats": "calls" if self.is_function else "body",
             }
         )

@@ -14,6 +14,7 @@ from _memcreep import native
 from _memcreep.encode import encode
 from _memcreep.search import kinds, roots, rows
 from _memcreep.search.census import Census
+from _memcreep.search.intent import Intent
 from _memcreep.search.statements import Statements
 from _memcreep.search.walk import Walk
 
@@ -45,7 +46,7 @@ def search() -> bytes:
     walk.views.judge()
     statements = Statements(roots.user_files(frames, modules))
     scanned = _scan(walk) if thorough and not walk.is_stopped and _lacks_holders(walk) else []
-    holders, position = rows.export(walk.census, statements, scanned)
+    holders, position = rows.export(walk.census, statements, Intent(statements, frames), scanned)
     found = {"thorough": thorough, "holders": holders, "graphs_retained": statements.retaining_graphs()}
     positions = [[number, position[number]] for number in scanned]
     return encode({**found, "scanned": positions, "passed_on": _passed_on(statements)})

@@ -6,6 +6,8 @@ from _memcreep.search import steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from _memcreep.search.steps import Step
 
     Place = tuple[str, int]
@@ -20,6 +22,7 @@ class Holder:
         "closed_by",
         "defined_at",
         "depth",
+        "first",
         "id",
         "items",
         "kind",
@@ -40,6 +43,8 @@ class Holder:
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[Step, Holder] = {}
         self.objects = self.items = 0
+        # Its first object, and the type of that.
+        self.first: Any = None
         self.kind: type | None = None
         # For an attribute: the class that has it. The parent's objects may be of several.
         self.owner: type | None = None

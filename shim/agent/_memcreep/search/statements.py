@@ -5,7 +5,7 @@ from __future__ import annotations
 from _memcreep import native
 from _memcreep.origins import read_source
 from _memcreep.search.steps import ITEM
-from _memcreep.syntax import ADDERS, FUNCTIONS, LOOPS, blocks, children, name_of, parse, walk
+from _memcreep.syntax import ADDERS, FUNCTIONS, LOOPS, blocks, children, constant, last_line, name_of, parse, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -179,10 +179,7 @@ def _split(node: ast.AST) -> tuple[ast.AST, list[Step]]:
     keys: list[Step] = []
     while True:
         if isinstance(node, ast.Subscript):
-            key, node = getattr(node.slice, "value", None), node.value
-            # Before 3.9 the constant is wrapped in an `Index`, and before 3.8 it is a `Str`.
-            if type(key).__name__ in ("Constant", "Str"):
-                key = getattr(key, "s" if type(key).__name__ == "Str" else "value")
+            key, node = constant(node.slice), node.value
             keys.insert(0, ("key", key) if isinstance(key, str) else ITEM)
         elif (
             isinstance(node, ast.Call)
@@ -207,12 +204,8 @@ def _implying(tree: ast.AST, line: int) -> range:
             # A `case` has no line of its own.
             parents += [node for node in block if not hasattr(node, "lineno")]
             before = [node for node in block if getattr(node, "lineno", line + 1) <= line]
-            if before and line <= _last_line(before[-1]):
+            if before and line <= last_line(before[-1]):
                 exits = [node for node in before[:-1] if any(isinstance(inner, _JUMPS) for inner in walk(node))]
-                found = range(_last_line(exits[-1]) + 1 if exits else block[0].lineno, _last_line(block[-1]) + 1)
+                found = range(last_line(exits[-1]) + 1 if exits else block[0].lineno, last_line(block[-1]) + 1)
                 parents.append(before[-1])
     return found
-
-
-def _last_line(node: ast.AST) -> int:
-    return getattr(node, "end_lineno", None) or max(getattr(inner, "lineno", 0) for inner in walk(node))

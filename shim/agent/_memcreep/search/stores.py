@@ -50,6 +50,11 @@ def of(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place]
     return seen if seen and (inferred or not library) else inferred, seen, library
 
 
+def adding(holder: Holder, statements: Statements) -> list[Place]:
+    """The user's statements that ran and add to a holder."""
+    return list(dict.fromkeys(_place(store) for store in _candidates(holder, statements) if store.how == ADDS))
+
+
 def _seen(holder: Holder) -> tuple[list[Place], str | None]:
     places, library = [], None
     for site in holder.storage:

@@ -112,7 +112,8 @@ class Walk:
         self.seen[id(value)] = value
         native.refer(value, holder.id)
         holder.objects += 1
-        holder.kind = holder.kind or type(value)
+        if not holder.kind:
+            holder.first, holder.kind = value, type(value)
         self._queue.append((value, holder))
 
     def proceeds(self) -> bool:

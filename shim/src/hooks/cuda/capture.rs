@@ -5,8 +5,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use super::SUCCESS;
 use super::routes::Call;
-use super::{SUCCESS, driver};
 use crate::sys::thread;
 
 /// What a null stream means in the `_ptsz` forms. Lower numbers are the legacy stream, which cannot capture.
@@ -23,8 +23,6 @@ thread_local! {
 /// `(stream, ...)`
 pub fn begin(call: &Call) -> c_int {
     let stream = key(call.arguments[0]);
-    // These are remembered for the allocations that come during the capture.
-    _ = (driver::current_device(), driver::current_context());
     let place = STREAMS.iter().find(|place| place.compare_exchange(0, stream, SeqCst, SeqCst).is_ok());
     let status = call.forward();
     match status {

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int};
 
 use memcreep_format::Memory;
 
+use super::routes::Call;
 use super::{SUCCESS, capture};
 use crate::hooks::original;
 use crate::ledger::Card;
@@ -43,6 +44,12 @@ pub fn current_context() -> Option<usize> {
     let mut context = 0;
     ask!(c"cuCtxGetCurrent", &raw mut context => *mut usize).inspect(|_| CONTEXT.set(Some(context)));
     CONTEXT.get()
+}
+
+/// Remembers those two answers for the allocations that come during a capture, and begins it.
+pub fn begin_capture(call: &Call) -> c_int {
+    _ = (current_device(), current_context());
+    capture::begin(call)
 }
 
 /// The device of a pool allocation, which follows the stream or the pool and not the current context.

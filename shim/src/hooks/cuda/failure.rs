@@ -4,12 +4,12 @@ use std::cell::Cell;
 
 use memcreep_format::{Failure, Kind, Memory};
 
-use super::{driver, memory};
-use crate::hooks::torch;
+use super::driver;
+use crate::hooks::original;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
 use crate::stack::tree::Call;
-use crate::sys::thread;
+use crate::sys::{symbols, thread};
 
 /// The runtime's frames lie between the driver and whoever asked.
 const NEAR_FRAMES: usize = 16;
@@ -56,7 +56,7 @@ pub fn refused(memory: Memory, size: u64) {
         recorder::with(|recorder, from| recorder.record_refusal(from, memory, Kind::Direct, size));
     } else if IN_POOL.get().is_some() {
         let card = driver::card(memory);
-        recorder::with(|recorder, _| memory::update_card(recorder, memory, card));
+        recorder::with(|recorder, _| recorder.ledger.update_card(memory, card));
         IN_POOL.set(Some(Some(memory)));
     } else {
         recorder::in_place(|recorder| recorder.ledger.segments.refused_to = Some(thread::current().id()));
@@ -75,11 +75,11 @@ fn is_torch_cache(recorder: &mut Recorder, from: Cursor) -> bool {
 }
 
 pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
-    let (card, autograd) = (driver::card(memory), torch::is_autograd_on());
+    let (card, autograd) = (driver::card(memory), is_autograd_on());
     let (in_pool, of_context) = (asker == Asker::Pool, asker == Asker::Context);
     let failure = Failure { in_pool, of_context, autograd, ..Failure::new(memory, requested) };
     recorder::with(|recorder, from| {
-        memory::update_card(recorder, memory, card);
+        recorder.ledger.update_card(memory, card);
         if asker == Asker::Torch && !std::mem::replace(&mut recorder.ledger.segments.torch_reports, true) {
             // Its very first tensor has failed, so the refusals until now were its own attempts at that one.
             recorder.writer.restart_failure_count();
@@ -94,4 +94,14 @@ pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
         };
         recorder.record_failure(Failure { site, limited_by, by_driver, ..failure });
     });
+}
+
+/// Whether autograd is recording in this thread. Nothing without PyTorch.
+fn is_autograd_on() -> Option<bool> {
+    let ask = original!(
+        unsafe extern "C" fn() -> bool,
+        symbols::in_library(c"libc10.so", c"_ZN3c108GradMode10is_enabledEv")
+    )?;
+    // SAFETY: `c10::GradMode::is_enabled` only reads a thread-local flag.
+    Some(unsafe { ask() })
 }

@@ -11,7 +11,6 @@ use super::routes::Call;
 use super::{OUT_OF_MEMORY, SUCCESS, driver};
 use crate::agent;
 use crate::hooks::jax;
-use crate::ledger::Card;
 use crate::ledger::segments::{Key, Segment};
 use crate::recorder::{self, Recorder};
 
@@ -307,8 +306,8 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     let known =
         recorder::in_place(|recorder| recorder.ledger.cards.get(&memory).is_some_and(|card| card.capacity.is_some()));
     let card = (known == Some(false)).then(|| driver::card(memory)).flatten();
-    let has_errand = recorder::with(|recorder, from| {
-        let has_errand = recorder.poll();
+    let wakes_agent = recorder::with(|recorder, from| {
+        let wakes_agent = recorder.poll();
         let block = recorder.new_block(from, memory, Kind::Direct, size as u64);
         let segment = Segment { block, memory, context, reserved: false, pooled: false, references: 1 };
         // An allocator may take several handles for one tensor, but an earlier plain segment is no reserve of its.
@@ -320,11 +319,11 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
         if memory == Memory::Pinned {
             recorder.record_grant(memory, size as u64);
         }
-        update_card(recorder, memory, card);
+        recorder.ledger.update_card(memory, card);
         recorder.writer.record_success(memory, size as u64);
-        has_errand
+        wakes_agent
     });
-    if has_errand == Some(true) {
+    if wakes_agent == Some(true) {
         agent::call_soon();
     }
 }
@@ -341,20 +340,8 @@ pub fn describe_cards() {
     };
     if let Some(memory) = recorder::in_place(unknown).flatten() {
         let card = driver::card(memory);
-        recorder::with(|recorder, _| update_card(recorder, memory, card));
+        recorder::with(|recorder, _| recorder.ledger.update_card(memory, card));
     }
-}
-
-/// Keeps what the driver has just said of a card.
-pub fn update_card(recorder: &mut Recorder, memory: Memory, card: Option<Card>) {
-    recorder.ledger.cards.entry(memory).or_default();
-    let Some(card) = card else { return };
-    if let Some((capacity, free)) = card.capacity.zip(card.free) {
-        let segments = &mut recorder.ledger.segments;
-        segments.outside.insert(memory, capacity.saturating_sub(free).saturating_sub(segments.total(memory, |_| true)));
-    }
-    let known = recorder.ledger.cards.entry(memory).or_default();
-    *known = Card { allocated: known.allocated, earlier: known.earlier, ..card };
 }
 
 fn give_back(call: &Call, key: Key) -> c_int {

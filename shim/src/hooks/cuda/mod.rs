@@ -62,7 +62,7 @@ hooks! {
     memory::retain_primary_context: cuDevicePrimaryCtxRetain;
     memory::release_primary_context: cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2;
     memory::reset_primary_context: cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2;
-    capture::begin: cuStreamBeginCapture, cuStreamBeginCapture_ptsz, cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz,
+    driver::begin_capture: cuStreamBeginCapture, cuStreamBeginCapture_ptsz, cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz,
         cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz;
     capture::end: cuStreamEndCapture, cuStreamEndCapture_ptsz;
     get_proc_address: cuGetProcAddress, cuGetProcAddress_v2;

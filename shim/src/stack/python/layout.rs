@@ -2,7 +2,7 @@
 //!
 //! Nothing here needs the GIL: a thread's frames change only when that thread runs, and code objects are immutable.
 
-use super::members::OBJECT_SIZE;
+use super::members::{OBJECT_SIZE, field};
 use crate::sys::memo::Key;
 use crate::sys::pages;
 
@@ -149,14 +149,6 @@ impl Reader for Copying {
     fn view(&mut self, address: usize, length: usize) -> Option<*const u8> {
         pages::peek(address, self.0.get_mut(..length)?).map(|()| self.0.as_ptr())
     }
-}
-
-/// # Safety
-/// `base + offset` is readable as a `T`.
-#[inline(always)]
-pub unsafe fn field<T: Copy>(base: usize, offset: usize) -> T {
-    // SAFETY: the caller's promise.
-    unsafe { ((base + offset) as *const T).read_unaligned() }
 }
 
 impl Layout {

@@ -3,8 +3,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::layout::field;
-
 pub const OBJECT_TYPE: Member = Member(8);
 pub const OBJECT_SIZE: Member = Member(16);
 pub const FLOAT_VALUE: Member = Member(16);
@@ -52,4 +50,12 @@ pub unsafe fn references(object: usize) -> usize {
             false => field::<u32>(object, 0) as usize,
         }
     }
+}
+
+/// # Safety
+/// `base + offset` is readable as a `T`.
+#[inline(always)]
+pub unsafe fn field<T: Copy>(base: usize, offset: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { ((base + offset) as *const T).read_unaligned() }
 }

@@ -7,9 +7,10 @@ pub mod members;
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use layout::{Copying, Direct, Layout, Probing, RawFrame, Reader, field};
+use layout::{Copying, Direct, Layout, Probing, RawFrame, Reader};
 pub use layouts::LAYOUTS;
 use members::OBJECT_TYPE;
+use members::field;
 
 use super::tree::{Call, Stack, Tree};
 use crate::sys::Map;

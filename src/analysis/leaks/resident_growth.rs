@@ -1,41 +1,50 @@
-//! Growth beyond the live blocks: in free space, copied pages, child processes and mapped files.
+//! Growth that no live block explains: in free space, copied pages, child processes and mapped files.
 
 use memcreep_format::{Kind, Memory, SiteId};
 
-use super::{Examiner, Found};
+use super::{Finder, Found, Held, Sites, scaled};
 use crate::analysis::accounting::{self, anonymous};
 use crate::analysis::causes::{Cause, Shape};
-use crate::analysis::growth::{self, Growth};
+use crate::analysis::children;
+use crate::analysis::growth::Growth;
 use crate::analysis::holders::{self, GrowingHolder};
-use crate::analysis::leak::{Leak, Line};
-use crate::analysis::offspring;
-use crate::analysis::remarks::{Doubt, Note};
-use crate::analysis::thresholds::{
-    LARGE_GROWTH, LEAST_HOLDER_BYTES, LEAST_MAPPED_GROWTH, LEAST_OBJECT_SHARE, PINNING_SHARE, SMALL_BLOCK,
-};
+use crate::analysis::leak::Leak;
+use crate::analysis::notes::{Doubt, Note};
+use crate::analysis::thresholds::{ALIKE, HOLDER_NOISE, LARGE_GROWTH, NEGLIGIBLE, SMALL_BLOCK, SUBSTANTIAL};
+use crate::statistics;
 use crate::store::timeline::History;
 
-impl Examiner<'_> {
+impl Finder<'_> {
+    fn leak_in(&self, sizes: &[f64]) -> Option<Growth> {
+        self.leak_along(Memory::Host, &self.axis, sizes)
+    }
+
+    /// A leak whose sites only point at the memory. They share its rate by their sizes.
+    fn indirect_leak(&self, shape: Shape, growth: Growth, sites: &Sites, holder: Option<&GrowingHolder>) -> Leak {
+        let weights = self.histories(sites).map(|(site, _)| (site, site.bytes.iter().copied().fold(0.0, f64::max)));
+        let held = Held { holder, anchor: None, search: self.search.as_ref() };
+        self.leak(Memory::Host, shape, growth, scaled(weights.collect(), growth.rate), held)
+    }
+
     /// Growth of the resident size that live blocks do not explain.
     pub fn resident(&self, found: &mut Found) {
         let Some(resident) = self.leak_in(&self.timeline.usage(anonymous)) else { return };
-        let unit = self.unit.clone();
         let Some(free) = self.leak_in(&self.timeline.usage(|usage| usage.heap_free.unwrap_or(0) as f64)) else {
             let (live, from) = (self.timeline.live(Memory::Host), resident.current);
-            if let Some(at) = self.doubling(&resident) {
-                found.doubts.push(Doubt::Doubling { rate: resident.rate, unit, at });
-            } else if growth::slope(&self.axis[from..], &live[from..]) < resident.rate / 2.0 {
-                found.notes.push(Note::Unexplained { rate: resident.rate, unit });
+            if let Some(doubt) = self.outgrown(&resident).filter(|_| found.doubts.is_empty()) {
+                found.doubts.push(doubt);
+            } else if statistics::slope(&self.axis[from..], &live[from..]) < resident.rate / 2.0 {
+                found.notes.push(Note::Unexplained(self.pace(Memory::Host, resident.rate)));
             }
             return;
         };
         let growth = if free.rate < resident.rate { free } else { resident };
-        // The heap drifts in many healthy jobs. It keeps growing when small blocks that stay alive split the free ones.
-        // What a bounded container pins is bounded too, and so is what one pinned that has stopped gaining.
+        // Free space drifts in many healthy jobs. It keeps growing when small blocks that stay alive split it into holes.
+        // So look for an unbounded pile of such blocks that was still gaining in the later half of the growth.
         let middle = (self.axis[growth.from] + self.axis[self.axis.len() - 1]) / 2.0;
         let was_searched_late = self.search.as_ref().is_some_and(|search| search.iteration as f64 >= middle);
         let pins = |holder: &&GrowingHolder| {
-            let is_tiny = (1.0..growth.added * PINNING_SHARE).contains(&(holder.bytes() as f64));
+            let is_tiny = (1.0..growth.added * SUBSTANTIAL).contains(&(holder.bytes() as f64));
             let has_gained = holder.items.is_some_and(|(_, gain)| gain.is_some()) && was_searched_late;
             let piles_up = has_gained || holder.items.is_some() && !self.new_data(holder).is_empty();
             piles_up && holder.capacity.is_none() && is_tiny
@@ -44,14 +53,14 @@ impl Examiner<'_> {
         let has_tensors = |holder: &&GrowingHolder| holder.sample().is_some_and(|tensor| tensor.device == "cpu");
         let Some(holder) = piles().filter(has_tensors).max_by_key(|holder| holder.bytes()) else {
             let is_filling = self.search.iter().flat_map(|search| &search.holders).any(|it| it.capacity.is_some());
-            return match growth.added >= LARGE_GROWTH as f64 && !is_filling {
+            return match growth.added >= LARGE_GROWTH && !is_filling {
                 true => found.leaks.push(self.retention(growth, piles())),
-                false => found.notes.push(Note::FreeSpaceGrows { rate: growth.rate, unit }),
+                false => found.notes.push(Note::FreeSpaceGrows(self.pace(Memory::Host, growth.rate))),
             };
         };
         let data = self.new_data(holder);
         let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
-        found.leaks.push(self.leak(Memory::Host, Shape::Fragmented, growth, &sites, Some(holder)));
+        found.leaks.push(self.indirect_leak(Shape::Fragmented, growth, &sites, Some(holder)));
     }
 
     /// A small leak of live blocks may pin far more free space, which is then its true size. A leak of tensors, or one with
@@ -64,11 +73,11 @@ impl Examiner<'_> {
                 matches!(leak.cause, Cause::GrowingContainer(..))
                     && leak.tensor.is_none()
                     && leak.is_beside(&larger)
-                    && leak.growth.rate < larger.growth.rate * PINNING_SHARE
+                    && leak.growth.rate < larger.growth.rate * SUBSTANTIAL
             };
             match found.leaks.iter_mut().find(pins) {
                 Some(leak) => *leak = larger,
-                None => found.notes.push(Note::FreeSpaceGrows { rate: larger.growth.rate, unit: larger.unit }),
+                None => found.notes.push(Note::FreeSpaceGrows(self.pace(Memory::Host, larger.growth.rate))),
             }
         }
     }
@@ -81,13 +90,13 @@ impl Examiner<'_> {
             Vec::from_iter(sites.map(|(site, bytes)| (*site, *bytes)))
         };
         let weighed = piles.map(|holder| (in_heap(holder).iter().map(|(_, bytes)| bytes).sum::<u64>(), holder));
-        let holder = weighed.filter(|(bytes, _)| *bytes >= LEAST_HOLDER_BYTES).max_by_key(|it| it.0).map(|it| it.1);
+        let holder = weighed.filter(|(bytes, _)| *bytes >= HOLDER_NOISE).max_by_key(|it| it.0).map(|it| it.1);
         let sites = Vec::from_iter(holder.into_iter().flat_map(in_heap).map(|(site, _)| (site, 1.0)));
-        self.leak(Memory::Host, Shape::Retained, growth, &sites, holder)
+        self.indirect_leak(Shape::Retained, growth, &sites, holder)
     }
 
-    /// The sites of a holder's tensors' data that gained blocks at the last marker. That is the one part of a tensor
-    /// whose new blocks are all recorded, and so add no sampling error.
+    /// The sites that gained data for a holder's tensors at the last marker. While the heap fragments, all such blocks
+    /// are recorded, so these are the sites that grew without more sampling error.
     fn new_data(&self, holder: &GrowingHolder) -> Vec<(SiteId, f64)> {
         let is_data = |site: &&SiteId| {
             self.timeline.sites.get(site).is_some_and(|History { kind, bytes, variance, .. }| {
@@ -98,15 +107,18 @@ impl Examiner<'_> {
         holder.blocks.keys().filter(is_data).map(|site| (*site, 1.0)).collect()
     }
 
-    /// The line, if it has one, of a site whose blocks may explain the resident growth by doubling. They are touched,
-    /// and so resident, only later.
-    fn doubling(&self, resident: &Growth) -> Option<Option<Line>> {
-        let live = self.timeline.sites.values().filter(|site| site.memory == Memory::Host && site.kind.is_live());
-        let doubled = live.filter_map(|site| Some((site, growth::may_be_doubling(&self.axis, &site.bytes)?)));
-        let (site, _) =
-            doubled.filter(|(_, added)| *added >= resident.added / 2.0).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let origin = self.names.origin(&site.stack).filter(|frame| frame.line.is_some());
-        Some(origin.and_then(|it| Some(Line::at(it.file?, it.line, self.names, self.recording.process.began()))))
+    /// An array that has been outgrown only once or twice shows no pattern, but the resident size does as it fills.
+    fn outgrown(&self, resident: &Growth) -> Option<Doubt> {
+        let mut live =
+            self.timeline.sites.iter().filter(|(_, site)| site.memory == Memory::Host && site.kind.is_live());
+        live.find_map(|(id, site)| {
+            let added = site.bytes[site.bytes.len() - 1] - site.bytes[1];
+            let was_replaced =
+                site.cohorts.iter().any(|it| it.born > 0 && it.died.is_some()) && site.mean_block >= added;
+            let only_steps = statistics::largest_drop(&site.bytes) == 0.0 && self.is_carried_over(*id) != Some(false);
+            let explains = was_replaced && only_steps && added * ALIKE >= resident.added;
+            explains.then(|| Doubt::Replaced(self.rise(Memory::Host, added, Some(site))))
+        })
     }
 
     /// Copying a page after a fork makes it private without making the process any larger.
@@ -116,27 +128,27 @@ impl Examiner<'_> {
         // Every worker copies the pages of the modules that it uses, once.
         let is_data = |history: &History| history.kind == Kind::Copied && !history.stack.is_in_import();
         let is_copied = |site: SiteId| self.timeline.sites.get(&site).is_some_and(is_data);
-        if self.timeline.total(is_data).into_iter().fold(0.0, f64::max) < growth.added * LEAST_OBJECT_SHARE {
-            return Some(self.leak(Memory::Host, Shape::Overwritten, growth, &[], None));
+        if self.timeline.total(is_data).into_iter().fold(0.0, f64::max) < growth.added * NEGLIGIBLE {
+            return Some(self.indirect_leak(Shape::Overwritten, growth, &[], None));
         }
         let holder = holders::largest_container(&self.recording.censuses, is_copied);
         let is_held =
             |site: &SiteId| is_copied(*site) && holder.as_ref().is_none_or(|holder| holder.blocks.contains_key(site));
         let sites: Vec<_> = self.timeline.sites.keys().copied().filter(is_held).map(|site| (site, 1.0)).collect();
-        Some(self.leak(Memory::Host, Shape::Copied, growth, &sites, holder.as_ref()))
+        Some(self.indirect_leak(Shape::Copied, growth, &sites, holder.as_ref()))
     }
 
     pub fn children(&self) -> Option<Leak> {
-        let (growth, sites) = offspring::processes(self.timeline).filter(|(it, _)| self.is_leak(Memory::Host, it))?;
-        Some(self.leak_of(Memory::Host, Shape::Children, growth, sites, None, None))
+        let (growth, sites) = children::processes(self.timeline).filter(|(it, _)| self.is_leak(Memory::Host, it))?;
+        Some(self.leak(Memory::Host, Shape::Children, growth, scaled(sites, growth.rate), Held::default()))
     }
 
     pub fn mapped_files(&self) -> Option<Note> {
         let (sizes, listed) = (self.timeline.usage(|usage| usage.files as f64), &self.recording.process.mapped_files);
         let added = sizes.last()? - sizes.first()?;
-        // They were listed when the growth was at least half of this.
+        // Less growth is the job's libraries, as more of their code runs. The list may be from when it was half as large.
         let explains = listed.iter().map(|(_, bytes)| *bytes as f64).sum::<f64>() >= added / 4.0;
         let files = listed.iter().map(|(file, _)| file.clone()).collect();
-        (added >= LEAST_MAPPED_GROWTH && explains).then_some(Note::MappedFiles { added, files })
+        (added >= LARGE_GROWTH * SUBSTANTIAL && explains).then_some(Note::MappedFiles(added, files))
     }
 }

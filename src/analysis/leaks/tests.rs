@@ -1,12 +1,13 @@
-use memcreep_format::{Census, Holder, Sample};
+use memcreep_format::{Holder, Sample};
 
 use super::*;
 use crate::analysis::evidence::{FILE, Sketch, census, list, looping, recording, site};
+use crate::analysis::notes::Refutation;
 use crate::store::stack::Tables;
 use crate::units::MIB;
 
 fn examined(recording: &Recording) -> Found {
-    examine(recording, &recording.timelines[0], Rule::default(), &Names::default())
+    find(recording, &recording.timelines[0], Rule::default(), &Names::default())
 }
 
 /// The line and the MiB per iteration of each leak.
@@ -48,7 +49,7 @@ fn blocks_that_came_after_the_search_go_to_the_pile_and_not_to_a_lone_block_of_t
     let later = site(11, (0..16).map(|step| step.max(4) - 4));
     let mut job = recording([looping(10, [0.0, 9.0], early).with(site(11, once)).with(later)]);
     let holders = vec![list("kept", 0, 4), Holder { items: 0, ..list("first", 1, 1) }];
-    job.censuses = vec![Census { since: Some(0.0), ..census(10, 4, holders) }];
+    job.censuses = vec![census(10, 4, holders)];
     assert_eq!(Vec::from_iter(examined(&job).leaks.iter().map(|leak| leak.growth.rate)), [MIB]);
 }
 
@@ -96,57 +97,24 @@ fn counting_the_same_growth_in_finer_steps_changes_nothing() {
     }
 }
 
-/// A loop whose blocks truly take `counted` MiB, while its samples of 512 KiB each come to `sampled`.
-fn miscounted(sampled: [u32; 10], counted: [f64; 10]) -> Sketch {
-    let mut sketch = looping(10, [0.0, 9.0], sampled);
-    for site in sketch.timeline.sites.values_mut() {
-        site.variance = site.bytes.iter().map(|bytes| (bytes * MIB / 2.0) as f32).collect();
-        site.mean_block = 16384.0;
-    }
-    for (point, mib) in sketch.timeline.points.iter_mut().zip(counted) {
-        point.usage.heap_used = Some(((100.0 + mib) * MIB) as u64);
-    }
-    sketch
-}
-
-fn rounded(sketch: Sketch) -> Vec<(Option<u32>, f64)> {
-    leaks(sketch).into_iter().map(|(line, rate)| (line, rate.round())).collect()
+#[test]
+fn samples_are_a_leak_only_if_the_exact_count_rose_with_them() {
+    let found = |counted: u64| {
+        let mut sketch = looping(10, [0.0, 9.0], (0..10).map(|at| 4 * at));
+        let cohorts = sketch.timeline.sites.values_mut().flat_map(|site| &mut site.cohorts);
+        cohorts.for_each(|cohort| cohort.variance = cohort.bytes * MIB / 2.0);
+        sketch.timeline.points.iter_mut().for_each(|it| it.usage.heap_used = Some((counted * it.iteration) << 20));
+        examined(&recording([sketch]))
+    };
+    assert_eq!([4, 5].map(|counted| found(counted).leaks[0].growth.rate / MIB), [4.0, 5.0], "the count has the say");
+    assert!(matches!(found(0).notes[..], [Note::NoLeak(_, Refutation::NotCounted)]));
 }
 
 #[test]
-fn samples_that_leave_together_do_not_hide_what_glibc_counts() {
-    let sampled = [0, 4, 8, 12, 16, 20, 24, 28, 32, 29];
-    assert_eq!(leaks(looping(10, [0.0, 9.0], sampled)), []);
-    assert_eq!(rounded(miscounted(sampled, std::array::from_fn(|at| 4.0 * at as f64))), [(Some(11), 4.0)]);
-}
-
-#[test]
-fn samples_that_arrive_in_a_full_container_are_no_leak_if_glibc_counts_no_more() {
-    let sampled = [0, 0, 30, 30, 31, 32, 33, 34, 35, 36];
-    assert_eq!(rounded(looping(10, [0.0, 9.0], sampled)), [(Some(11), 1.0)]);
-    assert_eq!(leaks(miscounted(sampled, std::array::from_fn(|at| if at < 2 { 0.0 } else { 33.0 }))), []);
-}
-
-#[test]
-fn a_counter_that_is_further_off_than_any_error_is_not_believed() {
-    assert_eq!(rounded(miscounted(std::array::from_fn(|at| 4 * at as u32), [0.0; 10])), [(Some(11), 4.0)]);
-}
-
-#[test]
-fn what_glibc_counts_beyond_one_lines_leak_is_no_leak_on_another() {
-    let barely_touched = [900, 900, 899, 899, 899, 899, 899, 899, 899, 899];
-    let swinging = [40, 40, 49, 38, 47, 36, 48, 39, 47, 40];
-    let stepping = [0, 0, 40, 40, 40, 40, 40, 40, 40, 40];
-    for innocent in [barely_touched, swinging, stepping] {
-        let tiny = History { mean_block: 32.0, ..site(30, (0..10).map(|at| 4 * at)) };
-        let counted = std::array::from_fn(|at| f64::from(innocent[at]) + 6.0 * at as f64);
-        assert_eq!(rounded(miscounted(innocent, counted).with(tiny)), [(Some(30), 4.0)], "{innocent:?}");
-    }
-}
-
-#[test]
-fn growth_that_only_glibc_counts_is_not_given_to_a_passing_sample() {
-    let mut sketch = miscounted([0, 0, 0, 4, 0, 0, 0, 0, 0, 0], std::array::from_fn(|at| 2.0 * at as f64));
-    sketch.timeline.sites.values_mut().for_each(|site| site.variance[3] *= 32.0);
-    assert_eq!(leaks(sketch), []);
+fn a_holder_with_next_to_none_of_the_blocks_is_not_named() {
+    let mut job = recording([looping(10, [0.0, 9.0], (0..16).map(|step| 40 * step))]);
+    job.process.python = Some(Default::default());
+    job.censuses = vec![census(10, 8, vec![list("weights", 0, 8)])];
+    let leaks = examined(&job).leaks;
+    assert!(leaks[0].holder.is_none() && leaks[0].cause == Cause::Unknown { was_searched: true }, "{leaks:?}");
 }

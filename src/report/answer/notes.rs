@@ -1,19 +1,20 @@
 //! The sentences for doubts and notes.
 
+use std::ops::Range;
 use std::path::Path;
 
 use memcreep_format::secrets::shell_word;
-use memcreep_format::{Memory, Stop};
+use memcreep_format::{Memory, Source, Stop};
 
 use super::oom::{self, Oom, Story};
-use super::{host_oom, path, unit as name};
-use crate::analysis::leak::Line;
+use super::{path, unit as name};
+use crate::analysis::notes::{Doubt, Note, Pace, Refutation, Rise};
+use crate::analysis::oom::DeviceNote;
 use crate::analysis::phases::Role;
-use crate::analysis::remarks::{Doubt, Note};
 use crate::analysis::thresholds::LEAST_MARKERS;
-use crate::store::launch::Launch;
+use crate::store::launch::{Descendant, Launch};
 use crate::store::{self, attempts};
-use crate::symbols::file_name;
+use crate::symbols::{Line, file_name};
 use crate::units::{Bytes, counted, plural};
 
 pub fn doubt(doubt: &Doubt) -> String {
@@ -26,20 +27,41 @@ pub fn doubt(doubt: &Doubt) -> String {
         Doubt::Stopped => "Recording stopped while the job went on, so the rest of it was not seen. A full disk does \
             that, and the job's standard error has the reason."
             .into(),
+        Doubt::DumpsStop(at, Range { start: dumped, end: reached }) => format!(
+            "The dumps of the loop{} stop at iteration {dumped}, and it went on to at least {reached}. The rest were \
+             lost in a copy, or the job had no free file descriptor to write them with.",
+            place(" at ", at.as_ref())
+        ),
+        Doubt::Damaged => "The last files of a process cannot be read, so its end was not seen.".into(),
+        Doubt::FailedEarly => "The job failed before it reached any loop that looks like its work. Mend that error \
+            first, and run it again."
+            .into(),
+        Doubt::GrewUnseen(Descendant { pid, command, late_growth: added, .. }) => format!(
+            "Process {pid} ({command}) grew by {} in the second half of its life, and was not watched. Pass LD_PRELOAD \
+             and MEMCREEP_OUT on in its environment, unless it is linked statically.",
+            Bytes::of(*added)
+        ),
+        Doubt::NoMarkers => {
+            "It left too few dumps: it had no loop, and ended or stood still before time could tell.".into()
+        }
         Doubt::NoLoop => "No loop was found, and the job was too short to judge by time. Name the loop with --loop \
             FILE:LINE, mark it in the code, or run longer."
             .into(),
-        Doubt::TooFew { markers, unit, is_explicit } => {
-            let other = if *is_explicit { "mark more often" } else { "name an inner loop with --loop FILE:LINE" };
+        Doubt::TooFew(markers, unit, source) => {
+            let other = if *source == Source::Explicit {
+                "mark more often"
+            } else {
+                "name an inner loop with --loop FILE:LINE"
+            };
             let (seen, units) = (counted(*markers, &name(unit)), plural(&name(unit)));
             format!("Only {seen} began, and a trend needs {LEAST_MARKERS}. Run more {units}, or {other}.")
         }
-        Doubt::Late { memory, added, unit } => format!(
+        Doubt::Late(Rise { memory, added, unit, .. }) => format!(
             "{memory} grew by {} over the last two markers, which may be the start of a leak. Run a few more {}.",
             Bytes(*added),
             plural(&name(unit))
         ),
-        Doubt::EachOfFew { memory, added, iterations, unit, at } => format!(
+        Doubt::EachOfFew(Rise { memory, added, unit, at }, iterations) => format!(
             "Only {} began{}, and {memory} grew from each to the next, by {} in all. A trend needs {LEAST_MARKERS}, so \
              run more {}.",
             counted(*iterations, &name(unit)),
@@ -47,18 +69,21 @@ pub fn doubt(doubt: &Doubt) -> String {
             Bytes(*added),
             plural(&name(unit))
         ),
-        Doubt::Doubling { rate, unit, at } => format!(
-            "Resident memory grew by {} per {}, while the blocks{} grew in ever larger steps. An array that doubles \
-             looks like this. Run twice as long to see whether it stops.",
-            Bytes(*rate),
-            name(unit),
-            place(" from ", at.as_ref())
+        Doubt::Wandering(Rise { memory, added, .. }) => format!(
+            "A backlog on {memory} rose and fell, and ended {} higher. Run for longer to see whether it keeps rising.",
+            Bytes(*added)
         ),
-        Doubt::Loading { added } => format!(
+        Doubt::Replaced(Rise { memory, added, at, .. }) => format!(
+            "A block{} on {memory} was replaced by ever larger ones, up by {} in all. That is a leak if each is made \
+             from the last, and not if the inputs only get longer. A longer run, with the holder search, can tell.",
+            place(" from ", at.as_ref()),
+            Bytes(*added)
+        ),
+        Doubt::Loading(added) => format!(
             "Memory grew by {} outside any loop, and the job ended within seconds. It may have been loading its data.",
             Bytes(*added)
         ),
-        Doubt::Undumped { added, at } => format!(
+        Doubt::Undumped(added, at) => format!(
             "Memory grew by {} in the loop{}, of which no dump was kept. Name that loop with --loop FILE:LINE.",
             Bytes(*added),
             place(" at ", at.as_ref())
@@ -107,15 +132,15 @@ pub fn note(note: &Note) -> String {
             };
             format!("The search for what holds the memory stopped, because {why}.")
         }
-        Note::Excused { role, memory, added, at } => {
+        Note::Excused(Rise { memory, added, at, .. }, role) => {
             let place = if at.is_some() { place("in the loop at ", at.as_ref()) } else { "outside any loop".into() };
             let excuse = match role {
                 Role::SetUp => "set-up, as the job's main work came later",
                 _ => "one short action, and no leak",
             };
-            format!("{memory} grew by {} {place}. That counts as {excuse}.", Bytes::of(*added))
+            format!("{memory} grew by {} {place}. That counts as {excuse}.", Bytes(*added))
         }
-        Note::CacheGrows { memory, rate, unit, size } => format!(
+        Note::CacheGrows(Pace { memory, rate, unit }, size) => format!(
             "The framework's cache on {memory} grew by {} per {}, to {}, while its tensors did not. Changing shapes or \
              new streams do that.{}",
             Bytes(*rate),
@@ -127,28 +152,37 @@ pub fn note(note: &Note) -> String {
                 ""
             }
         ),
-        Note::Unexplained { rate, unit } => {
+        Note::Unexplained(Pace { rate, unit, .. }) => {
             format!("Resident memory grew by {} per {} without any live block to explain it.", Bytes(*rate), name(unit))
         }
-        Note::FreeSpaceGrows { rate, unit } => format!(
+        Note::FreeSpaceGrows(Pace { rate, unit, .. }) => format!(
             "Resident memory grew by {} per {} in free space that malloc keeps. Unless something piles up, that \
              levels off.",
             Bytes(*rate),
             name(unit)
         ),
-        Note::MappedFiles { added, files } => format!(
+        Note::MappedFiles(added, files) => format!(
             "Reading {} through a mapping raised the resident size by {}. That is no leak: the kernel takes such pages \
              back when it needs them.",
             Vec::from_iter(files.iter().map(|file| file_name(file))).join(", "),
             Bytes(*added)
         ),
-        Note::Replaced { memory, seen, net, unit } => format!(
-            "New blocks on {memory} piled up by {} per {}, but it grew by only {} in all. They mostly take the place of \
-             blocks from before memcreep attached, as in a buffer that is full.",
-            Bytes(*seen),
-            name(unit),
-            Bytes(*net)
-        ),
+        Note::NoLeak(Pace { memory, rate, unit }, why) => {
+            let but = match why {
+                Refutation::Moved => "other lines gave up as much".into(),
+                Refutation::NotCounted => "that is by samples, and the allocators' exact counts did not rise with them".into(),
+                Refutation::MadeAfresh => "each only replaces a smaller one, and is not made from it".into(),
+                Refutation::ReplacesOlder { net } => format!(
+                    "it grew by only {} in all. They mostly take the place of blocks from before memcreep attached, as \
+                     in a buffer that is full",
+                    Bytes(*net)
+                ),
+            };
+            format!("New blocks on {memory} added {} per {}, but {but}.", Bytes(*rate), name(unit))
+        }
+        Note::UnseenDevice(name) => {
+            format!("The job has loaded {name}, whose device memory memcreep cannot see. The verdict does not cover that.")
+        }
         Note::InOnePass(at) => format!(
             "The outer loop{} has not come round since memcreep attached. If it drops this memory when it does, this is \
              no leak: stay attached for longer to see.",
@@ -164,7 +198,12 @@ pub fn note(note: &Note) -> String {
             .into()
         }
         Note::Recorded(text) => text.clone(),
-        Note::Caught { last, count, survived } => {
+    }
+}
+
+pub fn device_note(note: &DeviceNote) -> String {
+    match note {
+        DeviceNote::Caught { last, count, survived } => {
             let place = last.failed_at.as_ref().map(|at| format!(" at {}", oom::place(at))).unwrap_or_default();
             let Oom { cause, memory, story: Story { explanation, fix, .. }, .. } = Oom::of(last);
             let count = counted((*count).into(), "failed allocation");
@@ -175,12 +214,11 @@ pub fn note(note: &Note) -> String {
                 false => format!("The command succeeded despite {facts}. {explanation} {fix}"),
             }
         }
-        Note::Killed(killed) => host_oom::unexplained(killed),
-        Note::IdlePool(pool) => {
+        DeviceNote::IdlePool(pool) => {
             let (facts, fix) = oom::idle_pool(pool);
             format!("{facts} Whatever allocates outside it, such as cuDNN or another process, could be starved. {fix}")
         }
-        Note::SegmentsOnly(framework) => format!(
+        DeviceNote::SegmentsOnly(framework) => format!(
             "memcreep saw only the segments that {} took from the driver, not the arrays inside them. Where it caches \
              memory, a line named here is one that made the cache grow, and may not be the one that leaks.",
             framework.name

@@ -1,4 +1,4 @@
-//! The books of one device, as one process sees them: parts that add up to the card's capacity.
+//! The usage of one device, as one process sees them: parts that add up to the card's capacity.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use super::thresholds::{CLOCK_SECONDS, RECENT_SECONDS};
 use crate::store::launch::{Card, Launch, Tenant};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Books {
+pub struct DeviceUsage {
     pub memory: Memory,
     pub host: String,
     pub pid: u32,
@@ -48,7 +48,7 @@ pub struct Other {
     pub in_job: bool,
 }
 
-impl Books {
+impl DeviceUsage {
     pub fn of(state: &DeviceState, job: &[DeviceState], launches: &[Launch]) -> Self {
         let (device, card) = (&state.device, card(state, job, launches));
         let mut libraries: BTreeMap<&str, u64> = BTreeMap::new();

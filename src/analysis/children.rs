@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use memcreep_format::Kind;
 
 use super::growth::{self, Growth};
-use super::thresholds::{LEAST_OFFSPRING, STARTING_SHARE};
+use super::thresholds::{ALIKE, REPEATS};
+use crate::statistics;
 use crate::store::timeline::{History, Timeline};
 
 /// The growth of the memory that children take, and the sites that start them, each with the children that it adds in an
@@ -26,16 +27,16 @@ pub fn threads(timeline: &Timeline) -> Option<Option<&History>> {
         let line = site.stack.user_frame().map(|frame| frame.place());
         lines.entry(line).or_insert((site, 0.0)).1 += rate(timeline, site, &growth);
     }
-    let enough = Vec::from_iter(lines.into_values().filter(|(_, rate)| *rate >= growth.rate * STARTING_SHARE));
+    let enough = Vec::from_iter(lines.into_values().filter(|(_, rate)| *rate >= growth.rate / ALIKE));
     Some(if let [(site, _)] = enough[..] { Some(site) } else { None })
 }
 
 fn piling_up(timeline: &Timeline, counts: &[f64]) -> Option<Growth> {
-    growth::fit(&timeline.axis(), counts, |_| 0.0).filter(|growth| growth.added >= LEAST_OFFSPRING)
+    growth::fit(&timeline.axis(), counts).filter(|growth| growth.added >= REPEATS as f64)
 }
 
 fn rate(timeline: &Timeline, site: &History, growth: &Growth) -> f64 {
-    growth::slope(&timeline.axis()[growth.current..], &site.bytes[growth.current..])
+    statistics::slope(&timeline.axis()[growth.current..], &site.bytes[growth.current..])
 }
 
 #[cfg(test)]

@@ -11,8 +11,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::api::{Api, Object};
 use crate::recorder;
-use crate::stack::python::layout::field;
-use crate::stack::python::members::TYPE_NAME;
+use crate::stack::python::members::{TYPE_NAME, field};
 
 /// The agent's functions that the shim calls. Each takes one argument.
 #[derive(Clone, Copy)]

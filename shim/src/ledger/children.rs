@@ -14,7 +14,7 @@ const RECORDS_BEFORE_MEASURING: u32 = 3;
 const MOST_MEASURED: usize = 4;
 
 #[derive(Default)]
-pub struct Offspring {
+pub struct Children {
     threads: Map<SiteId, u32>,
     /// Oldest first.
     children: Vec<(u32, SiteId)>,
@@ -25,7 +25,7 @@ pub struct Offspring {
     each_child: u64,
 }
 
-impl Offspring {
+impl Children {
     pub fn count_thread(&mut self, site: SiteId) {
         *self.threads.entry(site).or_default() += 1;
     }

@@ -1,6 +1,6 @@
 //! Functions of frameworks that tell what a loop is doing. The agent lists them as each framework is imported.
 
-use memcreep_format::Python;
+use memcreep_format::{Owner, Python};
 use serde::Deserialize;
 
 use crate::ledger::Stamp;
@@ -12,7 +12,7 @@ use crate::sys::Map;
 
 /// Each entry is a part of a file's path, and the name of a function in it.
 #[derive(Default, Deserialize)]
-pub struct Landmarks {
+pub struct KnownFrames {
     /// Backward passes and optimizers' updates.
     optimizers: Vec<(String, String)>,
     /// The main functions of processes that only serve another, as a DataLoader's workers do.
@@ -20,12 +20,12 @@ pub struct Landmarks {
     /// Whether each stack that was asked about passes through one of the `optimizers`.
     #[serde(skip)]
     optimizing: Map<Stack, bool>,
-    /// Says which installed files are the user's.
+    /// Says whose code each file is.
     #[serde(skip)]
     pub python: Python,
 }
 
-impl Landmarks {
+impl KnownFrames {
     pub fn extend(&mut self, more: Self) {
         self.optimizers.extend(more.optimizers);
         self.workers.extend(more.workers);
@@ -36,8 +36,7 @@ impl Landmarks {
     }
 
     pub fn is_library(&self, function: &Function) -> bool {
-        let parts = ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
-        parts.iter().any(|part| function.file.contains(part)) && !self.python.is_mine(&function.file)
+        matches!(self.python.owner_of(&function.file), Owner::Installed(_) | Owner::Python)
     }
 
     /// Whether a backward pass or an optimizer has made a recorded block since `stamp`.

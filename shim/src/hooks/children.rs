@@ -1,4 +1,5 @@
-//! `pthread_create` and `vfork`, for the lines that start threads and processes. `fork` has a handler in `process.rs`.
+//! `pthread_create`, `vfork` and `posix_spawn`, for the lines that start threads and processes. `fork` has a handler in
+//! `process.rs`.
 
 use std::ffi::{c_int, c_void};
 
@@ -10,6 +11,7 @@ use crate::sys::{self, symbols};
 type Pointer = *mut c_void;
 type Create = unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer) -> c_int;
 type Vfork = unsafe extern "C" fn() -> libc::pid_t;
+type Spawn = unsafe extern "C" fn(Pointer, Pointer, Pointer, Pointer, Pointer, Pointer) -> c_int;
 
 /// Called early too, since a signal handler may call `vfork`.
 pub fn resolve() -> Option<(Create, Vfork)> {
@@ -38,3 +40,24 @@ extern "C" fn before_vfork() -> Vfork {
     sys::keeping_errno(|| recorder::with(|recorder, from| recorder.expect_child(from)));
     resolve().map_or(libc::fork, |(_, forward)| forward)
 }
+
+macro_rules! spawn_hook {
+    ($name:ident, $symbol:literal) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            pid: Pointer,
+            file: Pointer,
+            actions: Pointer,
+            attributes: Pointer,
+            arguments: Pointer,
+            environment: Pointer,
+        ) -> c_int {
+            let Some(forward) = original!(Spawn, symbols::next($symbol)) else { return libc::ENOSYS };
+            sys::keeping_errno(|| recorder::with(|recorder, from| recorder.expect_child(from)));
+            // SAFETY: the program's own call.
+            unsafe { forward(pid, file, actions, attributes, arguments, environment) }
+        }
+    };
+}
+spawn_hook!(posix_spawn, c"posix_spawn");
+spawn_hook!(posix_spawnp, c"posix_spawnp");

@@ -12,8 +12,8 @@ const SLOTS: usize = 2048;
 const ITERATION_BITS: u32 = 44;
 
 #[repr(C)]
-pub struct Board {
-    /// Tells this board from an unrelated segment that has its id on another machine.
+pub struct SharedMarkers {
+    /// Tells this segment from an unrelated segment that has its id on another machine.
     cookie: AtomicU64,
     /// The most bytes that a worker has had at once.
     highest_peak: AtomicU64,
@@ -26,30 +26,30 @@ struct Slot {
     marker: AtomicU64,
 }
 
-impl Board {
-    /// A new board, and the text with which other processes attach to it.
+impl SharedMarkers {
+    /// New shared markers, and the text with which other processes attach to it.
     pub fn create() -> Option<(&'static Self, String)> {
         // SAFETY: makes a private segment, and removes it once attached.
-        let (id, board) = unsafe {
+        let (id, shared_markers) = unsafe {
             let id = libc::shmget(libc::IPC_PRIVATE, size_of::<Self>(), 0o600);
-            let board = Self::map(id);
+            let shared_markers = Self::map(id);
             libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
-            (id, board?)
+            (id, shared_markers?)
         };
         let cookie = super::calendar_time().as_nanos() as u64;
-        board.cookie.store(cookie, Relaxed);
-        Some((board, format!("{id}:{cookie}")))
+        shared_markers.cookie.store(cookie, Relaxed);
+        Some((shared_markers, format!("{id}:{cookie}")))
     }
 
     pub fn attach(address: &str) -> Option<&'static Self> {
         let (id, cookie) = address.split_once(':')?;
         let (id, cookie): (i32, u64) = (id.parse().ok()?, cookie.parse().ok()?);
-        let board = Self::map(id)?;
-        if board.cookie.load(Relaxed) == cookie {
-            return Some(board);
+        let shared_markers = Self::map(id)?;
+        if shared_markers.cookie.load(Relaxed) == cookie {
+            return Some(shared_markers);
         }
         // SAFETY: attached just above, and not used again.
-        unsafe { board.detach() };
+        unsafe { shared_markers.detach() };
         None
     }
 

@@ -1,0 +1,92 @@
+"""Reads from the job's code what it means to do with a holder: whether it bounds it, and whether it builds on it."""
+
+from __future__ import annotations
+
+import sys
+
+from _memcreep import native
+from _memcreep.origins import read_source
+from _memcreep.search import bounds, carried, kinds, stores
+from _memcreep.search.steps import attribute_of
+from _memcreep.syntax import constant, parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+    from types import FrameType
+    from typing import Any
+
+    from _memcreep.search.census import Holder
+    from _memcreep.search.statements import Statements
+else:
+    import _ast as ast
+
+
+class Intent:
+    def __init__(self, statements: Statements, frames: list[FrameType]) -> None:
+        self._statements, self._frames = statements, frames
+        self._libraries: dict[str, ast.AST | None] = {}
+
+    def find_bound(self, holder: Holder) -> None:
+        """Gives a container the capacity that the user's code keeps it to, if there is one."""
+        name = holder.scope[2] if holder.scope else attribute_of(holder.step)
+        adding = stores.adding(holder, self._statements) if name and holder.items and not holder.capacity else []
+        is_list, sizes = issubclass(type(holder.first), list), []
+        for file in dict.fromkeys(file for file, _ in adding):
+            sizes.append(self._bounds(holder, name, file).over([at for own, at in adding if own == file], is_list))
+        # A container that is well past its bound shows that the code does not do what it seems to.
+        if sizes and all(sizes) and holder.items <= 2 * max(sizes) * holder.objects:
+            holder.capacity = max(sizes) * holder.objects
+            if is_list and holder.objects == 1:
+                # A ring may have been made full of placeholders.
+                holder.items = sum(item is not None for item in list.__iter__(holder.first))
+
+    def is_carried_over(self, holder: Holder, site: int) -> bool | None:
+        """Whether the code that makes a site's blocks reads the variable that they are for."""
+        while holder.parent and not holder.scope and not attribute_of(holder.step):
+            holder = holder.parent
+        name = holder.scope[2] if holder.scope else attribute_of(holder.step)
+        for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
+            tree = self._tree(file, name) if name and (not holder.scope or file == holder.scope[0]) else None
+            found = carried.is_read_first(tree, int(line), name, not holder.scope) if tree else None
+            if found is not None:
+                return found
+        return None
+
+    def _tree(self, file: str, name: str) -> ast.AST | None:
+        """A library's file is parsed only if it has the name in it."""
+        tree = self._statements.tree_of(file)
+        if not tree and file not in self._libraries:
+            source = read_source(file) or b""
+            if name.encode(errors="replace") in source:
+                self._libraries[file] = parse(source, file)
+        return tree or self._libraries.get(file)
+
+    def _bounds(self, holder: Holder, name: str, file: str) -> bounds.Bounds:
+        spaces = [frame.f_locals for frame in self._frames if frame.f_code.co_filename == file][::-1]
+        spaces += [native.attributes(it) or {} for it in list(sys.modules.values()) if kinds.file_of(it) == file]
+        if holder.parent and not holder.scope:
+            spaces.insert(0, {"self": holder.parent.first})
+
+        def look_up(node: ast.AST) -> Any:
+            if isinstance(node, ast.Name):
+                return next((space[node.id] for space in spaces if node.id in space), None)
+            if isinstance(node, ast.Attribute):
+                return _attribute(look_up(node.value), node.attr)
+            if isinstance(node, ast.Subscript):
+                table = look_up(node.value)
+                return dict.get(table, constant(node.slice)) if issubclass(type(table), dict) else None
+            return None
+
+        tree = self._statements.tree_of(file)
+        assert tree, "the statements that add were found in it"
+        return bounds.Bounds(
+            tree, name, lambda node: int(bounds.number(node, look_up)), lambda at: self._statements.has_run(file, at)
+        )
+
+
+def _attribute(owner: Any, name: str) -> object:
+    """A plain attribute of an object or of its class. A property is not run."""
+    classes = kinds.bases(owner if issubclass(type(owner), type) else type(owner))
+    spaces = [native.attributes(owner) or {}, *map(kinds.namespace, classes)]
+    return next((space[name] for space in spaces if name in space), None)

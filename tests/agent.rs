@@ -1,0 +1,14 @@
+//! The unit tests of the agent's Python half, on every CPython.
+
+mod common;
+
+use std::process::Command;
+
+use common::{project, pythons, succeeded};
+
+#[test]
+fn the_agent_reads_source_code_alike_on_every_python() {
+    for python in pythons() {
+        succeeded(Command::new(python).arg(project("tests/agent/test_source.py")).output().unwrap());
+    }
+}
