@@ -75,13 +75,18 @@ class Bounds(unittest.TestCase):
 
 
 class Carried(unittest.TestCase):
-    def test_a_variable_is_carried_over_only_if_it_is_read_before_it_is_set(self):
+    def test_a_variable_is_carried_over_only_if_its_old_value_flows_into_the_new(self):
         for body, expected in [
             ("x = cat([x, new]) #", True),
             ("x += new #", True),
             ("x['all'] = cat([x['all'], new]) #", True),
             ("if step == 0:\n    x = new\nelse:\n    x = cat([x, new]) #", True),
             ("larger = zeros(size) #\nlarger[:used] = x\nx = larger", True),
+            ("larger = zeros(size) #\ncopyto(larger, x)\nx = larger", True),
+            ("old = x\nx = cat([old, new]) #\nif failed:\n    x = None", True),
+            ("x.extend(new) #", True),
+            ("current, x = x, load(step) #", False),
+            ("loss = model(x)\nnp.save(file, x)\nx = np.load(step) #", False),
             ("x = load(step) #\nuse(x)", False),
             ("x = load(step)\nx = x.to(device) #", False),
             ("x['batch'] = load(step) #", False),
@@ -89,7 +94,7 @@ class Carried(unittest.TestCase):
             ("y = load(step) #", None),
         ]:
             source = "for step in steps:\n    " + body.replace("\n", "\n    ")
-            self.assertIs(carried.is_read_first(ast.parse(source), marked(source, "#")[0], "x", False), expected, body)
+            self.assertIs(carried.is_carried_over(ast.parse(source), marked(source, "#")[0], "x", False), expected, body)
 
 
 class Loops(unittest.TestCase):

@@ -42,13 +42,13 @@ class Intent:
                 holder.items = sum(item is not None for item in list.__iter__(holder.first))
 
     def is_carried_over(self, holder: Holder, site: int) -> bool | None:
-        """Whether the code that makes a site's blocks reads the variable that they are for."""
+        """Whether the code that makes a site's blocks makes them from the variable that they are for."""
         while holder.parent and not holder.scope and not attribute_of(holder.step):
             holder = holder.parent
         name = holder.scope[2] if holder.scope else attribute_of(holder.step)
         for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
             tree = self._tree(file, name) if name and (not holder.scope or file == holder.scope[0]) else None
-            found = carried.is_read_first(tree, int(line), name, not holder.scope) if tree else None
+            found = carried.is_carried_over(tree, int(line), name, not holder.scope) if tree else None
             if found is not None:
                 return found
         return None
