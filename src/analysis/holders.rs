@@ -161,7 +161,7 @@ impl Path {
         };
         let winds = |before: &[Holder]| match root {
             Root::Garbage => false,
-            Root::User if !matches!(path[0].step, Step::Iterator(_)) => {
+            Root::User if !matches!(path[0].step, Step::Iterator(_) | Step::Unstored(_)) => {
                 before.windows(2).position(is_librarys).is_some_and(|at| before[at + 1..].iter().any(is_unnamed))
             }
             _ => true,

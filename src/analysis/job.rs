@@ -97,6 +97,12 @@ impl JudgedJob {
         Verdict::of(!self.leaks.is_empty(), self.doubt.is_some())
     }
 
+    /// Free space that grows is a leak only if a search finds what pins it.
+    pub fn needs_search(&self) -> bool {
+        let may_be_pinned = self.notes.iter().any(|note| matches!(note, Note::FreeSpaceGrows(_)));
+        self.leaks.iter().any(|shared| shared.leak.holder.is_none()) || self.doubt.is_some() || may_be_pinned
+    }
+
     /// Of the main rank.
     pub fn small_growth(&self) -> impl Iterator<Item = SharedLeak> {
         let phases = self.ranks.iter().take(1).flat_map(|rank| rank.main.phases.iter().enumerate());

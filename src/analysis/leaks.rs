@@ -3,12 +3,13 @@
 //! The blocks of each holder are judged apart from the others, so that a swing in one cannot hide a leak in another.
 
 mod balance;
+mod device_growth;
 mod resident_growth;
 
 use std::collections::{BTreeMap, HashMap};
 
 use balance::Balance;
-use memcreep_format::{Kind, Memory, SiteId, Source};
+use memcreep_format::{Memory, SiteId, Source};
 
 use super::ages::Population;
 use super::attribution::{self, Group};
@@ -69,7 +70,7 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
     for memory in timeline.memories() {
         finder.live(memory, &mut found);
         if found.leaks.iter().all(|leak| leak.memory != memory) {
-            found.notes.extend(finder.cache(memory));
+            finder.beside_tensors(memory, &mut found);
         }
     }
     // Each variable of the threads is a holder, and they have one cure.
@@ -87,6 +88,7 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
     }
     found.leaks.extend(finder.copied_pages().into_iter().chain(finder.children()));
     found.notes.extend(finder.mapped_files());
+    found.doubts.extend(finder.inside_the_driver());
     found
 }
 
@@ -205,13 +207,6 @@ impl Finder<'_> {
     fn is_carried_over(&self, id: SiteId) -> Option<bool> {
         let by_the_code = self.search.as_ref().and_then(|search| search.carried_over.get(&id).copied());
         by_the_code.or(self.timeline.sites[&id].enlarges.then_some(true))
-    }
-
-    /// A note on a caching allocator that keeps taking segments for no more tensors.
-    fn cache(&self, memory: Memory) -> Option<Note> {
-        let reserved = self.timeline.total(|history| history.memory == memory && history.kind == Kind::Reserved);
-        let rate = self.leak_along(memory, &self.axis, &reserved)?.rate;
-        Some(Note::CacheGrows(self.pace(memory, rate), reserved[reserved.len() - 1]))
     }
 
     fn leak_along(&self, memory: Memory, axis: &[f64], sizes: &[f64]) -> Option<Growth> {

@@ -19,7 +19,7 @@ pub struct Rise {
 }
 
 /// How fast a memory grows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pace {
     pub memory: Memory,
     pub rate: f64,
@@ -57,6 +57,10 @@ pub enum Doubt {
     Wandering(Rise),
     /// A block is replaced by ever larger ones, and nothing says whether they are made from it.
     Replaced(Rise),
+    /// The pools of CUDA graphs have grown by this much, and their tensors have not.
+    GraphPools(Pace, f64),
+    /// The driver's count of the process has grown by this much more than all that was allocated.
+    InsideTheDriver(Pace, f64),
     /// Growth outside any loop, in a job that failed within seconds.
     Loading(f64),
     /// Growth in a loop whose snapshots were dropped.
@@ -104,7 +108,10 @@ pub enum Note {
     Missed(String),
     NoAgent,
     SearchUnfinished,
-    SearchStopped(Stop),
+    /// With the error, if it has failed.
+    SearchStopped(Stop, Vec<String>),
+    /// What went wrong with single objects.
+    SearchFaults(Vec<String>),
     /// A limit of the recording, in the shim's words.
     Recorded(String),
 }

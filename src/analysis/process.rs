@@ -118,10 +118,15 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
     let mut around = leaking.filter_map(|phase| tally(tally(phase.series)?.within?));
     let in_one_pass = around
         .find(|outer| outer.iterations == 0 && outer.source.as_loop().is_some_and(|it| it.repeats == Repeats::Body));
+    let searches = || recording.censuses.iter().rev().filter(|_| lacks_holder);
     let own = [
         in_one_pass.map(|outer| Note::InOnePass(place(&outer.source, None, &recording.process, names))),
         (recording.unfinished_searches > 0 && lacks_holder).then_some(Note::SearchUnfinished),
-        recording.censuses.iter().rev().find_map(|it| it.stopped).filter(|_| lacks_holder).map(Note::SearchStopped),
+        searches().find_map(|it| Some(Note::SearchStopped(it.stopped?, it.faults.clone()))),
+        searches()
+            .next()
+            .filter(|it| it.stopped.is_none() && !it.faults.is_empty())
+            .map(|it| Note::SearchFaults(it.faults.clone())),
         has_no_agent.then_some(Note::NoAgent),
     ];
     let unseen = recording.process.unseen_devices.iter().cloned().map(Note::UnseenDevice);

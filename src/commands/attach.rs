@@ -9,8 +9,9 @@ use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 use memcreep_format::attach::Request;
 
-use super::judging::{Judging, analyse, analyse_under, wait_for_searches};
+use super::judging::Judging;
 use super::run::{Choices, seconds};
+use super::waiting::{self, analyse, analyse_under};
 use crate::analysis::growth::Rule;
 use crate::attach::{Target, Visit};
 use crate::launch;
@@ -53,7 +54,7 @@ pub fn execute(Arguments { pid, duration, choices, judging }: Arguments) -> Resu
     let mut visit = Visit::begin(target, out.as_deref(), request)?;
     watch(&mut visit, duration.map(Duration::from_secs_f64), rule);
     visit.leave();
-    Run::open(visit.recording()).iter().for_each(wait_for_searches);
+    waiting::settle_searches(visit.recording(), visit.root(), rule);
     let run = visit.finish()?;
     tell(&analyse_under(&run, visit.root(), rule)?, &run)
 }
@@ -69,7 +70,7 @@ fn watch(visit: &mut Visit, duration: Option<Duration>, rule: Rule) {
         .map_or("there is an answer".into(), |it| format!("{} have passed", crate::units::duration(it.as_secs_f64())));
     super::complain(&anyhow!("attached, until {until}. Ctrl-C leaves at once, and the job goes on."));
     let (mut next, mut next_look) = (began, began + PERIOD);
-    launch::until_interrupted(|| {
+    launch::Interrupts::hold().wait_while(|| {
         if Instant::now() >= next {
             visit.enter_those_below();
             next = Instant::now() + PERIOD;
@@ -81,7 +82,7 @@ fn watch(visit: &mut Visit, duration: Option<Duration>, rule: Rule) {
             next_look = Instant::now() + PERIOD.max(looked.elapsed() * REST);
             bar.set_message(printable(&progress::line(report.as_ref(), began.elapsed())).into_owned());
             bar.tick();
-            let is_searching = run.is_some_and(|run| run.running_searches() > 0);
+            let is_searching = run.is_some_and(|run| !run.running_searches().is_empty());
             if duration.is_none() && !is_searching && report.is_some_and(|it| progress::is_answer(&it, began.elapsed()))
             {
                 return false;

@@ -1,23 +1,21 @@
 //! `memcreep check`
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::gating::Gating;
-use super::judging::{Judging, run_folder};
+use super::judging::{Judging, WhichRun};
 use super::{print, print_json};
 
 /// Fail if a run leaks or is over budget: the gate for CI
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 passed, 1 a leak or over budget, 2 bad input, 3 too little evidence.\n\n\
-    Example:\n  memcreep check memcreep-run --max-growth 1MiB --junit memcreep.xml")]
+    Example:\n  memcreep check --max-growth 1MiB --junit memcreep.xml")]
 pub struct Arguments {
-    /// The folder of the run
-    #[arg(value_parser = run_folder())]
-    run: PathBuf,
+    #[command(flatten)]
+    run: WhichRun,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -31,6 +29,7 @@ pub struct Arguments {
 }
 
 pub fn execute(Arguments { run, json, step, judging, gating }: Arguments) -> Result<ExitCode> {
+    let run = run.folder()?;
     let gating = if step { gating.for_step() } else { gating };
     let outcome = gating.judge(gating.policy(json)?, &run, &judging)?;
     match (json, gating.takes_stdout()) {

@@ -5,7 +5,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use super::judging::{Judging, analyse};
+use super::judging::Judging;
+use super::waiting::analyse;
 use crate::launch::{self, Plan};
 use crate::report::{text, wording};
 

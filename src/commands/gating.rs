@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 
-use super::judging::{Judging, analyse};
+use super::judging::Judging;
 use super::output::{ensure_apart, is_stdout, write_quietly};
+use super::waiting::analyse;
 use crate::gate::accept::Accept;
 use crate::gate::baseline::Baseline;
 use crate::gate::budget::Budgets;

@@ -1,24 +1,14 @@
-//! Judges a run for the commands that report on one.
+//! The arguments of the commands that judge a run.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::growth::Rule;
-use crate::launch;
-use crate::report::answer::Report;
-use crate::store::{Run, attempts};
-use crate::symbols::Names;
+use crate::launch::folder::DEFAULT_NAME;
+use crate::store::attempts;
 use crate::units::Bytes;
-
-const QUIET_FOR: Duration = Duration::from_secs(1);
-/// A log gets one line, and only for a wait that could be taken for a hang.
-const LOG_QUIET_FOR: Duration = Duration::from_secs(15);
-const WAITING: &str = "waiting for the holder search (Ctrl-C reports without it)";
 
 /// Reads an argument that names a run. A folder that was recorded in more than once stands for its newest attempt.
 pub fn run_folder() -> impl TypedValueParser<Value = PathBuf> {
@@ -48,56 +38,31 @@ impl Judging {
     }
 }
 
-/// A line of progress, which shows on a terminal once it has taken a while.
-struct Progress {
-    bar: ProgressBar,
-    began: Instant,
+/// The run that a command is about.
+#[derive(clap::Args)]
+pub struct WhichRun {
+    /// The folder of the run, which another machine may be writing [default: the newest one here]
+    #[arg(value_name = "RUN")]
+    run: Option<PathBuf>,
 }
 
-impl Progress {
-    fn new(run: &Run) -> Self {
-        let bar = ProgressBar::with_draw_target(Some(run.folders.len() as u64), ProgressDrawTarget::hidden());
-        bar.set_style(
-            ProgressStyle::with_template("memcreep: {msg} {bar:20} {pos}/{len}").expect("the template is valid"),
-        );
-        Self { bar, began: Instant::now() }
-    }
-
-    fn show(&self, message: &'static str) {
-        if self.began.elapsed() > QUIET_FOR && self.bar.is_hidden() {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+impl WhichRun {
+    /// Says which run that is, where a person could expect another.
+    pub fn folder(self) -> Result<PathBuf> {
+        let newest = || attempts::newest_run_in(Path::new("."));
+        let Some(given) = self.run else {
+            let found =
+                newest().context("there is no run in this folder. Record one with `memcreep run -- COMMAND`")?;
+            super::complain(&anyhow!("reading {}, the newest run here", found.display()));
+            return Ok(attempts::resolve(found));
+        };
+        let is_numbered = |other: &PathBuf| other.to_string_lossy().starts_with(&format!("{DEFAULT_NAME}-"));
+        if let Some(newer) = (given == Path::new(DEFAULT_NAME)).then(newest).flatten().filter(is_numbered) {
+            super::complain(&anyhow!(
+                "{} is newer than {DEFAULT_NAME}. Leave the folder out to read the newest",
+                newer.display()
+            ));
         }
-        self.bar.set_message(message);
+        Ok(attempts::resolve(given))
     }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-    }
-}
-
-pub fn wait_for_searches(run: &Run) {
-    let (progress, mut is_said) = (Progress::new(run), std::io::stderr().is_terminal());
-    launch::until_interrupted(|| {
-        if progress.began.elapsed() > LOG_QUIET_FOR && !std::mem::replace(&mut is_said, true) {
-            super::complain(&anyhow!(WAITING));
-        }
-        progress.show(WAITING);
-        run.running_searches() > 0
-    });
-}
-
-pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
-    analyse_under(folder, None, rule)
-}
-
-/// `root` is where the job's files are, if its file system is not ours.
-pub fn analyse_under(folder: &Path, root: Option<PathBuf>, rule: Rule) -> Result<Report> {
-    let run = Run::open(folder)?;
-    wait_for_searches(&run);
-    let (progress, names) = (Progress::new(&run), Names::of_run(&run).under(root));
-    let report = Report::of(&run, rule, &names, || (progress.bar.inc(1), progress.show("reading processes")).1);
-    names.save();
-    Ok(report)
 }

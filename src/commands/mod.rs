@@ -14,6 +14,7 @@ mod lib_path;
 mod output;
 mod run;
 mod views;
+mod waiting;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;

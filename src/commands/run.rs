@@ -12,7 +12,8 @@ use clap::parser::ValueSource;
 use memcreep_format::variables;
 
 use super::gating::{self, Gating};
-use super::judging::{Judging, analyse};
+use super::judging::Judging;
+use super::waiting::{analyse, settle_searches};
 use crate::gate::{Policy, Status};
 use crate::launch::{self, Plan};
 use crate::report::notice::Notice;
@@ -103,9 +104,10 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         }
         (None, ending) => return Ok(launch::end_like(ending)),
     };
-    publisher
-        .finish(&folder, || analyse(&folder, arguments.judging.rule()))
-        .unwrap_or_else(|error| super::complain(&error));
+    let rule = arguments.judging.rule();
+    // The gate may judge by a finer rule, to which growth that is too small for this one is a leak.
+    let settled = settle_searches(&folder, None, policy.as_ref().and_then(|it| it.finer_rule(rule)).unwrap_or(rule));
+    publisher.finish(&folder, || analyse(&folder, rule)).unwrap_or_else(|error| super::complain(&error));
     if let Some(policy) = policy {
         let patience = if ending.is_success() { NODE_PATIENCE } else { Duration::ZERO };
         Run::wait_for_launches(&folder, patience);
@@ -115,7 +117,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         }
         return Ok(launch::end_like(ending));
     }
-    match analyse(&folder, arguments.judging.rule()) {
+    match settled.map_or_else(|| analyse(&folder, rule), Ok) {
         Ok(report) => _ = std::io::stderr().write_all(text::render(&report, &folder).as_bytes()),
         Err(error) => super::complain(&error),
     }

@@ -110,7 +110,7 @@ fn finds_a_leak(python: &OsStr) -> Result<String> {
     std::fs::write(&script, LEAKING_SCRIPT)?;
     let run = record(Command::new(python).arg(script), &folder).with_context(|| format!("cannot run {python:?}"))?;
     let began = Instant::now();
-    while run.running_searches() > 0 && began.elapsed() < PATIENCE {
+    while !run.running_searches().is_empty() && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(20));
     }
     let report = Report::of(&run, Rule::default(), &Names::default(), || {});

@@ -13,3 +13,7 @@ pub fn library(path: &str) -> Option<&'static str> {
 pub fn is_go_between(path: &str) -> bool {
     GO_BETWEENS.iter().any(|part| path.contains(part))
 }
+
+/// No setting of an allocator lets other tensors into a graph's pool.
+pub const GRAPH_POOL_CURE: &str = "A CUDA graph keeps all the room that it needed while it was captured. Delete the \
+    graphs that are no longer replayed, capture smaller ones, or let them share a pool.";

@@ -52,7 +52,9 @@ pub fn were_used(run: &Path, host: &str) -> bool {
         let is_dump = |path: &PathBuf| name(path).starts_with(files::DUMP_PREFIX) && name(path).ends_with(".json");
         let last = store::list(&folder).unwrap_or_default().into_iter().rfind(is_dump);
         folder.join(files::FAILURE).exists()
-            || last.is_some_and(|path| read::dump(&path).is_ok_and(|dump| !dump.devices.is_empty()))
+            || last.is_some_and(|path| {
+                read::dump(&path).is_ok_and(|dump| dump.process.has_context || !dump.devices.is_empty())
+            })
     })
 }
 
@@ -75,8 +77,12 @@ pub fn survey(running: bool) -> Vec<Card> {
     cards.into_iter().map(|card| Card { during, ..card }).collect()
 }
 
+pub(super) fn open_nvml() -> Option<Nvml> {
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()
+}
+
 fn from_nvml() -> Option<Vec<Card>> {
-    let nvml = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()?;
+    let nvml = open_nvml()?;
     let describe = |device: &Device, index| {
         let tenants = device.running_compute_processes().ok().and_then(|mut processes| {
             processes.extend(device.running_graphics_processes().unwrap_or_default());

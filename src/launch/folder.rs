@@ -12,7 +12,9 @@ use crate::store::launch::{self, Launch};
 use crate::store::liveness::Heartbeat;
 use crate::store::{self, Run, attempts};
 
-const DEFAULT_NAME: &str = "memcreep-run";
+pub const DEFAULT_NAME: &str = "memcreep-run";
+/// In a folder that memcreep has named, so that it is not committed by accident.
+const IGNORE: &str = ".gitignore";
 const TURN_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Folder {
@@ -26,7 +28,10 @@ impl Folder {
     /// Claims `chosen`, or else a new folder here, by writing the launch's record into it.
     pub fn claim(chosen: Option<&Path>, launch: &Launch) -> Result<Self> {
         let Some(out) = chosen else {
-            return Self::enter(numbered().context("cannot make a folder for the run here")?, true, launch);
+            let folder = Self::enter(numbered().context("cannot make a folder for the run here")?, true, launch)?;
+            // The run matters more than this file.
+            _ = std::fs::write(folder.path.join(IGNORE), "*\n");
+            return Ok(folder);
         };
         let make = |path: &Path| make(path, true).with_context(|| format!("cannot make the folder {}", path.display()));
         let is_new = make(out)?;
@@ -81,6 +86,7 @@ impl Folder {
         _ = std::fs::remove_file(&self.record);
         drop(self.heartbeat);
         if self.is_new {
+            _ = std::fs::remove_file(self.path.join(IGNORE));
             _ = std::fs::remove_dir(&self.path);
         }
     }

@@ -1,5 +1,6 @@
 //! Starts a command under the preload library.
 
+mod card_use;
 pub mod cards;
 mod child;
 mod descendants;
@@ -23,7 +24,7 @@ use child::Child;
 pub use child::end_like;
 use folder::Folder;
 use memcreep_format::{FORMAT, variables};
-pub use signals::until_interrupted;
+pub use signals::Interrupts;
 
 use crate::store::launch::{Ending, Launch, host_name, now};
 use crate::store::liveness::Whereabouts;
@@ -129,8 +130,10 @@ fn follow(
     _ = folder.write(&launch);
     let mut failures = cards::Failures::default();
     let (mut descendants, mut looked) = (descendants::Descendants::of(child.pid()), Instant::now());
+    let mut card_use = card_use::CardUse::new();
     let look = || {
         descendants.look();
+        card_use.look(&folder.path, &launch.host);
         if looked.elapsed() < Duration::from_secs(1) {
             return;
         }
@@ -148,6 +151,7 @@ fn follow(
     let is_kernels = ending == Ending::Signal(libc::SIGKILL) && counter.kills.include(now());
     let ending = if is_kernels { Ending::OutOfMemory } else { ending };
     launch.processes = descendants.into_list();
+    card_use.add_to(&mut launch.processes);
     (launch.ending, launch.peak, launch.kills) = (Some(ending), Some(peak), counter.kills);
     _ = folder.write(&launch);
     if cards::were_used(&folder.path, &launch.host) {

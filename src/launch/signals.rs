@@ -113,9 +113,32 @@ pub fn suffer(signal: c_int) {
     }
 }
 
-/// Asks again and again whether to go on waiting. Ctrl-C ends the wait, and not this process.
-pub fn until_interrupted(mut goes_on: impl FnMut() -> bool) {
-    let interrupt = Set::of(&[libc::SIGINT]);
-    let _blocked = interrupt.block();
-    while goes_on() && interrupt.take(Some(Duration::from_millis(20))).is_none() {}
+/// While this lives, Ctrl-C and SIGTERM end a wait, and not this process. Threads that start meanwhile leave them alone.
+pub struct Interrupts {
+    signals: Set,
+    _blocked: Blocked,
+}
+
+impl Interrupts {
+    pub fn hold() -> Self {
+        let signals = Set::of(&[libc::SIGINT, libc::SIGTERM]);
+        Self { signals, _blocked: signals.block() }
+    }
+
+    /// Asks again and again whether to go on waiting. Returns whether it was interrupted.
+    pub fn wait_while(&self, mut goes_on: impl FnMut() -> bool) -> bool {
+        while goes_on() {
+            if self.signals.take(Some(Duration::from_millis(10))).is_some() {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+impl Drop for Interrupts {
+    /// One that came after the wait has nothing left to end.
+    fn drop(&mut self) {
+        while self.signals.take(Some(Duration::ZERO)).is_some() {}
+    }
 }

@@ -51,3 +51,13 @@ pub fn spelling(folder: &Path) -> PathBuf {
 pub fn previous(later: &Path) -> Option<PathBuf> {
     Some(folder(later.parent()?, number(later)? - 1))
 }
+
+/// Of the runs directly in a folder, the name of the one that was launched last.
+pub fn newest_run_in(parent: &Path) -> Option<PathBuf> {
+    let started = |run: &PathBuf| {
+        let launches = super::launches_in(&folder(run, newest(run)));
+        Some((launches.iter().map(|launch| launch.started).reduce(f64::max)?, PathBuf::from(run.file_name()?)))
+    };
+    let runs = list(parent).ok()?.into_iter().filter(|path| path.is_dir()).filter_map(|run| started(&run));
+    runs.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}

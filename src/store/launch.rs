@@ -64,6 +64,9 @@ pub struct Descendant {
     pub is_unwatched: bool,
     /// How far its own resident memory rose in the second half of its life, when it was no longer starting.
     pub late_growth: u64,
+    /// What NVML said that it had on all cards together, by the time in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_cards: Vec<(f64, u64)>,
 }
 
 impl Launch {

@@ -2,17 +2,17 @@
 
 pub mod attempts;
 pub mod cohorts;
+pub mod dumps;
 mod format1;
 pub mod launch;
 pub mod liveness;
 pub mod read;
+pub mod searches;
 pub mod series;
 pub mod stack;
-mod tables;
 pub mod timeline;
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -62,6 +62,8 @@ pub struct Recording {
     pub was_stopped: bool,
     /// Whether the files that would show how far it got, its tallies or its newest dump, cannot be read.
     pub lacks_its_end: bool,
+    /// What NVML said that it had on all cards together, by the time since it started.
+    pub on_cards: Vec<(f64, u64)>,
     pub problems: Vec<ReadError>,
 }
 
@@ -115,21 +117,13 @@ impl Run {
             std::thread::sleep(Duration::from_millis(200));
         }
     }
-
-    /// How many holder searches are still running. Each holds a lock on its file until it ends.
-    pub fn running_searches(&self) -> usize {
-        let entries: Vec<_> = self.folders.iter().flat_map(|folder| list(folder).unwrap_or_default()).collect();
-        let pending = named(&entries, files::CENSUS_PREFIX, files::PENDING_SUFFIX).filter(|path| path.is_file());
-        let files = pending.filter_map(|path| File::open(path).ok());
-        files.filter(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock))).count()
-    }
 }
 
 impl Recording {
     pub fn load(folder: &Path) -> Self {
         let mut recording = Self::default();
         let entries = list(folder).unwrap_or_default();
-        let (mut process, mut format, mut reader) = (None, 0, read::Dumps::default());
+        let (mut process, mut format, mut reader) = (None, 0, dumps::Reader::default());
         let dumps = named(&entries, files::DUMP_PREFIX, ".json").rev().filter_map(|path| {
             let (mut dump, tables) = recording.keep(reader.read(path))?;
             recording.notes.extend(std::mem::take(&mut dump.notes));
@@ -167,6 +161,15 @@ impl Recording {
         let others = recording.failure.iter().chain(&recording.refusal).chain(&recording.peaks);
         recording.process = process.or_else(|| others.map(|dump| dump.process.clone()).next()).unwrap_or_default();
         recording
+    }
+
+    /// Adds what its launcher saw of it from outside.
+    pub fn seen_by(mut self, launches: &[Launch]) -> Self {
+        let Process { pid, ref host, started, .. } = self.process;
+        let seen = launches.iter().filter(|launch| launch.host == *host).flat_map(|launch| &launch.processes);
+        let readings = seen.filter(|seen| seen.pid == pid).flat_map(|seen| &seen.on_cards);
+        self.on_cards = readings.map(|(time, bytes)| (time - started, *bytes)).collect();
+        self
     }
 
     pub fn timeline(&self, id: SeriesId) -> Option<&Timeline> {

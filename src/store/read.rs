@@ -3,15 +3,12 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use memcreep_format::{Census, Dump, FORMAT, Frame, StackId, Tallies};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::format1;
-use super::stack::Tables;
-use super::tables::Text;
 
 /// Far above real dumps, which have a few hundred KiB.
 pub const MOST_BYTES: u64 = 128 << 20;
@@ -44,6 +41,8 @@ pub enum Cause {
     Foreign(&'static str),
     #[error("has format {0}, and this memcreep reads up to {FORMAT}. Upgrade memcreep")]
     Newer(u64),
+    #[error("builds on {0}, which {1}")]
+    Base(String, Box<Cause>),
     #[error("is damaged: {0}")]
     Damaged(String),
 }
@@ -53,38 +52,14 @@ struct Header {
     format: u64,
 }
 
+/// With all that it takes from earlier ones.
 pub fn dump(path: &Path) -> Result<Dump, ReadError> {
-    checked(path, "dump", check_dump)
+    super::dumps::Reader::default().whole(path)
 }
 
-/// Reads one process's dumps, newest first, and lets them share their tables.
-#[derive(Default)]
-pub struct Dumps {
-    later: Option<(Text, Arc<Tables>)>,
-}
-
-impl Dumps {
-    /// The dump without its tables, and those.
-    pub fn read(&mut self, path: &Path) -> Result<(Dump, Arc<Tables>), ReadError> {
-        content(path)
-            .and_then(|content| self.parse(content))
-            .map_err(|cause| ReadError { path: path.to_owned(), cause })
-    }
-
-    fn parse(&mut self, content: Vec<u8>) -> Result<(Dump, Arc<Tables>), Cause> {
-        let text = Text::new(content);
-        if let (Ok(text), Some((later, tables))) = (&text, &self.later)
-            && text.is_start_of(later)
-            && let Ok(dump) = parse(&text.emptied(), "dump")
-        {
-            return check_sites(&dump, tables.stack_count()).map(|()| (dump, tables.clone()));
-        }
-        let mut dump = parse(text.as_ref().map_or_else(Vec::as_slice, Text::content), "dump")?;
-        check_dump(&dump)?;
-        let tables = Tables::take(&mut dump);
-        self.later = text.ok().map(|text| (text, tables.clone()));
-        Ok((dump, tables))
-    }
+/// As it is on the disk, and not yet checked.
+pub(super) fn dump_file(path: &Path) -> Result<Dump, ReadError> {
+    json(path, "dump")
 }
 
 pub fn census(path: &Path) -> Result<Census, ReadError> {
@@ -151,7 +126,7 @@ fn parse<T: DeserializeOwned>(content: &[u8], what: &'static str) -> Result<T, C
         .map_err(|error| if error.is_eof() { Cause::Truncated } else { Cause::Damaged(error.to_string()) })
 }
 
-fn check_dump(dump: &Dump) -> Result<(), Cause> {
+pub(super) fn check_dump(dump: &Dump) -> Result<(), Cause> {
     check_tree(dump.stacks.iter().map(|(_, caller)| caller.map(|caller| caller.0)))?;
     let is_module =
         |frame: &Frame| !matches!(frame, Frame::Native { module, .. } if *module as usize >= dump.modules.len());
@@ -163,7 +138,7 @@ fn check_dump(dump: &Dump) -> Result<(), Cause> {
     check_sites(dump, dump.stacks.len())
 }
 
-fn check_sites(dump: &Dump, stack_count: usize) -> Result<(), Cause> {
+pub(super) fn check_sites(dump: &Dump, stack_count: usize) -> Result<(), Cause> {
     let is_stack = |stack: Option<StackId>| stack.is_none_or(|stack| (stack.0 as usize) < stack_count);
     if !(dump.sites.iter().all(|site| is_stack(site.python) && is_stack(site.native)) && is_stack(dump.marker.stack)) {
         return Err(Cause::Damaged(DANGLING.into()));

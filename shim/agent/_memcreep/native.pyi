@@ -97,25 +97,49 @@ def begin_trial(run: bytes, /) -> int:
 def mark_trial(is_last: bool, /) -> None: ...
 def end_trial(completed: bool, /) -> None: ...
 
-# The rest is for a searching process.
-
 def attributes(value: object, /) -> dict[object, object] | None:
     """An object's dictionary, without running any code of its class."""
 
-def some_referents(base: type, container: object, first: int, stride: int, /) -> list[Any]:
-    """A slice of what a container of that built-in type refers to. The other items are not touched."""
+# The rest is for a searching process, from `shim/src/agent/walk/functions.rs`. A holder is given by its number, a root by
+# its place in `steps.ROOTS`, and a step as `steps.spell` writes it. The walk keeps every object that it is given.
 
-def iterators_in(frame: FrameType, variables: int, depth: int, /) -> list[object]:
-    """The live objects that may be iterators on a running frame's stack, which follows so many variables."""
+def add_probe(package: str, name: str, probe: Callable[[object, int], bool | None], /) -> None:
+    """The probe gets each object of that class with its holder. It gives None unless it has offered all its references."""
 
-def visit(value: object, /) -> None:
-    """Says whose the references and claims that follow are. None stands for a variable."""
+def find_modules(modules: object, example: type, /) -> list[str]:
+    """Takes `sys.modules` and any class from a `class` statement. Gives the user's modules, the main script first."""
 
-def refer(value: object, holder: int, /) -> None:
-    """Notes a reference to an object. One that is met for the first time has a holder, and any other has -1."""
+def offer_variables(name: str, module: object, variables: dict[Any, Any], /) -> None:
+    """Makes roots of the variables of a module of the user's."""
 
-def claim(holder: int, value: object, owns_small: bool, /) -> None:
-    """Gives a holder the recorded blocks that an object lives in or points at."""
+def offer_libraries() -> None:
+    """The same for every module."""
+
+def offer_unreachable() -> None:
+    """Has the walk end with the objects that no root has led to."""
+
+def offer_root(value: object, root: int, step: bytes, /) -> int | None:
+    """Gives the object's holder, if this is the first path to it."""
+
+def offer(value: object, parent: int, step: bytes, /) -> int | None:
+    """The same for a reference of the current object."""
+
+def offer_attributes(value: object, holder: int, /) -> None: ...
+def child(parent: int, step: bytes, /) -> int: ...
+def meet(value: object, holder: int, is_expanded: bool, /) -> int | None:
+    """Like `offer`, but gives the object's node, to `visit`. The walk leaves an object that `is_expanded` to the caller."""
+
+def visit(node: int, /) -> None:
+    """Says whose the references and claims that follow are. Zero stands for the object that is being probed."""
+
+def hide(value: object, /) -> int | None:
+    """Keeps the walk out of an object that is a part of another. Gives None if it has met the object before."""
+
+def read_stack(frame: FrameType, variables: int, depth: int, root: int, step: bytes, /) -> list[object]:
+    """Reads a running frame's stack of values, which follows so many variables. Gives the iterators on a user's.
+
+    Any other object there gets this root and step, if it turns out that nothing else accounts for its references.
+    """
 
 def claim_buffer(holder: int, address: int, /) -> None:
     """Gives a holder the recorded block around an address."""
@@ -123,35 +147,30 @@ def claim_buffer(holder: int, address: int, /) -> None:
 def claim_behind(holder: int, value: object, size: int, /) -> None:
     """Gives a holder the nearest recorded block of that size that native pointers lead to from an object."""
 
-def claimed() -> str:
-    """A line for each holder, with commas between: its id, spread, retained share or -1, sharers, and its sites.
+def note_fault(fault: bytes, /) -> None:
+    """Says what went wrong with one object."""
 
-    Each site has its id, bytes and ages.
-    """
+def scan_if_needed(native_bytes: int, /) -> int | None:
+    """Follows pointers to the blocks without a holder. Gives None if there are too few, beside that estimate."""
 
-def lingering() -> tuple[int, int, int]:
-    """Lingering bytes: with no holder in blocks that an object could own, with none in small native ones, with one."""
-
-def shared_bytes() -> int:
-    """The bytes under items that have more references than the walk has met."""
-
-def scan(is_extensions: bytes, /) -> str:
-    """Follows pointers to the unclaimed blocks. Takes a digit for each holder, and gives the ids that lead to any."""
-
-def leaked_sites() -> str:
+def leaked_sites() -> list[int]:
     """After a scan: the sites of the objects that are alive though nothing points to them, and of their buffers."""
 
-def has_copied_pages() -> int:
-    """Whether the blocks include a sparse sample of those whose pages this forked process has copied."""
+def add_counts(holder: int, objects: int, items: int, /) -> None: ...
+def choose(special: str, with_libraries: bool, /) -> list[tuple[int, int, int]]:
+    """The holders that are to get rows, each with whether it is weighty and any site that is replaced in turn, or -1.
 
-def has_room() -> int:
-    """Whether the search may use more memory. Once it may not, the census says so."""
+    `special` has those in which a probe has counted something, with spaces between them.
+    """
 
-def storage_site(container: object, word: int, /) -> int:
-    """The site of the block that this word of a container points at, or -1."""
+def describe(
+    holder: int, /
+) -> tuple[int, int, str, type | None, object, int, int, int, list[int], tuple[int, str] | None]:
+    """Its fields, as `Census.complete` takes them."""
 
+def first_object(holder: int, /) -> object: ...
 def stack_of(site: int, /) -> str:
     """Its Python frames, innermost first: lines of a line's number and a file."""
 
-def lines_run(file: str, /) -> str:
+def lines_run(file: str, /) -> list[int]:
     """The numbers of the lines that are known to have run."""

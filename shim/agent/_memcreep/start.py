@@ -40,6 +40,6 @@ def connect(mine: bytes, is_traced: bool) -> loops.Watcher | None:
 def _search(_: None) -> tuple[bytes]:
     sys.settrace(None)
     sys.setprofile(None)
-    from _memcreep.search import search
+    from _memcreep.search import take_step
 
-    return (search(),)
+    return (take_step(),)

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PassedOn, Place, Reach, SeriesId, SiteId, Step};
+use crate::{PassedOn, Place, Reach, SeriesId, SiteId, Step, is_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Census {
@@ -11,7 +11,7 @@ pub struct Census {
     pub iteration: u64,
     /// Time since the process started, by which a loop that ran beside that series can use it.
     pub seconds: f64,
-    /// Whether every module was searched, and not only the user's objects.
+    /// Whether every object was searched.
     pub thorough: bool,
     pub collector_enabled: bool,
     /// A tree; parents come first.
@@ -34,6 +34,9 @@ pub struct Census {
     /// For the lines that make leaked objects.
     #[serde(default)]
     pub passed_on: Vec<PassedOn>,
+    /// What went wrong with single objects, or with the whole search if that has [failed](Stop::Failed).
+    #[serde(default)]
+    pub faults: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,8 +52,14 @@ pub enum Stop {
     Pinned,
     /// The copy could not be cut off from the job.
     Unprotected,
-    /// Other searches on the machine never made way.
+    /// Other searches on the machine never made way. Only format 2 has this.
     Queue,
+    /// The copy crashed, and not in one object's own code.
+    Crashed,
+    /// It reached its limit of time.
+    TooSlow,
+    /// An error of memcreep's own.
+    Failed,
 }
 
 /// A statement, and the first line of the loop or function that it is in.
@@ -69,40 +78,58 @@ pub struct Holder<S = Step> {
     pub parent: Option<u32>,
     /// The last part of the path.
     pub step: S,
+    #[serde(skip_serializing_if = "is_default")]
     pub root: Option<Root>,
     /// The first object's type, with its module.
-    #[serde(rename = "type")]
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub type_name: String,
     /// The package that defines that type, unless it is built in or the user's.
+    #[serde(skip_serializing_if = "is_default")]
     pub package: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub role: Option<Role>,
+    #[serde(skip_serializing_if = "is_default")]
     pub objects: u64,
     /// The summed lengths of the objects, where they are containers.
+    #[serde(skip_serializing_if = "is_default")]
     pub items: u64,
     /// Estimated bytes of the recorded blocks that these objects own, by site.
+    #[serde(skip_serializing_if = "is_default")]
     pub blocks: Vec<(SiteId, u64)>,
     /// When each of those sites' blocks were born: one bit for each of up to 32 spans of the series, the oldest lowest.
+    #[serde(skip_serializing_if = "is_default")]
     pub ages: Vec<u32>,
     /// Over how many spans the blocks under one of these objects were born, on average by bytes.
+    #[serde(skip_serializing_if = "is_default")]
     pub spread: f32,
     /// How many items the objects can have together, where they are bounded.
+    #[serde(skip_serializing_if = "is_default")]
     pub capacity: Option<u64>,
     /// For an object that is replaced again and again: whether the code that makes the new one reads the old one.
+    #[serde(skip_serializing_if = "is_default")]
     pub is_carried_over: Option<bool>,
     /// The share of the bytes under it that nothing else leads to. Only heavy holders have one.
+    #[serde(skip_serializing_if = "is_default")]
     pub retained: Option<f32>,
     /// The other holders that lead to most of those bytes.
+    #[serde(skip_serializing_if = "is_default")]
     pub shared_with: Vec<u32>,
     /// Whether the step is a variable or an attribute of the user's own code.
+    #[serde(skip_serializing_if = "is_default")]
     pub mine: bool,
     /// For an attribute of one of the user's classes, that class.
+    #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub sample: Option<Sample>,
     /// The user's lines that store into this path, the most likely first.
+    #[serde(skip_serializing_if = "is_default")]
     pub stored_at: Vec<Place>,
     /// The user's lines that were running when the container's own storage grew.
+    #[serde(skip_serializing_if = "is_default")]
     pub seen_at: Vec<Place>,
     /// The file of the installed library that did that storing, if one did.
+    #[serde(skip_serializing_if = "is_default")]
     pub stored_by: Option<String>,
 }
 

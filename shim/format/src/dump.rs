@@ -18,6 +18,13 @@ pub struct Dump {
     pub failure: Option<Failure>,
     /// Limits of this recording that a reader should know.
     pub notes: Vec<String>,
+    /// The number of an earlier dump that this one only adds to. Its `sites` are then those that differ from that one's,
+    /// and its three tables go on where that one's end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<u32>,
+    /// The sites of the `base` that have no blocks any more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gone: Vec<SiteId>,
     pub sites: Vec<Site>,
     pub sizes: Vec<SizeClass>,
     /// A tree of calls: an index into `frames`, and the caller's entry, which always comes earlier.
@@ -51,6 +58,9 @@ pub struct Process {
     /// The share of each card that the program has told PyTorch to keep to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fractions: BTreeMap<Memory, f64>,
+    /// Whether it has made a CUDA context, which takes memory even if it never allocates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_context: bool,
     /// The accelerators whose runtimes are loaded, and whose memory memcreep cannot see.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unseen_devices: Vec<String>,
@@ -120,6 +130,9 @@ pub struct Device {
     pub allocated: u64,
     /// Bytes in that allocator's segments.
     pub reserved: u64,
+    /// The part of those that is in the pools of CUDA graphs, which nothing else can use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub for_graphs: u64,
     /// Bytes taken from the driver outside it.
     pub direct: u64,
     pub capacity: Option<u64>,
@@ -224,7 +237,7 @@ pub struct SiteId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StackId(pub u32);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub id: SiteId,
     pub memory: Memory,
@@ -344,7 +357,19 @@ pub struct Module {
 impl Device {
     pub fn empty(memory: Memory) -> Self {
         let (capacity, free, uuid, outside, pool) = Default::default();
-        Self { memory, allocated: 0, reserved: 0, direct: 0, capacity, free, uuid, outside, pool, earlier: 0 }
+        Self {
+            memory,
+            allocated: 0,
+            reserved: 0,
+            for_graphs: 0,
+            direct: 0,
+            capacity,
+            free,
+            uuid,
+            outside,
+            pool,
+            earlier: 0,
+        }
     }
 
     pub fn set_pool(&mut self, package: &str, reserved: u64, peak: u64) {

@@ -29,7 +29,10 @@ pub use scan::{Origin, PassedOn, Reach};
 pub use step::{Link, Step};
 
 /// The version written into every file.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
+
+/// The longest row of dumps in which each is the [base](Dump::base) of the next.
+pub const MOST_BASES: usize = 32;
 
 /// How many markers a series needs to be judged. The first shows the warm-up, and growth needs three more steps to be
 /// a trend.
@@ -42,7 +45,7 @@ pub const BYTECODE_EXTENSION: &str = "bytecode";
 pub mod files {
     pub const DUMP_PREFIX: &str = "dump-";
     pub const CENSUS_PREFIX: &str = "holders-";
-    /// Holds the id of a process that is still searching for holders.
+    /// The empty file that a holder search will fill. The search keeps it locked, and ends if it is taken away.
     pub const PENDING_SUFFIX: &str = ".pending";
     /// The state at the last device allocation that failed for good.
     pub const FAILURE: &str = "failure.json";

@@ -23,6 +23,8 @@ pub enum Step {
     },
     /// The iterator of a `for` loop in a running function.
     Iterator(String),
+    /// Any other value that a running function has not stored yet, such as the list that a comprehension is building.
+    Unstored(String),
     Attribute(String),
     /// Any item of a collection.
     Item,
@@ -76,7 +78,7 @@ impl Step {
             Self::Attribute(name) | Self::Closure(name) | Self::Default(name) => Some(name),
             Self::Native { symbol, .. } => Some(symbol),
             Self::Item | Self::Key(_) | Self::Index(_) | Self::Link(_) | Self::Hidden => None,
-            Self::Object(_) | Self::Iterator(_) => None,
+            Self::Object(_) | Self::Iterator(_) | Self::Unstored(_) => None,
         }
     }
 }

@@ -66,6 +66,7 @@ macro_rules! api {
 }
 
 api! {
+    _PyObject_GetDictPtr: unsafe extern "C" fn(Object) -> *const usize,
     Py_AddPendingCall: unsafe extern "C" fn(unsafe extern "C-unwind" fn(*mut c_void) -> c_int, *mut c_void) -> c_int,
     Py_BuildValue: unsafe extern "C" fn(Text, ...) -> Object,
     Py_CompileString: unsafe extern "C" fn(Text, Text, c_int) -> Object,
@@ -79,6 +80,7 @@ api! {
     PyCode_Addr2Line: unsafe extern "C" fn(usize, c_int) -> c_int,
     PyDict_Copy: unsafe extern "C" fn(Object) -> Object,
     PyDict_GetItemString: unsafe extern "C" fn(Object, Text) -> Object,
+    PyDict_Next: unsafe extern "C" fn(Object, *mut isize, *mut usize, *mut usize) -> c_int,
     PyDict_SetItemString: unsafe extern "C" fn(Object, Text, Object) -> c_int,
     PyDict_Update: unsafe extern "C" fn(Object, Object) -> c_int,
     PyErr_Clear: unsafe extern "C" fn(),
@@ -90,6 +92,10 @@ api! {
     PyEval_GetBuiltins: unsafe extern "C" fn() -> Object,
     PyEval_GetFrame: unsafe extern "C" fn() -> Object,
     PyEval_SetTrace: unsafe extern "C" fn(usize, Object),
+    PyFunction_GetClosure: unsafe extern "C" fn(Object) -> Object,
+    PyFunction_GetCode: unsafe extern "C" fn(Object) -> Object,
+    PyFunction_GetDefaults: unsafe extern "C" fn(Object) -> Object,
+    PyFunction_GetKwDefaults: unsafe extern "C" fn(Object) -> Object,
     PyGILState_Ensure: unsafe extern "C-unwind" fn() -> c_int,
     PyGILState_Release: unsafe extern "C-unwind" fn(c_int),
     PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
@@ -118,6 +124,7 @@ api! {
     PyTuple_GetItem: unsafe extern "C" fn(Object, isize) -> Object,
     PyTuple_Size: unsafe extern "C" fn(Object) -> isize,
     PyUnicode_AsUTF8: unsafe extern "C" fn(Object) -> Text,
+    PyUnicode_AsUTF8AndSize: unsafe extern "C" fn(Object, *mut usize) -> *mut u8,
 }
 
 // SAFETY: the pointers in it are to the interpreter's static data, and are not written through without the GIL.
@@ -252,7 +259,7 @@ impl ModuleDefinition {
 /// Declares a function that takes a tuple, as `format` describes it. Its body gives a new reference, or null.
 macro_rules! function {
     ($visibility:vis fn $name:ident($api:ident, $format:literal $(, $argument:ident: $type:ty)*) $body:block) => {
-        $visibility unsafe extern "C-unwind" fn $name(_: Object, arguments: Object) -> Object {
+        $visibility unsafe extern "C-unwind" fn $name(_: *mut libc::c_void, arguments: *mut libc::c_void) -> *mut libc::c_void {
             let $api = Api::get();
             // SAFETY: the GIL is held, each format unit has a variable of its type, and the tuple keeps the objects
             // and strings in them alive.

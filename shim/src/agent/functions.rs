@@ -14,8 +14,8 @@ use serde::Deserialize;
 
 use super::api::{Api, Method, Object, function};
 use super::entry::{self, Entry};
-use super::{OBJECTS_PAUSED, RUNNING, allocator, claims, events, main_script, objects, search};
-use super::{search_after_loop, snapshot, sources, tracing};
+use super::{OBJECTS_PAUSED, RUNNING, allocator, events, main_script, search};
+use super::{search_after_loop, snapshot, sources, tracing, walk};
 use crate::search::Request;
 use crate::stack::python::Interpreter;
 use crate::stack::python::members::TYPE_DEALLOC;
@@ -23,13 +23,12 @@ use crate::sys::{signals, symbols};
 use crate::{recorder, settings};
 
 const VARIABLE: c_int = 1;
-const ONE: c_int = 8;
 const FAST: c_int = 0x80;
 
 static CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
 
 pub fn table() -> *const Method {
-    Method::table(&[
+    let own = [
         (c"source", source as *const (), VARIABLE),
         (c"source_names", source_names as _, VARIABLE),
         (c"bytecode_folder", bytecode_folder as _, VARIABLE),
@@ -62,25 +61,9 @@ pub fn table() -> *const Method {
         (c"begin_trial", begin_trial as _, VARIABLE),
         (c"mark_trial", mark_trial as _, VARIABLE),
         (c"end_trial", end_trial as _, VARIABLE),
-        (c"attributes", objects::attributes as _, ONE),
-        (c"some_referents", objects::some_referents as _, VARIABLE),
-        (c"iterators_in", objects::iterators_in as _, VARIABLE),
-        (c"visit", claims::visit as _, ONE),
-        (c"refer", claims::refer as _, VARIABLE),
-        (c"claim", claims::claim as _, VARIABLE),
-        (c"claim_buffer", claims::claim_buffer as _, VARIABLE),
-        (c"claim_behind", claims::claim_behind as _, VARIABLE),
-        (c"claimed", claims::claimed as _, VARIABLE),
-        (c"lingering", claims::lingering as _, VARIABLE),
-        (c"shared_bytes", claims::shared_bytes as _, VARIABLE),
-        (c"scan", claims::scan as _, VARIABLE),
-        (c"leaked_sites", claims::leaked_sites as _, VARIABLE),
-        (c"has_copied_pages", claims::has_copied_pages as _, VARIABLE),
-        (c"has_room", claims::has_room as _, VARIABLE),
-        (c"storage_site", claims::storage_site as _, VARIABLE),
-        (c"stack_of", claims::stack_of as _, VARIABLE),
-        (c"lines_run", claims::lines_run as _, VARIABLE),
-    ])
+    ];
+    let of_search = walk::functions::ALL.map(|(name, function)| (name, function, VARIABLE));
+    Method::table(&[&own[..], &of_search].concat())
 }
 
 function!(fn source(api, c"s", name: *const c_char) {

@@ -9,7 +9,6 @@
 mod allocator;
 pub mod api;
 pub mod blocks;
-mod claims;
 mod collector;
 mod entry;
 mod events;
@@ -17,10 +16,11 @@ pub mod extension;
 mod functions;
 pub mod late;
 mod main_script;
-mod objects;
 mod search;
+mod searcher;
 mod sources;
 mod tracing;
+mod walk;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;

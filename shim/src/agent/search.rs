@@ -1,17 +1,15 @@
-//! Starts a holder search in a copy of the process, and publishes its result.
+//! Starts a holder search in a copy of the process.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::Duration;
 
-use memcreep_format::{Census, Holder, Lines, Origin, PassedOn, files};
-use serde::Deserialize;
+use memcreep_format::{Census, Stop, files};
 
 use super::api::Api;
-use super::claims;
-use super::entry::{self, Entry};
-use crate::recorder;
+use super::searcher;
+use crate::recorder::{self, Recorder};
 use crate::search::Request;
 use crate::search::copy::{self, Side};
 use crate::sys::{self, signals, slots, symbols};
@@ -19,17 +17,6 @@ use crate::writer::disk;
 
 /// The agent's copy of the module `gc`.
 pub static COLLECTOR: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-
-/// The agent's part of a census.
-#[derive(Deserialize)]
-struct Found {
-    thorough: bool,
-    holders: Vec<Holder>,
-    graphs_retained: Vec<Lines>,
-    /// The agent's id and the index of each holder that the scan has named.
-    scanned: Vec<(u32, u32)>,
-    passed_on: Vec<PassedOn>,
-}
 
 /// Keeps the other threads of a free-threaded Python out of the interpreter, as a GIL would, until it is dropped.
 struct OthersStopped(symbols::Address);
@@ -62,14 +49,14 @@ impl Drop for OthersStopped {
 pub unsafe fn start(request: Request) -> Option<()> {
     let number = recorder::with(|recorder, _| recorder.admit_search(request))??;
     let pending = disk::draft(&files::census(number))?;
-    let publish = |census: &Census| serde_json::to_vec(census).ok().and_then(|json| pending.publish(&json).ok());
+    let refuse = |census, stop| pending.publish(&searcher::render(&Census { stopped: Some(stop), ..census })).ok();
     wait_for_pinning();
     let began = sys::thread_time();
     // The copy never gets back to where signals are let through again, so it runs none of the job's handlers.
     let _signals = signals::Deferred::begin();
     let copy = || {
         recorder::with(|recorder, _| {
-            let (census, plan) = recorder.prepare_search(request);
+            let (census, plan) = recorder.prepare_search(request, &pending);
             // SAFETY: the lock is held and signals are blocked. This thread has any GIL, so no object is half changed.
             let outcome = plan.and_then(|plan| Ok((unsafe { copy::make(&recorder.ledger, &plan.0) }?, plan)));
             (census, outcome)
@@ -81,30 +68,28 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let others = unsafe { OthersStopped::new() };
     let (census, outcome) = copy()?;
     match outcome {
-        Err(stop) => publish(&Census { stopped: Some(stop), ..census }),
+        Err(stop) => refuse(census, stop),
         Ok((Side::Job(child, handshake), _)) => {
             drop(others);
             let copy = handshake.wait(child);
-            recorder::with(|recorder, _| {
-                recorder.searches.add(copy);
+            let replaced = recorder::with(|recorder, _| {
                 recorder.schedule.charge(sys::thread_time() - began);
-            })
+                recorder.searches.add(copy, request, number)
+            });
+            let draft = |number| pending.path().with_file_name(files::census(number) + files::PENDING_SUFFIX);
+            replaced.map(|numbers| numbers.into_iter().for_each(|number| sys::fs::remove(&draft(number))))
         }
         // SAFETY: this is the copy, which has one thread and ends here.
         Ok((Side::Copy(handshake), (allowance, suspects))) => unsafe {
             // Letting them go on may need a lock whose owner was not copied. Only in the sandbox does that end the copy.
             let others = std::mem::ManuallyDrop::new(others);
-            let turn = recorder::in_copy().map(|recorder| handshake.isolate(&pending, &recorder.ledger, &allowance));
-            let result = turn.and_then(|turn| match turn {
-                Ok(()) => {
-                    drop(std::mem::ManuallyDrop::into_inner(others));
-                    claims::begin(suspects, allowance);
-                    run(census)
-                }
-                Err(stop) => Some(Census { stopped: Some(stop), ..census }),
-            });
-            result.as_ref().and_then(publish);
-            libc::_exit(0)
+            let isolate = |it: &Recorder| handshake.isolate(&pending, &it.ledger, &allowance, searcher::on_signal);
+            if let Err(stop) = recorder::in_copy().map_or(Err(Stop::Unprotected), isolate) {
+                refuse(census, stop);
+                libc::_exit(0)
+            }
+            drop(std::mem::ManuallyDrop::into_inner(others));
+            searcher::run(pending, census, suspects, allowance)
         },
     }
 }
@@ -117,46 +102,4 @@ fn wait_for_pinning() {
     (0..MOST_PAUSES)
         .take_while(|_| is_pinning())
         .for_each(|_| sys::futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, PAUSE));
-}
-
-/// Fills in an empty census.
-///
-/// # Safety
-/// This is the copy.
-unsafe fn run(census: Census) -> Option<Census> {
-    if !Api::is_loaded() {
-        // SAFETY: the caller's promise.
-        unsafe { claims::scan_pointers(None) };
-        return Some(Census { thorough: true, reaches: claims::reaches(), ..census });
-    }
-    let api = Api::get();
-    let mut json: *const c_char = null_mut();
-    // SAFETY: this thread holds the copy's GIL, and the tuple keeps the text alive.
-    let (found, collector_enabled) = unsafe {
-        // A collection would run the job's finalisers, so the collector stops before any Python code runs.
-        let collector = COLLECTOR.load(Relaxed);
-        let call = |name: &CStr| (api.PyObject_CallMethod)(collector, name.as_ptr(), std::ptr::null());
-        let (enabled, _) = (call(c"isenabled"), call(c"disable"));
-        let found = entry::enter(Entry::Search, api.none);
-        let is_whole = !found.is_null() && found != api.none;
-        (is_whole && (api.PyArg_ParseTuple)(found, c"y".as_ptr(), &raw mut json) != 0).then_some(())?;
-        (serde_json::from_slice(CStr::from_ptr(json).to_bytes()).ok()?, (api.PyLong_AsLong)(enabled) != 0)
-    };
-    let Found { thorough, holders, graphs_retained, scanned, passed_on } = found;
-    let (stopped, mut reaches) = (claims::stopped(), claims::reaches());
-    for reach in &mut reaches {
-        if let Origin::Object(id) = reach.from {
-            reach.from = Origin::Object(scanned.iter().find(|(known, _)| *known == id)?.1);
-        }
-    }
-    Some(Census {
-        thorough: thorough && stopped.is_none(),
-        collector_enabled,
-        holders,
-        graphs_retained,
-        reaches,
-        passed_on,
-        stopped,
-        ..census
-    })
 }

@@ -128,6 +128,7 @@ fn devices(ledger: &Ledger, sites: &[format::Site]) -> Vec<Device> {
             memory,
             allocated: tensors + pool.map_or(0, |pool| pool.slack),
             reserved: sum(Kind::Reserved),
+            for_graphs: ledger.segments.total(memory, |segment| segment.reserved && segment.for_graph),
             direct: sum(Kind::Direct),
             capacity: card.capacity,
             free: card.free,

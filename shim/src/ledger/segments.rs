@@ -27,6 +27,8 @@ pub struct Segment {
     pub reserved: bool,
     /// Reserved by TensorFlow or JAX.
     pub pooled: bool,
+    /// Taken while a CUDA graph was being captured, and so for that graph's own pool.
+    pub for_graph: bool,
     /// Handles and mappings that keep it alive.
     pub references: u32,
 }

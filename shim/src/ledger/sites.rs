@@ -86,10 +86,6 @@ impl Sites {
         self.pace = pace;
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     pub fn get(&self, id: SiteId) -> &Site {
         &self.entries[id.0 as usize].site
     }

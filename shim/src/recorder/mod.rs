@@ -221,7 +221,7 @@ impl Recorder {
         // After attaching, the blocks that replace older ones look like growth until the job's loops have been found.
         let matters = matters && (self.settings.request.is_none() || plan.is_written || plan.is_progress);
         let can_search =
-            self.settings.search && matters && self.searches.has_room(plan.searches == 0, plan.is_doubtful);
+            self.settings.search && matters && self.searches.has_room(id, plan.searches == 0, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
         if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
@@ -273,10 +273,14 @@ impl Recorder {
     }
 
     /// A search's census as yet without holders; and its allowance and the blocks to find holders for, if it can run.
-    pub fn prepare_search(&mut self, request: Request) -> (Census, Result<(Allowance, Suspects), Stop>) {
+    pub fn prepare_search(
+        &mut self,
+        request: Request,
+        draft: &fs::Draft,
+    ) -> (Census, Result<(Allowance, Suspects), Stop>) {
         let (census, spans) = self.schedule.begin_census(request.series, request.is_after_loop);
         let copied_pages = self.schedule.plan(request.series).copied_pages;
-        let allowance = Allowance::of(&self.meter);
+        let allowance = Allowance::of(&self.meter, draft.path());
         (census, allowance.map(|allowance| (allowance, Suspects::of(&mut self.ledger, &spans, copied_pages))))
     }
 

@@ -1,8 +1,11 @@
-//! How much memory a search may use.
+//! How much memory a search may use, and whether it is still wanted.
 //!
-//! It costs the pages that only its copy has: those of the objects that it has visited, as that writes their reference
-//! counts; its own tables; and the old state of whatever the job has rewritten since. Once the job has ended, every page
+//! It costs the pages that only its copy has: its own tables; those of the objects that probes have read, as that writes
+//! their reference counts; and the old state of whatever the job has rewritten since. Once the job has ended, every page
 //! is the copy's alone, but no more than before, and only its page faults say what it has added.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use memcreep_format::{Stop, Usage};
 
@@ -10,8 +13,7 @@ use crate::sys::usage::{self, Meter};
 use crate::sys::{KIB, MIB, arch, fs};
 
 const PERCENT_OF_JOB: u64 = 15;
-/// Where the holder is a library's, all the modules must be walked, which takes hundreds of MiB however small the job.
-/// Up to this much is allowed for that, while four times as much is free.
+/// A small job may still have millions of objects. Up to this much is allowed, while four times as much is free.
 const SMALL_JOB_BYTES: u64 = 1024 * MIB;
 /// What is left for the job in any case.
 const RESERVE: u64 = 48 * MIB;
@@ -21,14 +23,20 @@ pub struct Allowance {
     /// The job's own memory when the search began.
     size: u64,
     meter: Meter,
+    /// The file that the search is to fill.
+    draft: PathBuf,
 }
 
 impl Allowance {
-    pub fn of(meter: &Meter) -> Result<Self, Stop> {
+    pub fn of(meter: &Meter, draft: &Path) -> Result<Self, Stop> {
         let Usage { resident, files, shared, available, .. } = meter.read(false, false);
         let page_tables = resident / (arch::page_size() as u64 / 8);
-        let allowance =
-            Self { job: std::process::id(), size: resident.saturating_sub(files + shared), meter: meter.clone() };
+        let allowance = Self {
+            job: std::process::id(),
+            size: resident.saturating_sub(files + shared),
+            meter: meter.clone(),
+            draft: draft.into(),
+        };
         if available < 2 * RESERVE + page_tables { Err(Stop::NoRoom) } else { Ok(allowance) }
     }
 
@@ -38,7 +46,14 @@ impl Allowance {
     }
 
     /// Why the search, which is the calling process, must stop now.
+    ///
+    /// Whoever no longer needs its result takes the draft away, and then this ends the process. Unlike a signal, that
+    /// works from another container, and cannot hit a stranger who has since got the search's id.
     pub fn check(&self) -> Option<Stop> {
+        if fs::File::open(&self.draft).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            // SAFETY: takes no pointers.
+            unsafe { libc::_exit(0) }
+        }
         let Usage { resident, files, shared, available, .. } = self.meter.read(false, false);
         let most = most_bytes(self.size, available);
         // SAFETY: the structure is plain numbers, which the call fills in.

@@ -9,7 +9,7 @@
 //! as a container's first process does, that would bring it back with a SIGCHLD. There it stays a child with no exit
 //! signal, which `wait` does not see.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::io::Write;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -32,10 +32,9 @@ const LONGEST_SECONDS: u32 = 1200;
 /// The copy needs only its first turns on a processor, unless it has been killed.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
-/// What the copy is called before and in its turn, and how both names begin.
+/// What the copy is called before and in its turn.
 const QUEUED: &CStr = c"memcreep-queued";
 const SEARCHING: &CStr = c"memcreep-search";
-const NAME_START: &[u8] = b"memcreep-";
 
 /// Points the malloc hooks at [`scratch`](super::scratch).
 pub static RETIRE_ALLOCATOR: OnceRef<'static, fn()> = OnceRef::new();
@@ -89,19 +88,29 @@ pub fn collect(child: libc::pid_t, options: i32) -> libc::c_long {
     unsafe { libc::syscall(libc::SYS_wait4, child, 0usize, options | libc::__WCLONE, 0usize) }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Waiting,
+    Searching,
+    Ended,
+}
+
 /// Collects the copy if it is our child and has ended. Does not allocate.
-pub fn is_running(copy: libc::pid_t) -> bool {
+pub fn state(copy: libc::pid_t) -> State {
     // Its id may have gone to another process, and init may be slow to collect it. Its `stat` begins `7 (name) Z`.
-    let is_searching = || {
+    let by_its_name = || {
         let (mut path, mut stat) = ([0; 32], [0; 40]);
         write!(&mut path[..], "/proc/{copy}/stat").ok()?;
         File::open_for_reading(CStr::from_bytes_until_nul(&path).ok()?).ok()?.read_at(&mut stat, 0).then_some(())?;
         let mut fields = stat.split(|byte| b"()".contains(byte)).skip(1);
-        Some(fields.next()?.starts_with(NAME_START) && !fields.next()?.starts_with(b" Z"))
+        let name = fields.next().filter(|_| fields.next().is_some_and(|rest| !rest.starts_with(b" Z")))?;
+        let known = [(QUEUED, State::Waiting), (SEARCHING, State::Searching)];
+        known.into_iter().find(|(known, _)| known.to_bytes() == name).map(|(_, state)| state)
     };
     match collect(copy, libc::WNOHANG) {
-        -1 => is_searching().unwrap_or(false),
-        ended => ended == 0,
+        -1 => by_its_name().unwrap_or(State::Ended),
+        0 => by_its_name().unwrap_or(State::Searching),
+        _ => State::Ended,
     }
 }
 
@@ -120,11 +129,17 @@ impl Handshake {
     }
 
     /// Cuts the copy off from the job, with only `result` open, and waits for its turn. After an error the copy may
-    /// publish that, and must run nothing else.
+    /// publish that, and must run nothing else. `on_signal` gets its crashes and its time limits, and must not return.
     ///
     /// # Safety
     /// This is the copy, which will never return to the job's code.
-    pub unsafe fn isolate(self, result: &Draft, ledger: &Ledger, allowance: &Allowance) -> Result<(), Stop> {
+    pub unsafe fn isolate(
+        self,
+        result: &Draft,
+        ledger: &Ledger,
+        allowance: &Allowance,
+        on_signal: extern "C" fn(c_int),
+    ) -> Result<(), Stop> {
         // SAFETY: the name is a terminated string.
         let name = |name: &CStr| unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
         name(QUEUED);
@@ -132,7 +147,7 @@ impl Handshake {
         // The kernel should kill this process first.
         let is_first_to_go = File::overwrite("/proc/self/oom_score_adj", b"1000").is_ok();
         // SAFETY: the caller's promise.
-        let is_detached = unsafe { result.file.close_all_others() && let_signals_kill() };
+        let is_detached = unsafe { result.file.close_all_others() && take_over_signals(on_signal) };
         // SAFETY: as above.
         unsafe { contents::drop_all(ledger) };
         if !self.must_stay_child {
@@ -188,23 +203,29 @@ unsafe fn disarm() -> bool {
     }
 }
 
-/// Makes a crash or a time limit end the copy, without a handler of the job's and without a core file.
+/// Sends a crash or a time limit to `handler`, and not to one of the job's or to a core file.
 /// Returns whether all of that was done.
 ///
 /// # Safety
 /// This is the copy.
-unsafe fn let_signals_kill() -> bool {
+unsafe fn take_over_signals(handler: extern "C" fn(c_int)) -> bool {
+    const FAULTS: [c_int; 7] =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
     // SAFETY: the caller's promise.
     unsafe {
-        let mut fatal = std::mem::zeroed();
-        let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
-        let mut signals = faults.into_iter().chain([libc::SIGALRM, libc::SIGTERM]);
-        // The job's own limit may be lower, and cannot be raised.
-        let seconds = CPU_SECONDS.min(sys::resource_limit(libc::RLIMIT_CPU));
+        let mut taken = std::mem::zeroed();
+        // The search may go on inside the handler, and crash again.
+        let action =
+            libc::sigaction { sa_sigaction: handler as usize, sa_flags: libc::SA_NODEFER, ..std::mem::zeroed() };
+        let mut signals = FAULTS.into_iter().chain([libc::SIGALRM, libc::SIGXCPU]);
+        // The job's own limit may be lower, and cannot be raised. The last second is for saying so.
+        let seconds = CPU_SECONDS.min(sys::resource_limit(libc::RLIMIT_CPU)).max(1);
         libc::prctl(libc::PR_SET_DUMPABLE, 0usize) == 0
-            && signals
-                .all(|it| libc::signal(it, libc::SIG_DFL) != libc::SIG_ERR && libc::sigaddset(&mut fatal, it) == 0)
-            && libc::pthread_sigmask(libc::SIG_UNBLOCK, &fatal, null_mut()) == 0
-            && libc::setrlimit(libc::RLIMIT_CPU, &libc::rlimit { rlim_cur: seconds, rlim_max: seconds }) == 0
+            && signals.all(|it| libc::sigaction(it, &action, null_mut()) == 0 && libc::sigaddset(&mut taken, it) == 0)
+            && libc::signal(libc::SIGTERM, libc::SIG_DFL) != libc::SIG_ERR
+            && libc::sigaddset(&mut taken, libc::SIGTERM) == 0
+            && libc::pthread_sigmask(libc::SIG_UNBLOCK, &taken, null_mut()) == 0
+            && libc::setrlimit(libc::RLIMIT_CPU, &libc::rlimit { rlim_cur: (seconds - 1).max(1), rlim_max: seconds })
+                == 0
     }
 }

@@ -1,4 +1,4 @@
-//! The objects and blocks that a search has met, and the references between them.
+//! The objects and blocks that a search has met, and the references between them, in flat arrays.
 //!
 //! Each node belongs to the holder of the path that reached it first, so those first references form a tree. The tree
 //! tells a pile from what only contains one:
@@ -8,196 +8,131 @@
 //! layer.seen -> [a, b, c, d]        under `a` are blocks of one age, so `seen` is the pile
 //! ```
 //!
-//! The other references tell whether emptying a holder would free anything. That is worked out here and never tried on
-//! the heap, where it would run destructors.
+//! The other references tell whether emptying a holder would free anything: see [`retention`].
 
+mod retention;
+
+use std::collections::BTreeMap;
+
+pub use retention::MOST_HOLDERS;
+
+use super::addresses::Addresses;
+use super::paths::{HolderId, NOBODY};
 use crate::sys::Map;
 
-/// An index into the agent's list of holders.
-pub type HolderId = u32;
-type NodeId = u32;
+pub type NodeId = u32;
 
 /// Stands for the variables.
-const ROOT: NodeId = 0;
-const NOBODY: HolderId = HolderId::MAX;
-const MOST_SHARERS: usize = 4;
+pub const ROOT: NodeId = 0;
 
+#[derive(Clone, Copy)]
 struct Node {
+    /// Zero for a block.
+    object: usize,
     holder: HolderId,
     parent: NodeId,
-    /// How many nodes refer to it, and the latest of them.
-    referrers: (u32, NodeId),
-    /// For a block: its bytes, and the bit of its age.
-    bytes: f32,
-    age: u32,
 }
+
+/// A reference to something that was met before. An object's address is even, and a block has twice its node plus one.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C, packed(4))]
+struct Reference(NodeId, usize);
 
 pub struct Graph {
+    /// Parents come first.
     nodes: Vec<Node>,
-    /// An object by its address, and a block by its address plus one.
-    known: Map<usize, NodeId>,
-    edges: Vec<(NodeId, NodeId)>,
-    /// The object whose references are being listed.
-    current: NodeId,
-}
-
-/// What would become of the blocks under a holder if it were emptied.
-#[derive(Debug, PartialEq)]
-pub struct Retention {
-    /// The share that would be freed.
-    pub alone: f32,
-    /// The holders that would each keep most of them.
-    pub shared_with: Vec<HolderId>,
+    /// The node of each block, its bytes, and the bit of its age.
+    blocks: Vec<(NodeId, f32, u32)>,
+    references: Vec<Reference>,
+    /// The objects of the nodes, and those that count as parts of them.
+    pub met: Addresses,
+    /// The node whose references are being listed.
+    pub current: NodeId,
 }
 
 impl Graph {
     pub fn new() -> Self {
-        let root = Node { holder: NOBODY, parent: ROOT, referrers: (0, ROOT), bytes: 0.0, age: 0 };
-        Self { nodes: vec![root], known: Map::default(), edges: Vec::new(), current: ROOT }
+        let nodes = vec![Node { object: 0, holder: NOBODY, parent: ROOT }];
+        Self { nodes, blocks: Vec::new(), references: Vec::new(), met: Addresses::default(), current: ROOT }
     }
 
-    /// Later references are this object's, or a variable's if it is not known.
-    pub fn visit(&mut self, object: usize) {
-        self.current = self.known.get(&object).copied().unwrap_or(ROOT);
+    /// Adds an object that the current one is the first to refer to.
+    #[inline]
+    pub fn add(&mut self, object: usize, holder: HolderId) -> NodeId {
+        self.nodes.push(Node { object, holder, parent: self.current });
+        self.nodes.len() as NodeId - 1
     }
 
-    /// Notes a reference from the current object. A target that is new belongs to `holder`, or is ignored without one.
-    pub fn refer(&mut self, object: usize, holder: Option<HolderId>) {
-        match (self.known.get(&object), holder) {
-            (Some(&target), _) => {
-                let (count, latest) = &mut self.nodes[target as usize].referrers;
-                if std::mem::replace(latest, self.current) != self.current || self.current == ROOT {
-                    *count += 1;
-                    self.edges.push((self.current, target));
-                }
-            }
-            (None, Some(holder)) => {
-                self.known.insert(object, self.nodes.len() as NodeId);
-                self.edges.push((self.current, self.nodes.len() as NodeId));
-                let (parent, referrers) = (self.current, (1, self.current));
-                self.nodes.push(Node { holder, parent, referrers, bytes: 0.0, age: 0 });
-            }
-            (None, None) => {}
+    /// The same for a block.
+    pub fn add_block(&mut self, holder: HolderId, bytes: f32, age: u32) -> NodeId {
+        let node = self.add(0, holder);
+        self.blocks.push((node, bytes, age));
+        node
+    }
+
+    /// Notes a reference from the current object to one that was met before.
+    #[inline]
+    pub fn refer(&mut self, object: usize) {
+        let reference = Reference(self.current, object);
+        if self.references.last() != Some(&reference) {
+            self.references.push(reference);
         }
     }
 
     /// The same for a block.
-    pub fn own(&mut self, block: usize, holder: HolderId, bytes: f32, age: u32) {
-        let next = self.nodes.len();
-        self.refer(block + 1, Some(holder));
-        if let Some(new) = self.nodes.get_mut(next) {
-            (new.bytes, new.age) = (bytes, age);
+    pub fn refer_to_block(&mut self, block: NodeId) {
+        if self.nodes[block as usize].parent != self.current {
+            self.refer(2 * block as usize + 1);
         }
     }
 
+    /// A node's object, which is zero for a block, and its holder.
+    pub fn get(&self, node: NodeId) -> Option<(usize, HolderId)> {
+        self.nodes.get(node as usize).map(|node| (node.object, node.holder))
+    }
+
     /// The address and the holder of each object, in the order in which they were met.
-    pub fn objects(&self) -> Vec<(usize, HolderId)> {
-        let all = self.known.iter().filter(|(address, _)| address.is_multiple_of(2));
-        let mut objects = Vec::from_iter(all.map(|(address, node)| (*node, *address)));
-        objects.sort_unstable();
-        objects.into_iter().map(|(node, address)| (address, self.nodes[node as usize].holder)).collect()
+    pub fn objects(&self) -> impl Iterator<Item = (usize, HolderId)> {
+        self.nodes.iter().filter(|node| node.object != 0).map(|node| (node.object, node.holder))
     }
 
     /// For each holder with blocks under it: their bytes, and over how many spans those under one object were born.
     pub fn weigh(&self) -> Map<HolderId, (f32, f32)> {
-        let mut under = Vec::from_iter(self.nodes.iter().map(|node| (node.bytes, node.age)));
+        let mut under = BTreeMap::from_iter(self.blocks.iter().map(|&(node, bytes, age)| (node, (bytes, age))));
         let mut sums: Map<HolderId, (f32, f32)> = Map::default();
-        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
-            let ((bytes, ages), parent) = (under[index], node.parent as usize);
-            under[parent] = (under[parent].0 + bytes, under[parent].1 | ages);
+        while let Some((index, (bytes, ages))) = under.pop_last().filter(|(index, _)| *index != ROOT) {
+            let node = self.nodes[index as usize];
+            let above = under.entry(node.parent).or_default();
+            *above = (above.0 + bytes, above.1 | ages);
             // A linked list is one holder, and counts once.
-            if bytes > 0.0 && self.nodes[parent].holder != node.holder {
+            if bytes > 0.0 && self.nodes[node.parent as usize].holder != node.holder {
                 let sum = sums.entry(node.holder).or_default();
                 *sum = (sum.0 + bytes, sum.1 + bytes * ages.count_ones() as f32);
             }
         }
         sums.into_iter().map(|(holder, (bytes, weighted))| (holder, (bytes, weighted / bytes))).collect()
     }
-
-    /// The bytes under items that have references which the walk has not met. `count` gives an object's references, apart
-    /// from the search's own.
-    pub fn bytes_with_unknown_referrers(&self, count: impl Fn(usize) -> usize) -> f32 {
-        let mut objects: Map<HolderId, u32> = Map::default();
-        let all = || self.known.iter().filter(|(address, _)| address.is_multiple_of(2));
-        all().for_each(|(_, node)| *objects.entry(self.nodes[*node as usize].holder).or_default() += 1);
-        let mut marked = vec![false; self.nodes.len()];
-        for (&address, &index) in all() {
-            let node = &self.nodes[index as usize];
-            marked[index as usize] = objects[&node.holder] > 1 && count(address) > node.referrers.0 as usize;
-        }
-        self.bytes_of(&self.with_descendants(marked))
-    }
-
-    /// The retention of each of these holders.
-    pub fn retentions(&mut self, holders: &[HolderId]) -> Vec<Retention> {
-        self.edges.sort_unstable();
-        let mut starts = vec![0; self.nodes.len() + 1];
-        self.edges.iter().for_each(|(from, _)| starts[*from as usize + 1] += 1);
-        (1..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
-        holders.iter().map(|holder| self.retention(*holder, &starts)).collect()
-    }
-
-    fn retention(&self, holder: HolderId, starts: &[u32]) -> Retention {
-        let inside = self.with_descendants(self.nodes.iter().map(|node| node.holder == holder).collect());
-        let (total, mut cut, mut alone) = (self.bytes_of(&inside), Vec::new(), None);
-        while cut.len() < MOST_SHARERS {
-            let kept = self.kept_without(holder, &cut, &inside, starts);
-            alone.get_or_insert(1.0 - kept.values().sum::<f32>() / total);
-            let heaviest = kept.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)));
-            match heaviest.filter(|(other, bytes)| *other != NOBODY && *bytes > total / 2.0) {
-                Some((other, _)) => cut.push(other),
-                None => break,
-            }
-        }
-        Retention { alone: alone.unwrap_or(1.0).clamp(0.0, 1.0), shared_with: cut }
-    }
-
-    /// The bytes `inside` that variables still lead to without `holder` and `cut`, by the holder that leads in.
-    fn kept_without(&self, holder: HolderId, cut: &[HolderId], inside: &[bool], starts: &[u32]) -> Map<HolderId, f32> {
-        let (mut reached, mut kept) = (vec![false; self.nodes.len()], Map::default());
-        let mut queue = vec![(ROOT as usize, NOBODY)];
-        while let Some((from, way_in)) = queue.pop() {
-            let way_in = if inside[from] { way_in } else { self.nodes[from].holder };
-            for &(_, target) in &self.edges[starts[from] as usize..starts[from + 1] as usize] {
-                let (target, node) = (target as usize, &self.nodes[target as usize]);
-                let is_cut = inside[target] && (node.holder == holder || cut.contains(&way_in));
-                if !is_cut && !std::mem::replace(&mut reached[target], true) {
-                    queue.push((target, way_in));
-                    if inside[target] && node.bytes > 0.0 {
-                        *kept.entry(way_in).or_default() += node.bytes;
-                    }
-                }
-            }
-        }
-        kept
-    }
-
-    fn with_descendants(&self, mut marked: Vec<bool>) -> Vec<bool> {
-        self.nodes.iter().enumerate().for_each(|(index, node)| marked[index] |= marked[node.parent as usize]);
-        marked
-    }
-
-    fn bytes_of(&self, marked: &[bool]) -> f32 {
-        let nodes = self.nodes.iter().zip(marked).filter(|(_, is_marked)| **is_marked);
-        nodes.map(|(node, _)| f64::from(node.bytes)).sum::<f64>() as f32
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::retention::Retention;
     use super::*;
 
     /// Variables with one list each, which is also the number of its holder. Item `n` owns a block of age `n`.
     fn lists(all: &[&[usize]]) -> Graph {
         let mut graph = Graph::new();
-        (0..all.len()).for_each(|list| graph.refer(16 * list + 16, Some(list as HolderId)));
+        let nodes = Vec::from_iter((0..all.len()).map(|list| graph.add(16 * list + 16, list as HolderId)));
         for (list, items) in all.iter().enumerate() {
             for item in *items {
-                let holder = 100 + list as HolderId;
-                graph.visit(16 * list + 16);
-                graph.refer(1000 + 16 * item, Some(holder));
-                graph.visit(1000 + 16 * item);
-                graph.own(5000 + 16 * item, holder, 10.0, 1 << item);
+                let (object, holder) = (1024 + 16 * item, 100 + list as HolderId);
+                graph.current = nodes[list];
+                if graph.met.insert(object) {
+                    graph.current = graph.add(object, holder);
+                    graph.add_block(holder, 10.0, 1 << item);
+                } else {
+                    graph.refer(object);
+                }
             }
         }
         graph
@@ -219,8 +154,11 @@ mod tests {
     }
 
     #[test]
-    fn a_reference_that_the_walk_has_not_met_shows_in_the_count() {
-        let graph = lists(&[&[0, 1, 2], &[0]]);
-        assert_eq!(graph.bytes_with_unknown_referrers(|_| 2), 20.0);
+    fn a_block_that_two_objects_point_at_is_kept_by_either() {
+        let mut graph = lists(&[&[0, 1], &[5]]);
+        graph.current = graph.nodes.len() as NodeId - 2;
+        graph.refer_to_block(graph.blocks[0].0);
+        let alone = Vec::from_iter(graph.retentions(&[0, 1]).into_iter().map(|retention| retention.alone));
+        assert_eq!(alone, [0.5, 1.0]);
     }
 }

@@ -1,16 +1,19 @@
 //! Holder searches: when there is room for one, the copy of the process that it runs in, and the blocks that it is to
-//! find holders for. The walk through Python's objects is the agent's.
+//! find holders for. The walk through Python's objects is in `agent/walk`.
 
+mod addresses;
 pub mod allowance;
 pub mod contents;
 pub mod copy;
 pub mod graph;
+pub mod paths;
 mod pinned;
 pub mod scan;
 pub mod scratch;
 pub mod suspects;
 mod turn;
 
+use copy::State;
 use memcreep_format::SeriesId;
 
 /// Each series has a limit of its own too.
@@ -29,19 +32,33 @@ pub struct Request {
 #[derive(Default)]
 pub struct Searches {
     started: u32,
-    /// The ids of those that were running at the last look.
-    running: Vec<libc::pid_t>,
+    /// Those that had not ended at the last look.
+    running: Vec<Search>,
     /// During a trial, which numbers its own, how many had started before it.
     outside_trial: u32,
+}
+
+struct Search {
+    copy: libc::pid_t,
+    series: SeriesId,
+    number: u32,
+    is_waiting: bool,
+}
+
+impl Search {
+    fn is_replaced_by(&self, series: SeriesId) -> bool {
+        self.is_waiting && self.series == series
+    }
 }
 
 impl Searches {
     /// Whether a search may start at a marker. A series' first does not wait for others to end, so that the answer does
     /// not depend on their speed. A doubtful loop may only be loading the data, and leaves room for the one that follows.
-    pub fn has_room(&self, is_first: bool, is_doubtful: bool) -> bool {
+    pub fn has_room(&self, series: SeriesId, is_first: bool, is_doubtful: bool) -> bool {
         let divisor = if is_doubtful { 2 } else { 1 };
         let most_waiting = if is_first { (MOST_WAITING - 1) / divisor } else { 1 };
-        self.running.len() < most_waiting && self.started < MOST_SEARCHES / divisor as u32
+        let staying = self.running.iter().filter(|search| !search.is_replaced_by(series));
+        staying.count() < most_waiting && self.started < MOST_SEARCHES / divisor as u32
     }
 
     /// A loop that is being left has no later chance, so the last places are kept for it.
@@ -58,18 +75,27 @@ impl Searches {
         self.started - 1
     }
 
-    pub fn add(&mut self, copy: libc::pid_t) {
-        self.running.push(copy);
+    /// Gives the numbers of the searches that the new one replaces, for the caller to end. One after the loop replaces
+    /// none: a holder may have gone with the loop, as its generator does.
+    pub fn add(&mut self, copy: libc::pid_t, Request { series, is_after_loop }: Request, number: u32) -> Vec<u32> {
+        let replaced = self.running.iter().filter(|search| !is_after_loop && search.is_replaced_by(series));
+        let numbers = replaced.map(|search| search.number).collect();
+        self.running.push(Search { copy, series, number, is_waiting: false });
+        numbers
     }
 
     /// Forgets the searches that have ended. Does not allocate.
     pub fn reap(&mut self) {
-        self.running.retain(|copy| copy::is_running(*copy));
+        self.running.retain_mut(|search| {
+            let state = copy::state(search.copy);
+            search.is_waiting = state == State::Waiting;
+            state != State::Ended
+        });
     }
 
     /// Waits for those that are our children. One that nobody collects would stay as a zombie.
     pub fn wait(self) {
-        self.running.into_iter().for_each(|copy| _ = copy::collect(copy, 0));
+        self.running.into_iter().for_each(|search| _ = copy::collect(search.copy, 0));
     }
 
     pub fn begin_trial(&mut self) {

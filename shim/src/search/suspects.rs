@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use memcreep_format::{Holder, Kind, SiteId};
 
-use super::graph::{Graph, HolderId};
+use super::graph::{Graph, MOST_HOLDERS, NodeId};
+use super::paths::HolderId;
 use crate::ledger::{Block, Ledger, Stamp};
 use crate::sys::{Map, pages};
 
@@ -12,8 +13,10 @@ use crate::sys::{Map, pages};
 const OBJECT_OFFSETS: [usize; 4] = [0, 16, 24, 32];
 /// Smaller heap blocks are mostly parts of native objects, which no Python object points at.
 const LEAST_BUFFER: u64 = 4096;
-/// Working out what a holder retains takes a pass over the whole graph.
-const MOST_RETENTIONS: usize = 32;
+/// The size of a filter, which tells at a glance that most addresses are near no suspect.
+const NEAR_BITS: usize = 1 << 19;
+/// It has a bit for this many bytes of addresses, which is more than any of those offsets.
+const NEAR_BYTES: usize = 64;
 
 struct Suspect {
     address: usize,
@@ -23,13 +26,15 @@ struct Suspect {
     lingers: bool,
     /// The bit of the span in which it was born.
     age: u32,
-    claimed: bool,
+    /// Once it is claimed.
+    node: Option<NodeId>,
 }
 
 pub struct Suspects {
     /// Sorted by address.
     all: Vec<Suspect>,
     by_address: Map<usize, usize>,
+    near: Vec<u64>,
     sizes: BTreeSet<u64>,
     /// Bytes and ages, by holder and site.
     claims: BTreeMap<(HolderId, SiteId), (f64, u32)>,
@@ -53,38 +58,60 @@ impl Suspects {
         let suspect = |(address, block): (usize, Block)| {
             let kind = ledger.sites.get(block.site).kind;
             let age = 1 << spans.partition_point(|start| *start <= block.born).saturating_sub(1);
-            Suspect { address, block, kind, lingers: lingering.contains(&block.born), age, claimed: false }
+            Suspect { address, block, kind, lingers: lingering.contains(&block.born), age, node: None }
         };
         // A pool shares its address with its first tensor.
         let all = blocks.into_iter().map(suspect).filter(|suspect| suspect.kind != Kind::Reserved).collect();
-        Self { all, by_address: Map::default(), sizes: BTreeSet::new(), claims: BTreeMap::new(), graph: Graph::new() }
+        let (by_address, near, sizes, claims) = Default::default();
+        Self { all, by_address, near, sizes, claims, graph: Graph::new() }
     }
 
     /// Prepares for claims. This takes time, so it is left to the searching process.
     pub fn index(&mut self) {
         self.by_address = self.all.iter().enumerate().map(|(index, suspect)| (suspect.address, index)).collect();
+        self.near = vec![0; NEAR_BITS / 64];
+        for address in self.all.iter().flat_map(|suspect| [suspect.address, suspect.address + NEAR_BYTES / 2]) {
+            let bit = address / NEAR_BYTES % NEAR_BITS;
+            self.near[bit / 64] |= 1 << (bit % 64);
+        }
         let buffers =
             self.all.iter().filter(|suspect| suspect.kind == Kind::Tensor || suspect.block.size >= LEAST_BUFFER);
         self.sizes = buffers.map(|suspect| suspect.block.size).collect();
     }
 
-    /// Gives `holder` the block that an object lives in.
+    /// False if no suspect starts at an address, or just before it.
+    #[inline]
+    fn may_be_near(&self, address: usize) -> bool {
+        let bit = address / NEAR_BYTES % NEAR_BITS;
+        self.near[bit / 64] & 1 << (bit % 64) != 0
+    }
+
+    #[inline]
+    fn starting_at(&self, address: usize) -> Option<usize> {
+        self.may_be_near(address).then(|| self.by_address.get(&address).copied())?
+    }
+
+    /// The index of the block that an object lives in.
+    #[inline]
+    pub fn object_at(&self, object: usize) -> Option<usize> {
+        self.may_be_near(object).then_some(())?;
+        let at = |offset: usize| Some((offset, *self.by_address.get(&object.wrapping_sub(offset))?));
+        let (offset, index) = OBJECT_OFFSETS.into_iter().find_map(at)?;
+        ((offset as u64) < self.all[index].block.size).then_some(index)
+    }
+
+    /// Gives `holder` that block.
+    #[inline]
     pub fn claim_object(&mut self, holder: u32, object: usize) {
-        for offset in OBJECT_OFFSETS {
-            if let Some(&index) = self.by_address.get(&object.wrapping_sub(offset)) {
-                if (offset as u64) < self.all[index].block.size {
-                    self.claim(holder, index);
-                }
-                return;
-            }
-        }
+        self.object_at(object).into_iter().for_each(|index| self.claim(holder, index));
     }
 
     /// Gives `holder` the block that starts at `pointer`, a word in one of its objects.
     /// Such a word may be a borrowed reference, so Python's small blocks count only if `owns_small`.
+    #[inline]
     pub fn claim_pointee(&mut self, holder: u32, pointer: usize, owns_small: bool) {
-        if let Some(&index) =
-            self.by_address.get(&pointer).filter(|index| owns_small || self.all[**index].kind != Kind::Object)
+        if let Some(index) =
+            self.starting_at(pointer).filter(|index| owns_small || self.all[*index].kind != Kind::Object)
         {
             self.claim(holder, index);
         }
@@ -116,7 +143,7 @@ impl Suspects {
             for word in words.iter().skip(if address == object { 2 } else { 1 }).map(|word| usize::from_ne_bytes(*word))
             {
                 match self.by_address.get(&word) {
-                    Some(&index) if fitting.contains(&self.all[index].block.size) && !self.all[index].claimed => {
+                    Some(&index) if fitting.contains(&self.all[index].block.size) && self.all[index].node.is_none() => {
                         return self.claim(holder, index);
                     }
                     _ if word.is_multiple_of(8) && (1 << 22..1 << 48).contains(&word) && seen.insert(word) => {
@@ -130,8 +157,10 @@ impl Suspects {
 
     fn claim(&mut self, holder: u32, index: usize) {
         let suspect = &mut self.all[index];
-        self.graph.own(suspect.address, holder, suspect.block.bytes() as f32, suspect.age);
-        if !std::mem::replace(&mut suspect.claimed, true) {
+        if let Some(node) = suspect.node {
+            self.graph.refer_to_block(node);
+        } else {
+            suspect.node = Some(self.graph.add_block(holder, suspect.block.bytes() as f32, suspect.age));
             let (bytes, ages) = self.claims.entry((holder, suspect.block.site)).or_default();
             (*bytes, *ages) = (*bytes + suspect.block.bytes(), *ages | suspect.age);
         }
@@ -140,17 +169,19 @@ impl Suspects {
     /// The blocks without a holder that were born after the first iteration, in order. A pool points to all its tensors,
     /// so pointers say nothing of those.
     pub fn unclaimed(&self) -> Vec<(usize, Block)> {
-        let is_wanted = |it: &&Suspect| !it.claimed && it.age > 1 && !matches!(it.kind, Kind::Tensor | Kind::Copied);
+        let is_wanted =
+            |it: &&Suspect| it.node.is_none() && it.age > 1 && !matches!(it.kind, Kind::Tensor | Kind::Copied);
         self.all.iter().filter(is_wanted).map(|suspect| (suspect.address, suspect.block)).collect()
     }
 
     /// The site of the block that starts at an address.
+    #[inline]
     pub fn site_at(&self, address: usize) -> Option<SiteId> {
-        self.by_address.get(&address).map(|index| self.all[*index].block.site)
+        self.starting_at(address).map(|index| self.all[index].block.site)
     }
 
-    /// What is known of the blocks of each holder that has any under it. Other holders are given by the agent's ids.
-    pub fn describe(&mut self) -> BTreeMap<HolderId, Holder> {
+    /// What is known of the blocks of each holder that has any under it. Other holders are given by their ids.
+    pub fn describe(&self) -> BTreeMap<HolderId, Holder> {
         let mut holders: BTreeMap<HolderId, Holder> = BTreeMap::new();
         for (&(id, site), &(bytes, ages)) in &self.claims {
             let holder = holders.entry(id).or_default();
@@ -161,7 +192,7 @@ impl Suspects {
         weights.iter().for_each(|(id, (_, spread))| holders.entry(*id).or_default().spread = *spread);
         weights.sort_by(|a, b| b.1.0.total_cmp(&a.1.0).then(a.0.cmp(&b.0)));
         let aged = weights.iter().filter(|(_, (_, spread))| *spread > 1.0);
-        let heavy = Vec::from_iter(aged.take(MOST_RETENTIONS).map(|(id, _)| *id));
+        let heavy = Vec::from_iter(aged.take(MOST_HOLDERS).map(|(id, _)| *id));
         for (id, retention) in heavy.iter().zip(self.graph.retentions(&heavy)) {
             let holder = holders.entry(*id).or_default();
             (holder.retained, holder.shared_with) = (Some(retention.alone), retention.shared_with);
@@ -169,17 +200,12 @@ impl Suspects {
         holders
     }
 
-    /// Whether it looks for the objects whose pages this process has copied, which are too few to sample again.
-    pub fn has_copied_pages(&self) -> bool {
-        self.all.iter().any(|suspect| suspect.kind == Kind::Copied)
-    }
-
     /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.
     pub fn lingering(&self) -> [u64; 3] {
         let mut sums = [0.0; 3];
         for suspect in self.all.iter().filter(|suspect| suspect.lingers) {
             let small = suspect.kind == Kind::Heap && suspect.block.size < LEAST_BUFFER;
-            sums[if suspect.claimed { 2 } else { usize::from(small) }] += suspect.block.bytes();
+            sums[if suspect.node.is_some() { 2 } else { usize::from(small) }] += suspect.block.bytes();
         }
         sums.map(|sum| sum as u64)
     }

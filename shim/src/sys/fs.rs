@@ -23,6 +23,10 @@ impl Draft {
         Ok(Self { file, path: c_path(path)?, final_path: c_path(final_path)? })
     }
 
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.path.as_bytes()))
+    }
+
     /// The strings that [`Self::publish`] gives the kernel.
     pub fn paths(&self) -> [&CStr; 2] {
         [&self.path, &self.final_path]

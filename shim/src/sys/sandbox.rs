@@ -61,10 +61,10 @@ fn pointer(index: u8, address: *const libc::c_char) -> Condition {
 /// left takes these very strings, and publishes the result. Gives nothing if the kernel refuses.
 pub fn forbid_side_effects([from, to]: [&CStr; 2]) -> Option<()> {
     let null = std::ptr::null();
-    // The process has one thread, so a wait on a futex without a timeout would never end.
+    // The process has one thread, so a wait on a futex without a timeout would never end. It counts as a crash.
     let endless = [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET]
         .map(|wait| (libc::SYS_futex, vec![number(1, MaskedEq(FUTEX_OPERATION_BITS), wait), pointer(3, null)]));
-    apply(endless, SeccompAction::KillProcess, SeccompAction::Allow)?;
+    apply(endless, SeccompAction::Trap, SeccompAction::Allow)?;
     let with_conditions = [
         (libc::SYS_openat, vec![number(2, MaskedEq(WRITING as u64), 0)]),
         (libc::SYS_prlimit64, vec![pointer(2, null)]),

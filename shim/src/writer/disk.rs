@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use memcreep_format::files;
+use memcreep_format::{Dump, files};
 
+use super::export::Rows;
 pub use super::folder::is_writer;
 use super::folder::{Folder, Numbered};
 use crate::sys::fs::{self, Draft};
@@ -13,7 +14,7 @@ use crate::sys::guarded::{Guarded, Patience};
 static FOLDERS: Guarded<Vec<Folder>> = Guarded::new();
 
 pub enum Order {
-    Dump(Numbered, Vec<u8>),
+    Dump(Numbered, Box<(Dump, Rows)>),
     Failure(&'static str, Vec<u8>),
     /// For the process's own folder, even during a trial.
     Peak(String, Vec<u8>),
@@ -47,7 +48,7 @@ pub fn carry_out(orders: Vec<Order>) {
         for order in orders {
             let is_own = matches!(order, Order::Peak(..) | Order::Discard(_));
             match (order, if is_own { folders.first_mut() } else { folders.last_mut() }) {
-                (Order::Dump(dump, json), Some(folder)) => folder.write_dump(dump, &json),
+                (Order::Dump(name, parts), Some(folder)) => folder.write_dump(name, parts.0, &parts.1),
                 (Order::Failure(name, json), Some(folder)) => _ = folder.write(name, &json),
                 (Order::Peak(name, json), Some(folder)) => {
                     _ = folder.path(&name).map(|path| fs::write_atomically(&path, &json));

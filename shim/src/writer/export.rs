@@ -19,6 +19,30 @@ pub struct Export {
     modules: Table<u32>,
     /// How many stacks the first dump since the last reset had.
     needed: usize,
+    resets: u32,
+}
+
+/// The three tables at one moment. A later one with the same `resets` begins with the same rows.
+pub struct Rows {
+    pub resets: u32,
+    json: [Vec<u8>; 3],
+}
+
+impl Rows {
+    pub fn lengths(&self) -> [usize; 3] {
+        self.json.each_ref().map(Vec::len)
+    }
+
+    /// The JSON of a dump whose own tables are empty, with the rows after some earlier `lengths` in their place.
+    pub fn complete(&self, dump: &Dump, lengths: [usize; 3]) -> Vec<u8> {
+        let head = serde_json::to_vec(dump).unwrap_or_default();
+        let head = head.strip_suffix(EMPTY_TABLES).expect("the tables are a dump's last fields");
+        let [stacks, frames, modules] = std::array::from_fn(|table| {
+            let added = &self.json[table][lengths[table]..];
+            added.strip_prefix(b",").unwrap_or(added)
+        });
+        [head, br#""stacks":["#, stacks, br#"],"frames":["#, frames, br#"],"modules":["#, modules, b"]}"].concat()
+    }
 }
 
 struct Table<K> {
@@ -47,7 +71,7 @@ impl Export {
     /// Starts afresh once the tables may be mostly stacks that no live block has any more.
     pub fn prepare(&mut self) -> &mut Self {
         if self.stacks.ids.len() > 2 * self.needed + 4096 {
-            *self = Self::default();
+            *self = Self { resets: self.resets + 1, ..Self::default() };
         }
         self
     }
@@ -62,15 +86,11 @@ impl Export {
         })))
     }
 
-    /// The JSON of a dump whose own tables are empty, with these in their place.
-    pub fn complete(&mut self, dump: &Dump) -> Vec<u8> {
+    pub fn rows(&mut self) -> Rows {
         if self.needed == 0 {
             self.needed = self.stacks.ids.len();
         }
-        let head = serde_json::to_vec(dump).unwrap_or_default();
-        let head = head.strip_suffix(EMPTY_TABLES).expect("the tables are a dump's last fields");
-        let (stacks, frames, modules) = (&self.stacks.json, &self.frames.json, &self.modules.json);
-        [head, br#""stacks":["#, stacks, br#"],"frames":["#, frames, br#"],"modules":["#, modules, b"]}"].concat()
+        Rows { resets: self.resets, json: [&self.stacks.json, &self.frames.json, &self.modules.json].map(Vec::clone) }
     }
 
     fn frame(&mut self, source: &Stacks, call: Call) -> u32 {

@@ -4,8 +4,10 @@ use std::io::{ErrorKind, Result};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use memcreep_format::{Process, SeriesId, files};
+use memcreep_format::{Dump, Process, SeriesId, files};
 
+use super::differences::Bases;
+use super::export::Rows;
 use crate::sys::{MIB, fs, switch, symbols};
 
 const MOST_DUMPS: usize = 256;
@@ -34,20 +36,24 @@ pub struct Folder {
     pid: u32,
     folder: Option<PathBuf>,
     written: Vec<Numbered>,
-    /// The size of each.
-    sizes: Vec<u64>,
+    /// The size and the base of each.
+    files: Vec<(u64, Option<u32>)>,
+    bases: Bases,
 }
 
 impl Folder {
     pub fn new(run: &Path, Process { host, pid, .. }: &Process) -> Self {
         let name = files::process_folder(host, *pid);
-        Self { run: run.to_owned(), name, pid: *pid, folder: None, written: Vec::new(), sizes: Vec::new() }
+        let (folder, written, files, bases) = Default::default();
+        Self { run: run.to_owned(), name, pid: *pid, folder, written, files, bases }
     }
 
-    pub fn write_dump(&mut self, dump: Numbered, json: &[u8]) {
-        if self.write(&files::dump(dump.number), json).is_some() {
-            self.written.push(dump);
-            self.sizes.push(json.len() as u64);
+    pub fn write_dump(&mut self, name: Numbered, dump: Dump, rows: &Rows) {
+        let (json, written) = self.bases.render(name.number, dump, rows);
+        if self.write(&files::dump(name.number), &json).is_some() {
+            self.written.push(name);
+            self.files.push((json.len() as u64, written.base));
+            self.bases.remember(written);
             self.thin();
         }
     }
@@ -97,22 +103,27 @@ impl Folder {
     }
 
     fn thin(&mut self) {
-        while self.written.len() > MOST_DUMPS || self.sizes.iter().sum::<u64>() > MOST_BYTES {
-            let Some((index, folder)) = most_dispensable(&self.written).zip(self.folder.as_ref()) else { return };
-            self.sizes.remove(index);
+        while self.written.len() > MOST_DUMPS || self.files.iter().map(|(size, _)| size).sum::<u64>() > MOST_BYTES {
+            let is_base =
+                |number| self.bases.includes(number) || self.files.iter().any(|(_, base)| *base == Some(number));
+            let Some((index, folder)) = most_dispensable(&self.written, is_base).zip(self.folder.as_ref()) else {
+                return;
+            };
+            self.files.remove(index);
             fs::remove(&folder.join(files::dump(self.written.remove(index).number)));
         }
     }
 }
 
-/// In the series with the most dumps, the one whose neighbours are closest.
-fn most_dispensable(written: &[Numbered]) -> Option<usize> {
+/// In the series with the most dumps, the one whose neighbours are closest, and which no other needs.
+fn most_dispensable(written: &[Numbered], is_base: impl Fn(u32) -> bool) -> Option<usize> {
     let members = |series| (0..written.len()).filter(move |index| written[*index].series == series);
     let fullest = written.iter().map(|dump| dump.series).max_by_key(|series| members(*series).count())?;
     let members: Vec<_> = members(fullest).collect();
     let spared = KEPT_AT_EACH_END.min(members.len() / 4).max(1);
     let gap = |at: &usize| written[members[at + 1]].iteration.saturating_sub(written[members[at - 1]].iteration);
-    (spared..members.len().saturating_sub(spared)).min_by_key(gap).map(|at| members[at])
+    let middle = spared..members.len().saturating_sub(spared);
+    middle.filter(|at| !is_base(written[members[*at]].number)).min_by_key(gap).map(|at| members[at])
 }
 
 fn check<T>(result: Result<T>, path: &Path) -> Option<T> {
@@ -137,13 +148,14 @@ mod tests {
     fn thinning_keeps_both_ends_and_an_even_middle() {
         let mut written = Vec::new();
         for iteration in 0..3000 {
-            written.push(Numbered { number: 0, series: SeriesId(0), iteration });
+            written.push(Numbered { number: iteration as u32, series: SeriesId(0), iteration });
             if written.len() > 100 {
-                written.remove(most_dispensable(&written).unwrap());
+                written.remove(most_dispensable(&written, |number| number == 777).unwrap());
             }
         }
         let kept: Vec<_> = written.iter().map(|dump| dump.iteration).collect();
         assert!(kept.starts_with(&Vec::from_iter(0..16)) && kept.ends_with(&Vec::from_iter(2984..3000)));
+        assert!(kept.contains(&777), "a base");
         assert!(kept.windows(2).all(|pair| pair[1] - pair[0] <= 128), "{kept:?}");
     }
 }

@@ -3,6 +3,7 @@
 //! The [`Writer`] works under the recorder's lock, where it only renders JSON and leaves it as [`Order`]s. The thread
 //! that caused them takes them to the [`disk`] once it has released that lock, so a slow disk stalls no other thread.
 
+mod differences;
 pub mod disk;
 mod export;
 mod failures;
@@ -12,7 +13,7 @@ pub mod refusals;
 use std::path::{Path, PathBuf};
 
 use disk::Order;
-use export::Export;
+use export::{Export, Rows};
 use failures::Failures;
 use folder::{Folder, Numbered};
 use memcreep_format::{Dump, FORMAT, Killed, Memory, Process, Site, Tallies, Tally, files};
@@ -25,6 +26,8 @@ use crate::stack::Stacks;
 use crate::sys;
 
 const MOST_NOTES: usize = 16;
+const MERGED: &str = "The job has more call sites than memcreep keeps, so later ones were merged: first their native \
+    frames were left out, then their innermost Python frames.";
 
 pub struct Writer {
     pub process: Process,
@@ -82,6 +85,7 @@ impl Writer {
         (self.target.next_dump, self.target.has_files, self.outer) = (0, false, None);
         let process = &mut self.process;
         (process.pid, process.started, process.forked) = (std::process::id(), sys::calendar_time().as_secs_f64(), true);
+        process.has_context = false;
         // SAFETY: the caller's promise. It cannot fail, as the disk has its stack.
         _ = unsafe { disk::open(Folder::new(&self.target.run, process)) };
     }
@@ -113,8 +117,8 @@ impl Writer {
 
     pub fn write_dump(&mut self, snapshot: Snapshot, sites: &Sites, stacks: &Stacks) {
         let (series, iteration) = (snapshot.marker.series, snapshot.marker.iteration);
-        let json = self.render(snapshot, sites, stacks);
-        self.orders.push(Order::Dump(Numbered { number: self.target.next_dump, series, iteration }, json));
+        let parts = Box::new(self.export(snapshot, sites, stacks));
+        self.orders.push(Order::Dump(Numbered { number: self.target.next_dump, series, iteration }, parts));
         (self.target.next_dump, self.target.has_files) = (self.target.next_dump + 1, true);
     }
 
@@ -219,6 +223,12 @@ impl Writer {
     }
 
     fn render(&mut self, snapshot: Snapshot, known: &Sites, source: &Stacks) -> Vec<u8> {
+        let (dump, rows) = self.export(snapshot, known, source);
+        rows.complete(&dump, [0; 3])
+    }
+
+    /// The dump with empty tables, and their rows.
+    fn export(&mut self, snapshot: Snapshot, known: &Sites, source: &Stacks) -> (Dump, Rows) {
         let Snapshot { mut marker, marked_at, usage, histogram: Histogram { mut sites, sizes, devices }, failure } =
             snapshot;
         if let Some(failure) = failure.as_ref().filter(|failure| sites.iter().all(|site| site.id != failure.site)) {
@@ -232,26 +242,26 @@ impl Writer {
         }
         let mut notes = self.notes.clone();
         if known.merged || source.tree.is_full() {
-            notes.push(format!(
-                "The job has more call sites than memcreep keeps ({}), so later ones were merged: first their native \
-                 frames were left out, then their innermost Python frames.",
-                known.len()
-            ));
+            notes.push(MERGED.to_owned());
         }
-        let (process, (stacks, frames, modules)) = (self.process.clone(), Default::default());
-        self.export.complete(&Dump {
-            format: FORMAT,
+        let (process, (base, gone, stacks, frames, modules)) = (self.process.clone(), Default::default());
+        let format = FORMAT;
+        let dump = Dump {
+            format,
             process,
             marker,
             usage,
             devices,
             failure,
             notes,
+            base,
+            gone,
             sites,
             sizes,
             stacks,
             frames,
             modules,
-        })
+        };
+        (dump, self.export.rows())
     }
 }

@@ -143,7 +143,11 @@ fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Op
     seen.tree.capacity(index).is_none_or(|capacity| count < capacity).then_some(())?;
     earlier.iter().find_map(|before| {
         let then = before.tree.count(before.tree.find(seen.tree.path(index).iter())?)?;
-        (count > then).then(|| (count - then) as f64 / (when(seen) - when(before)))
+        let (gained, span) = (count.checked_sub(then).filter(|gained| *gained > 0)? as f64, when(seen) - when(before));
+        // A `break` or an exception may have cut the last iteration short, before it added its items.
+        let was_cut_short =
+            seen.census.is_after_loop && span > 2.0 && gained % span != 0.0 && gained % (span - 1.0) == 0.0;
+        Some(gained / if was_cut_short { span - 1.0 } else { span })
     })
 }
 

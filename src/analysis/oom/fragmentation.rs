@@ -2,6 +2,7 @@
 
 use super::{Case, OomCause, Origin};
 use crate::analysis::thresholds::{NEGLIGIBLE, part};
+use crate::knowledge::cuda;
 
 /// Why the unused memory could not serve the request.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +30,9 @@ pub(super) fn fits(case: &Case) -> bool {
 pub(super) fn diagnose(case: &Case) -> Option<OomCause> {
     let allocator = case.cache_owner().allocator.as_ref().filter(|_| fits(case))?;
     let (gap, cure) = (case.failure.largest_gap, (allocator.fragmentation_cure)(&case.state.process));
+    let is_in_graphs = case.state.device.for_graphs > case.usage.unused / 2;
     let (obstacle, cure) = match case.is_direct() {
+        false if gap >= case.failure.requested && is_in_graphs => (Obstacle::OtherPool(gap), cuda::GRAPH_POOL_CURE),
         true => (Obstacle::Bypassed, allocator.starvation_cure),
         false if gap >= case.failure.requested => (Obstacle::OtherPool(gap), cure),
         false => (Obstacle::TooSmall(gap), cure),

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::commands::judging::{Judging, analyse, run_folder};
+use crate::commands::judging::{Judging, WhichRun};
+use crate::commands::waiting::analyse;
 use crate::commands::{output, print, print_json};
 use crate::report::answer::Report;
 use crate::report::export::{folded, markdown, pprof, prometheus, table};
@@ -17,11 +18,10 @@ use crate::symbols::Names;
 
 /// Judge a run that has finished, was killed or is still going
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  memcreep report memcreep-run --html report.html")]
+#[command(after_help = "Example:\n  memcreep report --html report.html")]
 pub struct Arguments {
-    /// The folder of the run
-    #[arg(value_parser = run_folder())]
-    run: PathBuf,
+    #[command(flatten)]
+    run: WhichRun,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -66,9 +66,10 @@ struct Files {
     prometheus: Option<PathBuf>,
 }
 
-pub fn execute(Arguments { run: folder, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
+pub fn execute(Arguments { run, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
     let paths = files.paths();
     output::ensure_apart(&paths, json)?;
+    let folder = run.folder()?;
     let mut report = analyse(&folder, judging.rule())?;
     for finding in report.findings.iter_mut().filter(|_| whole_paths) {
         finding.held_by = finding.holder_path.clone();

@@ -75,6 +75,9 @@ pub struct Report {
     pub packages: BTreeMap<String, String>,
     pub ending: Option<Ending>,
     pub notes: Vec<String>,
+    /// Whether a holder search could yet change the verdict, or name a holder that is missing.
+    #[serde(skip)]
+    pub needs_search: bool,
     /// Files that could not be read.
     pub problems: Vec<String>,
 }
@@ -225,7 +228,7 @@ impl Report {
     /// `on_process` is called as each process is done, from any thread.
     pub fn of(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Sync) -> Self {
         let read = |folder: &std::path::PathBuf| {
-            let recording = Recording::load(folder);
+            let recording = Recording::load(folder).seen_by(&run.launches);
             let judged = process::judge(&recording, rule, names);
             let states = (DeviceState::all_of(&recording), HostState::of(&recording, &judged, names));
             on_process();
@@ -283,6 +286,7 @@ impl Report {
             packages: process.map(|process| process.packages.clone()).unwrap_or_default(),
             ending: job.ending,
             notes,
+            needs_search: job.needs_search(),
             problems: Vec::new(),
             devices: job.devices,
         }

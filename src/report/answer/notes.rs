@@ -41,6 +41,21 @@ pub fn doubt(doubt: &Doubt) -> String {
              and MEMCREEP_OUT on in its environment, unless it is linked statically.",
             Bytes::of(*added)
         ),
+        Doubt::GraphPools(Pace { memory, rate, unit }, added) => format!(
+            "The pools of CUDA graphs on {memory} grew by {} per {}, {} so far. A graph keeps its pool for as long as it \
+             lives. Capture once and replay, delete the old graphs, or let them share a pool.",
+            Bytes(*rate),
+            super::unit(unit),
+            Bytes(*added)
+        ),
+        Doubt::InsideTheDriver(Pace { rate, unit, .. }, added) => format!(
+            "The GPU driver's count of this process grew by {} per {}, {} so far, beyond all that memcreep saw allocated. \
+             Look for kernels that are compiled or loaded in the loop, for CUDA graphs that are kept, and for a driver's \
+             pool that keeps what is freed.",
+            Bytes(*rate),
+            super::unit(unit),
+            Bytes(*added)
+        ),
         Doubt::NoMarkers => {
             "It left too few dumps: it had no loop, and ended or stood still before time could tell.".into()
         }
@@ -110,7 +125,7 @@ pub fn note(note: &Note) -> String {
             leak.memory,
             counted(leak.bound.map_or(0, |bound| bound.items), "item")
         ),
-        Note::SearchStopped(stop) => {
+        Note::SearchStopped(stop, error) => {
             let why = match stop {
                 Stop::NoRoom => "too little memory was free. Run with a smaller batch or data set, or with more memory",
                 Stop::Allowance => {
@@ -129,8 +144,14 @@ pub fn note(note: &Note) -> String {
                      seccomp and mprotect. Run it outside the sandbox or security policy that forbids those"
                 }
                 Stop::Queue => "another job's search never made way. Resume or end any job that is suspended here",
+                Stop::Crashed => "its copy of the process crashed, which the job did not notice. Please report this",
+                Stop::TooSlow => "it reached its limit of time. A library's code may have hung in the copy of the process",
+                Stop::Failed => &format!("memcreep met an error of its own: {}. Please report this", error.join("; ")),
             };
             format!("The search for what holds the memory stopped, because {why}.")
+        }
+        Note::SearchFaults(faults) => {
+            format!("The search for what holds the memory could not look into some objects: {}.", faults.join("; "))
         }
         Note::Excused(Rise { memory, added, at, .. }, role) => {
             let place = if at.is_some() { place("in the loop at ", at.as_ref()) } else { "outside any loop".into() };
@@ -194,7 +215,7 @@ pub fn note(note: &Note) -> String {
             .into(),
         Note::SearchUnfinished => {
             "A search for what holds the memory has not finished. If it is still running, `memcreep report` will wait for \
-             it. Otherwise it crashed, or the kernel killed it for lack of memory: try a smaller batch or data set."
+             it. Otherwise the wait for it was interrupted, or it was killed, as the kernel does when memory runs out."
             .into()
         }
         Note::Recorded(text) => text.clone(),

@@ -69,6 +69,8 @@ fn step(step: &Step, is_first: bool) -> String {
         Step::Script { file, name } => format!("{file}: {name}"),
         Step::Iterator(function) if function == "<module>" => "the loop's iterator".into(),
         Step::Iterator(function) => format!("{function}(): the loop's iterator"),
+        Step::Unstored(function) if function == "<module>" => "an unnamed value".into(),
+        Step::Unstored(function) => format!("{function}(): an unnamed value"),
         Step::Attribute(name) => format!(".{name}"),
         Step::Item => "[*]".into(),
         Step::Key(key) => format!("[\"{}\"]", mask_key(key)),

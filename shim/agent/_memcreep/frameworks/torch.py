@@ -25,6 +25,8 @@ _PATIENCE = 64
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
 _guards: list[Any] = []
+# Releasing a tensor that was unpacked could free memory.
+_kept: list[Any] = []
 _saved_names: dict[type, list[str]] = {}
 _graphs: dict[int, int] = {}
 _freed_in_a_row: dict[int, int] = {}
@@ -67,6 +69,9 @@ def _base() -> Any:
 
 def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     base = _base()
+    # A compiler leaves tensors that have no memory. Their sizes may be symbols, and asking for those runs its code.
+    if base.layout.__get__(value) is sys.modules["torch"].strided and _untyped(value).device.type == "meta":
+        return
     if not holder.sample:
         dtype = str(base.dtype.__get__(value)).rpartition(".")[2]
         holder.describe(list(base.size(value)), dtype, base.device.__get__(value))
@@ -74,20 +79,30 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     node = base.grad_fn.__get__(value)
     if node is not None:
         _graph_or_estimate(walk, node, walk.census.child(holder, ("link", "graph")))
-        native.visit(value)
+        native.visit(0)
     elif base.requires_grad.__get__(value):
         walk.offer(base.grad.__get__(value), holder, ("attribute", "grad"))
     _hooks(walk, base._backward_hooks.__get__(value), holder, ("link", "hooks"))
     _storage(walk, value, holder)
 
 
+def _untyped(tensor: Any) -> Any:
+    return (getattr(_base(), "untyped_storage", None) or _base()._storage)(tensor)
+
+
+def _address(tensor: Any, storage: Any) -> int:
+    """`data_ptr()` would first copy a storage that is copied on write, on its device."""
+    core = sys.modules["torch._C"]
+    return int(core._data_address(tensor) if hasattr(core, "_data_address") else storage.data_ptr())
+
+
 def _storage(walk: Walk, value: Any, holder: Holder) -> None:
     base = _base()
     native.claim_buffer(holder.id, base._cdata.__get__(value))
-    storage = base.untyped_storage(value) if hasattr(base, "untyped_storage") else base._storage(value)
+    storage = _untyped(value)
     native.claim_buffer(holder.id, storage._cdata)
     shown = base.numel(value) * base.element_size(value)
-    walk.views.claim(holder, storage.data_ptr(), storage.nbytes(), shown)
+    walk.views.claim(holder, _address(value, storage), storage.nbytes(), shown)
 
 
 def _graph_or_estimate(walk: Walk, start: Any, holder: Holder) -> None:
@@ -107,21 +122,18 @@ def _graph(walk: Walk, start: Any, holder: Holder) -> None:
     nodes = []
 
     def reach(node: Any) -> None:
-        if issubclass(type(node), context) and id(node) not in walk.seen:
-            walk.offer(node, holder, ("link", "context"))
-            nodes.append(node)
-        elif walk.meet(node, holder):
-            nodes.append(node)
+        # A custom function's context has attributes too, which the walk follows later.
+        is_context = issubclass(type(node), context)
+        owner = walk.census.child(holder, ("link", "context")) if is_context else holder
+        number = native.meet(node, owner.id, not is_context)
+        if number:
+            nodes.append((number, node))
 
     reach(start)
-    for node in nodes:
-        if not walk.proceeds():
-            break
-        native.visit(node)
+    for number, node in nodes:
+        native.visit(number)
         holder.items += 1
         walk.native_bytes += _NODE_BYTES
-        if not issubclass(type(node), context):
-            native.claim(holder.id, node, False)
         for following, _ in node.next_functions:
             if following is not None:
                 reach(following)
@@ -144,9 +156,8 @@ def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
                     saved = walk.census.child(graph, ("link", "saved"))
                     saved.role, saved.kind = "saved", type(tensor)
                     saved.objects += 1
-                    walk.seen.setdefault(-id(tensor), tensor)
-                    storage = _base().untyped_storage(tensor)
-                    native.claim_buffer(saved.id, storage.data_ptr())
+                    _kept.append(tensor)
+                    native.claim_buffer(saved.id, _address(tensor, _untyped(tensor)))
         except (RuntimeError, AttributeError):
             continue
 
@@ -171,7 +182,7 @@ def _module(walk: Walk, value: Any, holder: Holder) -> None:
     """Names members as the user writes them, without the tables that they live in."""
     attributes: Any = native.attributes(value)
     for table in map(attributes.get, _MEMBER_TABLES):
-        walk.seen[id(table)] = table
+        native.hide(table)
         for name, member in list(dict.items(table)):
             walk.offer(member, holder, ("index", name) if name.isdecimal() else ("attribute", name))
     for name, table in list(attributes.items()):

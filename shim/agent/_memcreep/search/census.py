@@ -1,102 +1,111 @@
-"""The tree of paths that a search builds. All objects reached by the same steps share one holder."""
+"""The holders that Python code has to do with: those that a probe has met, and those that are reported.
+
+The shim has the whole tree of paths. All objects that the same steps reach share one holder.
+"""
 
 from __future__ import annotations
 
-from _memcreep.search import steps
+from _memcreep import native
+from _memcreep.origins import is_users
+from _memcreep.search import kinds, steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FunctionType
     from typing import Any
 
     from _memcreep.search.steps import Step
 
     Place = tuple[str, int]
 
-_MOST_DEPTH = 24
-
 
 class Holder:
-    __slots__ = (
-        "capacity",
-        "children",
-        "closed_by",
-        "defined_at",
-        "depth",
-        "first",
-        "id",
-        "items",
-        "kind",
-        "mine",
-        "objects",
-        "owner",
-        "parent",
-        "role",
-        "root",
-        "sample",
-        "scope",
-        "step",
-        "storage",
-    )
+    # What a probe may set or add to. Until the holder is completed, the counts are only the probes' own.
+    objects = items = capacity = 0
+    role: str | None = None
+    sample: dict[str, object] | None = None
+    # For a cache or a traced function: its decorator.
+    defined_at: Place | None = None
+    # The class of its first object.
+    kind: type | None = None
+    # Whether it is a variable of the user's code.
+    mine = False
+    # For a variable: its file, function and name.
+    scope: tuple[str, str, str] | None = None
 
-    def __init__(self, number: int, parent: Holder | None, step: Step, root: str) -> None:
-        self.id, self.parent, self.step, self.root = number, parent, step, root
-        self.depth: int = parent.depth + 1 if parent else 0
+    # The rest comes from the shim, once the walk is over.
+    parent: Holder | None = None
+    step: Step = ()
+    root = ""
+    depth = 0
+    # For an attribute: the class that has it. The parent's objects may be of several.
+    owner: type | None = None
+    # The sites that allocated its containers' own storage.
+    storage: tuple[int, ...] = ()
+    # For a cycle: the holder and step that lead back to its start.
+    closed_by: tuple[Holder, Step] | None = None
+
+    def __init__(self, number: int) -> None:
+        self.id = number
         self.children: dict[Step, Holder] = {}
-        self.objects = self.items = 0
-        # Its first object, and the type of that.
-        self.first: Any = None
-        self.kind: type | None = None
-        # For an attribute: the class that has it. The parent's objects may be of several.
-        self.owner: type | None = None
-        # Whether it is a variable of the user's code.
-        self.mine = False
-        self.capacity = 0
-        # The sites that allocated its containers' own storage.
-        self.storage: tuple[int, ...] = ()
-        self.role: str | None = None
-        self.sample: dict[str, object] | None = None
-        # For a root: the file, function and name of the variable.
-        self.scope: tuple[str, str, str] | None = None
-        # For a cache or a traced function: its decorator.
-        self.defined_at: Place | None = None
-        # For a cycle: the holder and step that lead back to its start.
-        self.closed_by: tuple[Holder, Step] | None = None
+
+    @property
+    def first(self) -> Any:
+        return native.first_object(self.id)
 
     def define_by(self, function: object) -> None:
         """Notes the first line of a plain function: its decorator's, if it has one."""
         if type(function) is type(steps.export):
             self.defined_at = function.__code__.co_filename, function.__code__.co_firstlineno
 
-    def describe(self, shape: object, dtype: object, device: object) -> None:
+    def describe(self, shape: Any, dtype: object, device: object) -> None:
+        """A tensor whose sizes are symbols, as a compiler makes, is no example of the others."""
         self.role = self.role or "tensor"
-        if not self.sample:
-            self.sample = {"shape": shape, "dtype": str(dtype), "device": str(device)}
+        if not self.sample and all(type(size) is int and size >= 0 for size in shape):
+            self.sample = {"shape": list(shape), "dtype": str(dtype), "device": str(device)}
 
 
 class Census:
     def __init__(self) -> None:
-        self.holders: list[Holder] = []
-        self._roots: dict[tuple[str, Step], Holder] = {}
+        self.holders: dict[int, Holder] = {}
 
-    def root(self, root: str, step: Step) -> Holder:
-        if (root, step) not in self._roots:
-            self._roots[root, step] = self._add(None, step, root)
-        return self._roots[root, step]
+    def get(self, number: int) -> Holder:
+        return self.holders.get(number) or self.holders.setdefault(number, Holder(number))
 
-    def child(self, parent: Holder, step: Step, kind: type | None = None) -> Holder:
-        known = parent.children.get(step)
-        if known:
-            return known
-        if parent.depth >= _MOST_DEPTH:
-            return parent
-        # A linked list is one holder, however long.
-        ancestor: Holder | None = parent
-        for _ in range(3 if kind and steps.attribute_of(step) else 0):
-            if ancestor and ancestor.step == step and ancestor.kind is kind:
-                return parent.children.setdefault(step, ancestor)
-            ancestor = ancestor and ancestor.parent
-        return parent.children.setdefault(step, self._add(parent, step, parent.root))
+    def child(self, parent: Holder, step: Step) -> Holder:
+        if step not in parent.children:
+            parent.children[step] = self.get(native.child(parent.id, steps.spell(step)))
+        return parent.children[step]
 
-    def _add(self, parent: Holder | None, step: Step, root: str) -> Holder:
-        self.holders.append(Holder(len(self.holders), parent, step, root))
-        return self.holders[-1]
+    def complete(self, number: int) -> Holder:
+        """Gives a holder all that the shim knows of it, and of those above it."""
+        holder = self.get(number)
+        if not holder.root:
+            parent, root, step, kind, owner, objects, items, is_container, storage, closing = native.describe(number)
+            holder.root, holder.step, holder.kind = steps.ROOTS[root], steps.parse(step), holder.kind or kind
+            holder.objects, holder.items, holder.storage = objects, items, tuple(storage)
+            holder.role = holder.role or ("container" if is_container else None)
+            _take_owner(holder, owner)
+            if parent >= 0:
+                holder.parent = self.complete(parent)
+                holder.parent.children[holder.step], holder.depth = holder, holder.parent.depth + 1
+            if closing:
+                holder.closed_by = self.complete(closing[0]), steps.parse(closing[1])
+        return holder
+
+
+def _take_owner(holder: Holder, owner: Any) -> None:
+    """`owner` is what the step is a part of: a class, a module or a function."""
+    how = holder.step[0]
+    if how == "attribute":
+        holder.owner = owner
+    elif how == "global" and owner is not None:
+        holder.scope, holder.mine = (kinds.file_of(owner), "<module>", holder.step[2]), holder.root == "user"
+    elif how in ("closure", "default"):
+        holder.step, holder.mine = (how, _captured_name(owner, *holder.step)), is_users(owner.__code__.co_filename)
+
+
+def _captured_name(function: FunctionType, how: str, position: str) -> str:
+    code, defaults = function.__code__, function.__defaults__ or ()
+    names = code.co_freevars if how == "closure" else code.co_varnames[: code.co_argcount][-len(defaults) :]
+    return dict(enumerate(names)).get(int(position), "") if position.isdecimal() else position

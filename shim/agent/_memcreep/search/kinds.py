@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _OF_TYPE = vars(type)
-_IS_ON_HEAP = 1 << 9
-_MEMBER = type(_OF_TYPE["__basicsize__"])
-_BOOKS = {"__dict__", "__weakref__"}
 
 
 def namespace(kind: type) -> Mapping[str, Any]:
@@ -52,23 +49,6 @@ def is_users_class(kind: type) -> bool:
     name = module_name(kind)
     file = file_of(sys.modules.get(name))
     return name == "__main__" or bool(file) and is_users(file)
-
-
-def has_native_side(kind: type) -> bool:
-    """Whether one of its classes is an extension's, with fields of its own."""
-    for base in bases(kind):
-        parent = _OF_TYPE["__base__"].__get__(base)
-        # A class statement adds a word for each slot, and for the dictionary and the weak references.
-        fields = [name for name, it in namespace(base).items() if name in _BOOKS or type(it) is _MEMBER]
-        explained = 8 * (len(fields) if "__slots__" in namespace(base) else len(_BOOKS.intersection(fields)))
-        is_built_in = module_name(base) == "builtins" and not _OF_TYPE["__flags__"].__get__(base) & _IS_ON_HEAP
-        if parent and not is_built_in and _size(base) > _size(parent) + explained:
-            return True
-    return short_name(kind) == "PyCapsule"
-
-
-def _size(kind: type) -> int:
-    return int(_OF_TYPE["__basicsize__"].__get__(kind))
 
 
 def package_of(kind: type) -> str | None:

@@ -21,7 +21,7 @@ else:
 
 def of_leaked_objects(statements: Statements) -> list[dict[str, object]]:
     """As `PassedOn` in `shim/format/src/scan.rs` has them."""
-    places = {_users_place(int(site)) for site in native.leaked_sites().split()}
+    places = set(map(_users_place, native.leaked_sites()))
     return [
         {"made_at": {"file": file, "line": line}, "at": {"file": file, "line": at}, "package": package}
         for file, line in sorted(filter(None, places))

@@ -1,4 +1,4 @@
-"""Probes know what the collector cannot tell about a type: its buffers, its native references and its role.
+"""Probes know what the collector cannot tell about a class: its buffers, its native references and its role.
 
 A probe is listed under the package and name of a class, and applies to its subclasses too. It returns true if it has
 offered everything that the object refers to.
@@ -6,8 +6,9 @@ offered everything that the object refers to.
 
 from __future__ import annotations
 
-from _memcreep import frameworks
+from _memcreep import frameworks, native
 from _memcreep.search import builtin_probes, kinds
+from _memcreep.search.walk import note_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +20,20 @@ if TYPE_CHECKING:
 
     Probe = Callable[[Walk, Any, Holder], object]
 
-_PROBES: dict[tuple[str, str], Probe] = {**builtin_probes.PROBES, **frameworks.probes()}
+
+def register(walk: Walk) -> None:
+    table = {**builtin_probes.PROBES, **frameworks.probes()}
+    guarded = {probe: _guarded(walk, probe) for probe in table.values()}
+    for (package, name), probe in table.items():
+        native.add_probe(package, name, guarded[probe])
 
 
-def for_type(kind: type) -> list[Probe]:
-    keys = [(kinds.module_name(base).partition(".")[0], kinds.short_name(base)) for base in kinds.bases(kind)]
-    return list(dict.fromkeys(_PROBES[key] for key in keys if key in _PROBES))
+def _guarded(walk: Walk, probe: Probe) -> Callable[[object, int], bool | None]:
+    def ask(value: object, holder: int) -> bool | None:
+        try:
+            return True if probe(walk, value, walk.census.get(holder)) else None
+        except Exception as error:  # A library of another version, or an object in an odd state.
+            note_fault(error, f"a {kinds.short_name(type(value))}")
+            return None
+
+    return ask

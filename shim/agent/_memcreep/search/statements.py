@@ -117,7 +117,7 @@ class Statements:
     def _read_file(self, file: str) -> None:
         tree = parse(self._unread.pop(file), file)
         if tree:
-            self._files[file] = tree, set(map(int, native.lines_run(file).split()))
+            self._files[file] = tree, set(native.lines_run(file))
             self._index(tree, Scope(file, "", "<module>", False, 1))
 
     def _index(self, parent: ast.AST, scope: Scope) -> None:

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 ITEM: Step = ("item",)
 HIDDEN: Step = ("hidden",)
-# Of a container with more items, this many are stepped into at first, evenly spaced.
-LONG = 20_000
+ROOTS = ("user", "library", "garbage", "native")
 
+_SEPARATOR = "\x1f"
 _FIELDS = {"global": ("module", "name"), "local": ("class", "function", "name"), "script": ("file", "name")}
 
 
@@ -27,3 +27,13 @@ def export(step: Step) -> object:
     if kind in _FIELDS:
         return {kind: {name: field or None for name, field in zip(_FIELDS[kind], fields)}}
     return {kind: fields[0]} if fields else kind
+
+
+def spell(step: Step) -> bytes:
+    """For the shim's walk."""
+    return _SEPARATOR.join(step).replace("\0", "").encode(errors="replace")
+
+
+def parse(words: str) -> Step:
+    kind = words.partition(_SEPARATOR)[0]
+    return tuple(words.split(_SEPARATOR, len(_FIELDS[kind]) if kind in _FIELDS else 1))

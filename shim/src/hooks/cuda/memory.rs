@@ -241,11 +241,12 @@ pub fn retain_primary_context(call: &Call) -> c_int {
     // JAX's plugin is loaded by now, and has yet to make its allocator.
     jax::attach();
     let device = call.arguments[1];
-    // SAFETY: the driver has written the context.
-    for_context(
-        on_success(call, |_| PRIMARY[usize::from(device as u8)].store(unsafe { call.read(0) }, Relaxed)),
-        device,
-    )
+    let remember = |recorder: &mut Recorder| {
+        // SAFETY: the driver has written the context.
+        PRIMARY[usize::from(device as u8)].store(unsafe { call.read(0) }, Relaxed);
+        recorder.writer.process.has_context = true;
+    };
+    for_context(on_success(call, remember), device)
 }
 
 pub fn release_primary_context(call: &Call) -> c_int {
@@ -309,7 +310,8 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     let wakes_agent = recorder::with(|recorder, from| {
         let wakes_agent = recorder.poll();
         let block = recorder.new_block(from, memory, Kind::Direct, size as u64);
-        let segment = Segment { block, memory, context, reserved: false, pooled: false, references: 1 };
+        let for_graph = capture::is_going_on();
+        let segment = Segment { block, memory, context, reserved: false, pooled: false, for_graph, references: 1 };
         // An allocator may take several handles for one tensor, but an earlier plain segment is no reserve of its.
         if !matches!(key, Key::Handle(_)) {
             recorder.ledger.count_segments();

@@ -24,8 +24,10 @@ use memcreep_format::{Origin, Reach, SiteId};
 use memory::{Memory, WORD};
 use objects::Objects;
 
+use super::addresses::Addresses;
 use super::allowance::Allowance;
-use super::graph::HolderId;
+use super::graph::Graph;
+use super::paths::HolderId;
 use crate::ledger::sampler::LARGE;
 use crate::ledger::{Block, Ledger};
 use crate::sys::{KIB, Map, heap, pages};
@@ -64,8 +66,8 @@ enum Source {
 
 /// The Python objects that the walk has met, with their holders, and which holders have extensions' objects.
 pub struct Met<'a> {
-    pub objects: Vec<(usize, HolderId)>,
-    pub is_extensions: &'a dyn Fn(HolderId) -> bool,
+    pub graph: &'a Graph,
+    pub is_extensions: Vec<bool>,
 }
 
 struct Flood<'a> {
@@ -76,7 +78,7 @@ struct Flood<'a> {
     blocks: Vec<(Range<usize>, bool)>,
     /// Nothing without Python.
     objects: Option<Objects>,
-    met_objects: Map<usize, ()>,
+    met_objects: Addresses,
     queue: VecDeque<(Range<usize>, Source)>,
     /// The pointers into the middle of a block that wait. Nothing once they have had their turn.
     doubted: Option<Vec<(usize, Source)>>,
@@ -84,7 +86,7 @@ struct Flood<'a> {
 }
 
 /// `wanted` is in order, and `met` is nothing without Python.
-/// An origin that is an object has the agent's id of its holder.
+/// An origin that is an object has the id of its holder.
 ///
 /// # Safety
 /// This is the copy.
@@ -100,16 +102,17 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         wanted: wanted.into_iter().map(|(address, block)| (address, block, None)).collect(),
         blocks: all_blocks(in_heaps, ledger, memory),
         objects: met.as_ref().map(|_| Objects::default()),
-        met_objects: met.iter().flat_map(|met| &met.objects).map(|(address, _)| (*address, ())).collect(),
+        met_objects: met.as_ref().map(|met| met.graph.met.clone()).unwrap_or_default(),
         queue: VecDeque::new(),
         doubted: Some(Vec::new()),
         words_left: MOST_WORDS,
     };
     let objects = |native| {
-        met.iter()
-            .flat_map(move |met| met.objects.iter().filter(move |(_, holder)| (met.is_extensions)(*holder) == native))
+        met.iter().flat_map(move |met| {
+            met.graph.objects().filter(move |(_, holder)| met.is_extensions[*holder as usize] == native)
+        })
     };
-    objects(true).for_each(|(address, holder)| flood.offer_object(*address, Source::Object(*holder)));
+    objects(true).for_each(|(address, holder)| flood.offer_object(address, Source::Object(holder)));
     for (index, data) in data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books()) {
         flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
     }
@@ -121,7 +124,7 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
     flood.spread([], Source::Unknown);
     flood.doubt_stray_words();
     for (address, _) in objects(false) {
-        flood.offer_object(*address, Source::Unknown);
+        flood.offer_object(address, Source::Unknown);
         flood.spread([], Source::Unknown);
     }
     flood.offer_leaked_objects();
@@ -227,7 +230,7 @@ impl Flood<'_> {
     /// Returns whether there is a Python object at this address that is new to the flood.
     fn enter_object(&mut self, address: usize, source: Source) -> bool {
         let extent = self.objects.as_mut().and_then(|objects| objects.unlisted(address, self.memory));
-        let new = extent.filter(|_| self.met_objects.insert(address, ()).is_none());
+        let new = extent.filter(|_| self.met_objects.insert(address));
         new.map(|extent| self.queue.push_back((extent, source))).is_some()
     }
 

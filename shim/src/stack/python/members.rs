@@ -14,6 +14,13 @@ pub const TYPE_AS_NUMBER: Member = Member(96);
 pub const TYPE_FLAGS: Member = Member(168);
 pub const TYPE_TRAVERSE: Member = Member(184);
 pub const TYPE_NEXT: Member = Member(224);
+pub const TYPE_MEMBERS: Member = Member(240);
+pub const TYPE_BASE: Member = Member(256);
+pub const TYPE_DICTIONARY: Member = Member(264);
+pub const TYPE_DICTIONARY_OFFSET: Member = Member(288);
+pub const TYPE_IS_COLLECTED: Member = Member(328);
+/// `tp_mro`
+pub const TYPE_BASES: Member = Member(344);
 
 static SHIFT: AtomicUsize = AtomicUsize::new(0);
 

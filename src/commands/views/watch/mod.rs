@@ -4,23 +4,21 @@ mod follower;
 mod interactive;
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use follower::Follower;
 
-use crate::commands::judging::{Judging, run_folder};
+use crate::commands::judging::{Judging, WhichRun};
 use crate::report::watch::plain::Log;
 use crate::report::watch::{Snapshot, Watched};
 
 /// Follow a running job: its memories over time, the growing lines and the time that is left
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  memcreep watch memcreep-run")]
+#[command(after_help = "Example:\n  memcreep watch runs/monday")]
 pub struct Arguments {
-    /// The folder of the run. It may be written by another machine
-    #[arg(value_parser = run_folder())]
-    run: PathBuf,
+    #[command(flatten)]
+    run: WhichRun,
     #[command(flatten)]
     choice: Choice,
     /// Print the present state as plain lines, and exit
@@ -41,6 +39,7 @@ struct Choice {
 }
 
 pub fn execute(Arguments { run, choice, once, judging }: Arguments) -> Result<ExitCode> {
+    let run = run.folder()?;
     let mut follower = Follower::new(&run, judging.rule());
     let mut snapshot = follower.first()?;
     let has_screen = std::io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");

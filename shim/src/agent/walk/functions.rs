@@ -1,0 +1,291 @@
+//! The functions of `_memcreep.native` with which the agent's Python half steers the walk, and asks what it has found.
+//! `shim/agent/_memcreep/native.pyi` gives their meanings. Outside a search they do nothing.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::null_mut;
+
+use memcreep_format::{Origin, Root};
+
+use super::object::{Class, Object};
+use super::{PROBE_COST, Walk, tracked, with};
+use crate::agent::api::{self, Api, function};
+use crate::recorder;
+use crate::search::paths::{HolderId, NOBODY, Step};
+
+/// By their numbers in `steps.py`.
+const ROOTS: [Root; 4] = [Root::User, Root::Library, Root::Garbage, Root::Native];
+
+pub const ALL: [(&CStr, *const ()); 25] = [
+    (c"add_probe", add_probe as _),
+    (c"find_modules", find_modules as _),
+    (c"offer_variables", offer_variables as _),
+    (c"offer_libraries", offer_libraries as _),
+    (c"offer_unreachable", offer_unreachable as _),
+    (c"offer_root", offer_root as _),
+    (c"offer", offer as _),
+    (c"offer_attributes", offer_attributes as _),
+    (c"child", child as _),
+    (c"meet", meet as _),
+    (c"hide", hide as _),
+    (c"visit", visit as _),
+    (c"read_stack", read_stack as _),
+    (c"claim_buffer", claim_buffer as _),
+    (c"claim_behind", claim_behind as _),
+    (c"note_fault", note_fault as _),
+    (c"scan_if_needed", scan_if_needed as _),
+    (c"leaked_sites", leaked_sites as _),
+    (c"add_counts", add_counts as _),
+    (c"choose", choose as _),
+    (c"describe", describe as _),
+    (c"first_object", first_object as _),
+    (c"stack_of", stack_of as _),
+    (c"lines_run", lines_run as _),
+    (c"attributes", attributes as _),
+];
+
+/// Runs a probe, and returns whether it has offered all that the object refers to.
+pub fn ask(probe: Object, object: Object, holder: HolderId) -> bool {
+    let api = Api::get();
+    // SAFETY: the GIL is held, and the number is released after its last use.
+    unsafe {
+        let number = (api.Py_BuildValue)(c"I".as_ptr(), holder);
+        let result = probe.call(object, Object::at(number as usize));
+        (api.Py_DecRef)(number);
+        (api.PyErr_Clear)();
+        result.is_some_and(|result| result.pointer() != api.none)
+    }
+}
+
+/// Runs `work` on an argument, which is kept from now on: a probe may have made it. Gives the number that `work` does,
+/// or `None`.
+///
+/// # Safety
+/// The GIL is held, and the object is alive.
+unsafe fn keeping(object: api::Object, work: impl FnOnce(&mut Walk, Object) -> Option<u32>) -> api::Object {
+    let api = Api::get();
+    // SAFETY: the caller's promise. There is a walk only in the copy.
+    unsafe {
+        match with(|walk| work(walk, Object::at(api.share(object) as usize)?)).flatten() {
+            Some(number) => (api.Py_BuildValue)(c"I".as_ptr(), number),
+            None => api.share(api.none),
+        }
+    }
+}
+
+/// # Safety
+/// The GIL is held.
+unsafe fn doing(work: impl FnOnce(&mut Walk)) -> api::Object {
+    with(work);
+    // SAFETY: the caller's promise.
+    unsafe { Api::get().share(Api::get().none) }
+}
+
+/// A list of new references.
+///
+/// # Safety
+/// The GIL is held.
+unsafe fn list(items: impl IntoIterator<Item = api::Object>) -> api::Object {
+    let api = Api::get();
+    // SAFETY: the caller's promise. Both functions accept null.
+    unsafe {
+        let list = (api.Py_BuildValue)(c"[]".as_ptr());
+        items.into_iter().for_each(|item| ((api.PyList_Append)(list, item), (api.Py_DecRef)(item)).1);
+        list
+    }
+}
+
+/// # Safety
+/// The GIL is held.
+unsafe fn numbers(all: impl IntoIterator<Item = u32>) -> api::Object {
+    // SAFETY: the caller's promise.
+    unsafe { list(all.into_iter().map(|number| (Api::get().Py_BuildValue)(c"I".as_ptr(), number))) }
+}
+
+/// # Safety
+/// The GIL is held.
+unsafe fn text(text: String) -> api::Object {
+    // SAFETY: the caller's promise, and the string is terminated.
+    unsafe { (Api::get().Py_BuildValue)(c"s".as_ptr(), CString::new(text).unwrap_or_default().as_ptr()) }
+}
+
+/// # Safety
+/// The string is terminated.
+unsafe fn step(walk: &mut Walk, words: *const c_char) -> Step {
+    // SAFETY: the caller's promise.
+    walk.names.parse(&unsafe { CStr::from_ptr(words) }.to_string_lossy())
+}
+
+/// # Safety
+/// As above.
+unsafe fn kept_text(text: *const c_char) -> &'static str {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned().leak()
+}
+
+function!(fn add_probe(_api, c"ssO", package: *const c_char, class: *const c_char, probe: api::Object) {
+    keeping(probe, |walk, probe| (walk.plans.add_probe(kept_text(package), kept_text(class), probe), None).1)
+});
+
+function!(fn find_modules(api, c"OO", modules: api::Object, example: api::Object) {
+    let users = with(|walk| {
+        walk.plans.learn_from(Class(Object::at(example as usize)?));
+        Some(walk.find_modules(Object::at(modules as usize)?))
+    });
+    list(users.flatten().into_iter().flatten().map(|name| api.share(name.pointer())))
+});
+
+function!(fn offer_variables(_api, c"sOO", name: *const c_char, module: api::Object, variables: api::Object) {
+    keeping(variables, |walk, it| (walk.offer_variables(Root::User, kept_text(name), Object::at(module as usize)?, it), None).1)
+});
+
+function!(fn offer_libraries(_api, c"") {
+    doing(Walk::offer_libraries)
+});
+
+function!(fn offer_unreachable(_api, c"") {
+    doing(|walk| walk.unreachable.begin())
+});
+
+function!(fn offer_root(_api, c"Ony", object: api::Object, root: usize, words: *const c_char) {
+    keeping(object, |walk, object| {
+        let step = step(walk, words);
+        walk.owner = 0;
+        walk.offer_root(object, ROOTS[root], step)
+    })
+});
+
+function!(fn offer(_api, c"OIy", object: api::Object, parent: HolderId, words: *const c_char) {
+    keeping(object, |walk, object| {
+        let step = step(walk, words);
+        walk.offer(object, parent, step)
+    })
+});
+
+function!(fn offer_attributes(_api, c"OI", object: api::Object, holder: HolderId) {
+    keeping(object, |walk, object| {
+        let plan = walk.plans.of(object, &mut walk.names);
+        (walk.offer_attributes(object, holder, plan), None).1
+    })
+});
+
+function!(fn child(api, c"Iy", parent: HolderId, words: *const c_char) {
+    keeping(api.none, |walk, _| {
+        let step = step(walk, words);
+        Some(walk.paths.child(parent, step, |_| false))
+    })
+});
+
+function!(fn meet(_api, c"OIp", object: api::Object, holder: HolderId, is_expanded: c_int) {
+    keeping(object, |walk, object| {
+        walk.spend(PROBE_COST);
+        let plan = walk.plans.of(object, &mut walk.names);
+        walk.admit(object, plan, Some(holder)).then_some(())?;
+        let node = if is_expanded != 0 { walk.suspects.graph.add(object.address(), holder) } else { walk.add(object, holder) };
+        walk.probed.extend((is_expanded != 0).then_some(node));
+        Some(node)
+    })
+});
+
+function!(fn hide(_api, c"O", object: api::Object) {
+    keeping(object, |walk, object| walk.suspects.graph.met.insert(object.address()).then_some(1))
+});
+
+function!(fn visit(_api, c"I", node: u32) {
+    doing(|walk| {
+        walk.suspects.graph.current = if node == 0 { walk.expanded } else { node };
+        let met = walk.suspects.graph.get(node).and_then(|(address, holder)| Some((Object::at(address)?, holder)));
+        met.into_iter().for_each(|(object, holder)| walk.claim_with_pointees(object, holder, false));
+    })
+});
+
+function!(fn read_stack(api, c"Onnny", frame: api::Object, variables: usize, depth: usize, root: usize, words: *const c_char) {
+    let iterators = with(|walk| {
+        let (step, all) = (step(walk, words), Vec::from_iter(tracked::stack_words(Object::at(frame as usize)?, variables, depth)));
+        walk.unreachable.on_stacks.extend(all.iter().map(|word| (*word, (ROOTS[root], step))));
+        Some(all.into_iter().filter(|_| ROOTS[root] == Root::User).filter_map(tracked::iterator_at))
+    });
+    list(iterators.flatten().into_iter().flatten().map(|iterator| api.share(iterator.pointer())))
+});
+
+function!(fn claim_buffer(_api, c"IK", holder: HolderId, address: u64) {
+    doing(|walk| walk.suspects.claim_buffer(holder, address as usize))
+});
+
+function!(fn claim_behind(_api, c"IOK", holder: HolderId, object: api::Object, size: u64) {
+    doing(|walk| walk.suspects.claim_behind(holder, object as usize, size))
+});
+
+function!(fn note_fault(_api, c"y", fault: *const c_char) {
+    doing(|walk| walk.note_fault(CStr::from_ptr(fault).to_string_lossy().into_owned()))
+});
+
+function!(fn scan_if_needed(api, c"K", native_bytes: u64) {
+    keeping(api.none, |walk, _| (walk.stopped.is_none() && walk.lacks_holders(native_bytes)).then(|| (walk.scan(), 1).1))
+});
+
+function!(fn leaked_sites(_api, c"") {
+    let reaches = with(|walk| walk.findings.reaches.clone()).unwrap_or_default();
+    numbers(reaches.into_iter().filter(|it| it.from == Origin::LeakedObjects).flat_map(|it| it.blocks).map(|(site, _)| site.0))
+});
+
+function!(fn add_counts(_api, c"IKK", id: HolderId, objects: u64, items: u64) {
+    let add = |count: &mut u32, more: u64| *count = count.saturating_add(more.try_into().unwrap_or(u32::MAX));
+    doing(|walk| (add(&mut walk.paths[id].objects, objects), add(&mut walk.paths[id].items, items)).1)
+});
+
+function!(fn choose(api, c"sp", special: *const c_char, with_libraries: c_int) {
+    let special = Vec::from_iter(CStr::from_ptr(special).to_string_lossy().split(' ').filter_map(|id| id.parse().ok()));
+    let chosen = with(|walk| walk.choose(&special, with_libraries != 0)).unwrap_or_default();
+    list(chosen.into_iter().map(|it| {
+        (api.Py_BuildValue)(c"IiL".as_ptr(), it.id, c_int::from(it.is_weighty), it.replaced.map_or(-1, |site| i64::from(site.0)))
+    }))
+});
+
+function!(fn describe(api, c"I", id: HolderId) {
+    let described = with(|walk| {
+        let holder = walk.paths[id];
+        let or_none = |object: Option<Object>| object.map_or(api.none, Object::pointer);
+        let closed_by = match walk.unreachable.closed_by.get(&id) {
+            Some((from, step)) => (api.Py_BuildValue)(c"IN".as_ptr(), *from, text(walk.names.spell(*step))),
+            None => api.share(api.none),
+        };
+        (api.Py_BuildValue)(
+            c"LiNOOIIiNN".as_ptr(),
+            if holder.parent == NOBODY { -1 } else { i64::from(holder.parent) },
+            ROOTS.iter().position(|root| *root == holder.root).unwrap_or(0) as c_int,
+            text(walk.names.spell(holder.step)),
+            or_none(Object::at(holder.first).map(|first| first.class().0)),
+            or_none(Object::at(holder.owner)),
+            holder.objects,
+            holder.items,
+            c_int::from(holder.is_container),
+            numbers(walk.storage.get(&id).cloned().unwrap_or_default()),
+            closed_by,
+        )
+    });
+    described.unwrap_or_else(|| api.share(api.none))
+});
+
+function!(fn first_object(api, c"I", id: HolderId) {
+    api.share(with(|walk| Object::at(walk.paths[id].first)).flatten().map_or(api.none, Object::pointer))
+});
+
+function!(fn stack_of(_api, c"I", site: u32) {
+    let lines = recorder::in_copy().map(|recorder| {
+        let (stacks, site) = (&recorder.stacks, recorder.ledger.sites.get(memcreep_format::SiteId(site)));
+        let frames = stacks.python.lines(&stacks.tree, site.python.filter(|_| !site.driven));
+        frames.map(|(function, line)| format!("{line} {}\n", function.file)).collect()
+    });
+    text(lines.unwrap_or_default())
+});
+
+function!(fn lines_run(_api, c"s", file: *const c_char) {
+    let file = CStr::from_ptr(file).to_string_lossy();
+    numbers(recorder::in_copy().into_iter().flat_map(|recorder| recorder.stacks.lines_run(&file)))
+});
+
+// This one serves the job's own process too. Unlike `object.__dict__`, it runs no code of the object's class.
+function!(fn attributes(api, c"O", object: api::Object) {
+    let found = (api.PyObject_GenericGetDict)(object, null_mut());
+    if found.is_null() { ((api.PyErr_Clear)(), api.share(api.none)).1 } else { found }
+});

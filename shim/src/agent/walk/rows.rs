@@ -1,0 +1,122 @@
+//! What follows the walk: a scan for pointers to the blocks that are left, and the choice of the holders to report.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use memcreep_format::{Holder, Origin, Reach, Root, SiteId};
+
+use super::object::Object;
+use super::{Walk, plan};
+use crate::recorder;
+use crate::search::paths::HolderId;
+use crate::search::scan;
+use crate::sys::{KIB, MIB, Map};
+
+const NEGLIGIBLE_BYTES: u64 = 128 * KIB;
+/// One sampled block can stand for this much. Beside a leak that has its holder, it is not worth a scan.
+const STRAY_BYTES: u64 = MIB;
+/// Of the holders that have only a count to show.
+const MOST_COUNTED: usize = 2000;
+/// A library has thousands of small containers. One that leaks gets longer than this, or owns recorded blocks.
+const LEAST_LIBRARY_ITEMS: u32 = 16;
+const MOST_REPLACED: usize = 16;
+
+/// What the walk knows beyond the agent's rows. Holders have the walk's ids.
+#[derive(Default)]
+pub struct Findings {
+    /// The holder of each row.
+    chosen: Vec<HolderId>,
+    /// Only their blocks, and what those say.
+    weighed: BTreeMap<HolderId, Holder>,
+    pub reaches: Vec<Reach>,
+    /// What went wrong with single objects.
+    pub faults: Vec<String>,
+}
+
+/// A holder that is to get a row.
+pub struct Choice {
+    pub id: HolderId,
+    /// Whether there are blocks under it, or a probe has counted something there.
+    pub is_weighty: bool,
+    /// The site of most of its bytes, if those have one age and so may be replaced in turn.
+    pub replaced: Option<SiteId>,
+}
+
+impl Walk {
+    /// Whether much that lingers has no holder. The objects are thought to own `native_bytes` in small native blocks.
+    pub(super) fn lacks_holders(&self, native_bytes: u64) -> bool {
+        let [claimable, small, claimed] = self.suspects.lingering();
+        let negligible = ((claimed + small.min(native_bytes)) / 4).clamp(NEGLIGIBLE_BYTES, STRAY_BYTES);
+        claimable > negligible || small > 2 * native_bytes + negligible
+    }
+
+    pub(super) fn scan(&mut self) {
+        let mut known = Map::default();
+        // SAFETY: a holder's first object is kept.
+        let classes = self.paths.holders.iter().map(|holder| unsafe { Object::at(holder.first) }.map(Object::class));
+        let is_native = |class| *known.entry(class).or_insert_with(|| plan::has_native_side(class));
+        let is_extensions = Vec::from_iter(classes.scan(is_native, |is, class| Some(class.is_some_and(is))));
+        let met = super::Api::is_loaded().then_some(scan::Met { graph: &self.suspects.graph, is_extensions });
+        // SAFETY: this is the copy.
+        let found = unsafe {
+            recorder::in_copy().map(|it| scan::run(&it.ledger, self.suspects.unclaimed(), met, &self.allowance))
+        };
+        self.findings.reaches = found.unwrap_or_default();
+    }
+
+    /// `special` are those in which a probe has counted something. Libraries' containers that have no blocks are wanted
+    /// only `with_libraries`. Parents come first.
+    pub(super) fn choose(&mut self, special: &[HolderId], with_libraries: bool) -> Vec<Choice> {
+        let weighed = self.suspects.describe();
+        let scanned = self
+            .findings
+            .reaches
+            .iter()
+            .filter_map(|it| if let Origin::Object(id) = it.from { Some(id) } else { None });
+        let sharers = weighed.values().flat_map(|holder| &holder.shared_with);
+        let is_wanted = |id: &HolderId, least: u32| {
+            let holder = &self.paths[*id];
+            let count = holder.items.max(holder.objects.saturating_sub(1));
+            if holder.root == Root::User { count > 0 } else { with_libraries && count >= least }
+        };
+        let special = special.iter().filter(|id| is_wanted(id, 1));
+        let weighty = self.with_ancestors(weighed.keys().chain(sharers).chain(special).copied().chain(scanned));
+        let counted = (0..self.paths.holders.len() as HolderId).filter(|id| is_wanted(id, LEAST_LIBRARY_ITEMS));
+        let chosen = Vec::from_iter(weighty.union(&self.with_ancestors(counted.take(MOST_COUNTED))).copied());
+        let replaced = largest_of_one_age(&weighed);
+        let choice =
+            |&id: &HolderId| Choice { id, is_weighty: weighty.contains(&id), replaced: replaced.get(&id).copied() };
+        let choices = chosen.iter().map(choice).collect();
+        (self.findings.chosen, self.findings.weighed) = (chosen, weighed);
+        choices
+    }
+
+    fn with_ancestors(&self, holders: impl Iterator<Item = HolderId>) -> BTreeSet<HolderId> {
+        holders.flat_map(|id| self.paths.ancestry(id)).collect()
+    }
+}
+
+fn largest_of_one_age(weighed: &BTreeMap<HolderId, Holder>) -> Map<HolderId, SiteId> {
+    let blocks = weighed.iter().flat_map(|(id, it)| it.blocks.iter().zip(&it.ages).map(move |block| (*id, block)));
+    let of_one_age = blocks.filter(|(_, (_, ages))| **ages > 1 && ages.is_power_of_two());
+    let mut sizes = Vec::from_iter(of_one_age.map(|(id, (&(site, bytes), _))| (bytes, id, site)));
+    sizes.sort_unstable();
+    sizes[sizes.len().saturating_sub(MOST_REPLACED)..].iter().map(|&(_, id, site)| (id, site)).collect()
+}
+
+impl Findings {
+    /// Adds their blocks to the agent's rows, and puts the rows' positions in the place of all ids.
+    pub fn complete(&mut self, rows: &mut [Holder]) {
+        let position = |id: &mut HolderId| *id = self.chosen.partition_point(|chosen| chosen < id) as u32;
+        for (row, id) in rows.iter_mut().zip(&self.chosen) {
+            let Holder { blocks, ages, spread, retained, shared_with, .. } =
+                self.weighed.remove(id).unwrap_or_default();
+            *row = Holder { blocks, ages, spread, retained, shared_with, ..std::mem::take(row) };
+            row.parent.iter_mut().chain(&mut row.shared_with).for_each(position);
+        }
+        for reach in &mut self.reaches {
+            if let Origin::Object(id) = &mut reach.from {
+                position(id);
+            }
+        }
+    }
+}
