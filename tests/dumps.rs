@@ -67,6 +67,48 @@ fn a_bad_dump_is_named_with_its_cause_and_the_rest_is_reported() {
 }
 
 #[test]
+fn a_dump_without_its_base_says_which_file_it_lacks() {
+    let scratch = saved(3);
+    let dumps = scratch.dumps("run");
+    std::fs::remove_file(&dumps[0]).unwrap();
+    let said = stderr(&scratch.memcreep(&["show", &dumps[4]]));
+    assert!(said.contains("dump-000004.json: builds on dump-000000.json, which cannot be read"), "{said}");
+    assert_ne!(scratch.json(&["report", "run"])["verdict"], "clean");
+}
+
+/// Sites come and go in waves, so that bases change, and there are enough dumps for some to be thinned out.
+#[test]
+fn dumps_that_build_on_others_are_small_and_read_whole() {
+    let script = "\
+import os
+def make(line):
+    return eval(compile('\\n' * line + 'bytearray(128 << 10)', 'made.py', 'eval'))
+live = {line: make(line) for line in range(1000)}
+for step in range(400):
+    for line in range(1000 + step // 50 * 100, 1100 + step // 50 * 100) if step % 50 == 0 else ():
+        live[line] = make(line)
+        del live[line - 900]
+    os.kill(os.getpid(), 10)
+";
+    let scratch = Scratch::new();
+    succeeded(scratch.memcreep(&["run", "-o", "run", "--signal", "USR1", "python3", "-c", script]));
+    let (paths, mut reader) = (scratch.dumps("run"), memcreep::store::dumps::Reader::default());
+    let size: u64 = paths.iter().map(|path| std::fs::metadata(path).unwrap().len()).sum();
+    assert!(paths.len() == 256 && size < 3 * MIB, "{size} bytes in {} dumps", paths.len());
+    for path in paths.iter().rev().map(std::path::Path::new) {
+        let (dump, tables) = reader.read(path).unwrap();
+        let stacks = Vec::from_iter(dump.sites.iter().filter(|it| it.bytes >= 128 << 10).map(|it| tables.of_site(it)));
+        let frames = stacks.iter().filter_map(|stack| stack.python().next().filter(|frame| frame.file == "made.py"));
+        let mut lines = Vec::from_iter(frames.map(|frame| u64::from(frame.line) - 1));
+        lines.sort_unstable();
+        if dump.marker.source == memcreep_format::Source::Signal {
+            let first = 200 + dump.marker.iteration / 50 * 100;
+            assert_eq!(lines, Vec::from_iter((0..100).chain(first..first + 900)), "{}", path.display());
+        }
+    }
+}
+
+#[test]
 fn control_characters_never_reach_the_terminal() {
     let scratch = Scratch::new();
     scratch.write(
@@ -107,7 +149,7 @@ proptest! {
         std::fs::write(&path, text).unwrap();
         let report = Report::of(&run, Rule::default(), &Names::default(), || {});
         prop_assert!(memcreep::report::text::render(&report, &run.path).starts_with("memcreep: "));
-        prop_assert!(report.problems.iter().all(|problem| problem.contains(path.to_str().unwrap())));
+        prop_assert!(report.problems.iter().all(|problem| problem.contains(path.to_str().unwrap()) || problem.contains("builds on")));
         if let Ok(dump) = read::dump(&path) {
             let live = dump.sites.iter().filter(|site| site.blocks > 0).map(|site| site.bytes).sum::<u64>();
             prop_assert_eq!(Contents::of(dump, &Names::default()).sites.iter().map(|site| site.bytes).sum::<u64>(), live);

@@ -147,3 +147,21 @@ fn no_command_changes_a_file_of_the_users_or_writes_outside_a_run() {
     scratch.watch("out", &["python3", "train.py"]);
     assert_eq!(std::fs::read(scratch.path("out/names.json")).unwrap(), b"[\"cat\"]");
 }
+
+#[test]
+fn a_command_without_a_run_takes_the_newest_and_git_ignores_them() {
+    let scratch = Scratch::new();
+    assert!(stderr(&scratch.memcreep(&["report"])).contains("there is no run in this folder"));
+    for kept in ["0", "bytearray(2 << 20)"] {
+        let script = format!("kept = []\nfor epoch in range(8):\n    kept.append({kept})");
+        succeeded(scratch.memcreep(&["run", "python3", "-c", &script]));
+    }
+    for (command, status) in [(&["report"][..], 0), (&["check"], 1), (&["watch", "--once"], 0)] {
+        let done = scratch.memcreep(command);
+        assert!(stderr(&done).contains("reading memcreep-run-2, the newest run here"), "{done:?}");
+        assert_eq!(done.status.code(), Some(status));
+    }
+    let first = succeeded(scratch.memcreep(&["check", "memcreep-run"]));
+    assert!(stderr(&first).contains("memcreep-run-2 is newer"), "{first:?}");
+    assert_eq!(std::fs::read_to_string(scratch.path("memcreep-run-2/.gitignore")).unwrap(), "*\n");
+}

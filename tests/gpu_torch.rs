@@ -106,3 +106,17 @@ fn memory_that_sleeps_counts_once_and_the_cache_of_pinned_blocks_is_explained() 
     succeeded(scratch.watch_on_fake_gpu(&environment("torch"), "sleeping.py").arg("bounded").output().unwrap());
     assert_eq!(scratch.json(&["report", "run"])["verdict"], "clean");
 }
+
+#[test]
+fn what_cuda_graphs_keep_is_neither_clean_nor_a_cache_that_would_be_given_back() {
+    let report = |way: &str| {
+        let scratch = Scratch::new();
+        let mut command = scratch.watch_on_fake_gpu(&environment("torch"), "graphs.py");
+        command.arg(way).env("FAKE_GPU_MB", "1024").output().unwrap();
+        scratch.json(&["report", "run"])
+    };
+    let (kept, too_large) = (report("kept"), report("too-large"));
+    assert!(kept["reason"].as_str().unwrap().contains("graphs on cuda:0 grew by 20 MiB per step"), "{kept:#}");
+    assert!(!kept["notes"].to_string().contains("cache"), "{kept:#}");
+    assert!(too_large["oom"]["fix"].as_str().unwrap().starts_with("A CUDA graph keeps"), "{too_large:#}");
+}

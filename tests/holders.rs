@@ -336,3 +336,42 @@ for epoch in range(10):
 ";
     assert_kept(script, "kept[*]", None);
 }
+
+#[test]
+fn a_list_that_a_comprehension_is_still_building_is_its_functions() {
+    let script = "\
+import threading
+asked, done = threading.Semaphore(0), threading.Semaphore(0)
+def one():
+    asked.acquire()
+    return make(), done.release()
+def load():
+    return [one() for _ in range(100)]  # keeps
+threading.Thread(target=load, daemon=True).start()
+for epoch in range(20):
+    asked.release(), done.acquire()
+";
+    assert_kept(script, "load(): an unnamed value[*][*]", Some(true));
+}
+
+/// From 3.11 these instances have no dictionaries, and each class keeps the names of all that any instance has had.
+#[test]
+fn an_attribute_has_its_own_name_whatever_other_instances_have() {
+    for (before, after) in [("", ""), ("", "vars(row)"), ("__slots__ = 'first', 'second', 'third'", "")] {
+        let script = format!(
+            "\
+class Row:
+    {before}
+    pass
+rows = [Row()]
+rows[0].first, rows[0].second = [], []
+for epoch in range(8):
+    row = Row()
+    row.third, row.first = make(), epoch
+    {after}
+    rows.append(row)  # keeps
+"
+        );
+        assert_kept(&script, "rows[*].third", None);
+    }
+}

@@ -178,3 +178,28 @@ if __name__ == '__main__':
 ";
     gated(script, |status, _, text| assert!(status == 3 && text.contains("left no exit status")));
 }
+
+/// As a compiler's are.
+#[test]
+fn a_deep_stack_is_still_inside_its_loop_and_has_its_line() {
+    let script = "\
+def descend(depth):
+    return descend(depth - 1) if depth else (time.sleep(0.15), bytearray(2 << 20))
+import time
+kept = []
+for epoch in range(8):
+    kept.append(descend(600))
+";
+    let scratch = Scratch::new();
+    scratch.watch("run", &["--", "python3", "-c", script]);
+    let last = memcreep::store::read::dump(scratch.dumps("run").last().unwrap().as_ref()).unwrap();
+    let recording =
+        memcreep::store::Recording::load(&memcreep::store::Run::open(&scratch.path("run")).unwrap().folders[0]);
+    let pile = recording.timeline(last.marker.series).unwrap().sites.values().find(|it| it.mean_block > 1e6).unwrap();
+    assert_eq!(pile.stack.python().last().map(|frame| frame.line), Some(6));
+    assert!(
+        recording.series.iter().all(|series| !series.source.is_timed() || series.iterations < 3),
+        "{:?}",
+        recording.series
+    );
+}

@@ -5,15 +5,10 @@ mod common;
 use std::io::Read;
 use std::process::Stdio;
 
-use common::{MEMCREEP, Scratch, fake_gpu, project, pythons, stderr, stdout, succeeded, wait_for};
+use common::{MEMCREEP, Scratch, fake_gpu, project, pythons, stderr, stdout, succeeded};
 
 const LEAK: &str = "kept = []\nfor epoch in range(8):\n    kept.append(bytearray(b'x') * (2 << 20))\n";
-/// Takes the machine's turn to search, as another job's search would.
-const TAKE_TURN: &str = "\
-import os, socket
-turn = socket.socket(socket.AF_UNIX)
-turn.bind(f'\\0memcreep-search-{os.getuid()}')
-";
+const TAKE_TURN: &str = "import os, other_search\n";
 
 fn python() -> &'static str {
     pythons().last().unwrap().to_str().unwrap()
@@ -22,7 +17,11 @@ fn python() -> &'static str {
 /// Runs a command with a network, and so a turn, of its own.
 fn apart(scratch: &Scratch, command: &[&str]) -> std::process::Command {
     let mut apart = scratch.command("unshare");
-    apart.args(["--map-root-user", "--net"]).args(command);
+    apart
+        .args(["--map-root-user", "--net"])
+        .args(command)
+        .env("PYTHONPATH", project("tests/programs"))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
     apart
 }
 
@@ -46,30 +45,121 @@ for copy in filter(str.isdigit, os.listdir('/proc')):
     assert!(stderr(&done).contains("held by       kept[*]"), "{}", stderr(&done));
 }
 
+/// Runs `train.py` while another search has the turn, and sends `run` a signal once it says that it waits.
+/// Gives what it said, and the names of the processes that are left.
+fn behind_another(script: &str, signal: &str) -> (Scratch, String, String) {
+    let outer = "\
+import signal, subprocess, sys
+run = subprocess.Popen([sys.argv[1], 'run', '-o', 'run', '--', sys.executable, 'train.py'], stderr=subprocess.PIPE, text=True)
+for line in run.stderr:
+    sys.stderr.write(line)
+    if 'waiting for the holder search' in line:
+        run.send_signal(getattr(signal, sys.argv[2]))
+assert run.wait() == 0
+states = [open(f'/proc/{pid}/stat').read().split()[1:3] for pid in filter(str.isdigit, os.listdir('/proc'))]
+print([name for name, state in states if 'memcreep' in name and state not in 'ZR'])
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", script);
+    scratch.write("outer.py", [TAKE_TURN, outer].concat());
+    let done =
+        succeeded(apart(&scratch, &["-pf", "--mount-proc", python(), "outer.py", MEMCREEP, signal]).output().unwrap());
+    (scratch, stderr(&done), stdout(&done))
+}
+
 #[test]
-fn the_job_never_waits_and_ctrl_c_ends_the_wait_for_its_search() {
+fn a_signal_ends_the_wait_with_the_report_and_leaves_no_search() {
+    for signal in ["SIGINT", "SIGTERM"] {
+        let (_, report, left) = behind_another(LEAK, signal);
+        assert!(report.contains("leaks 2.0 MiB per epoch") && report.contains("has not finished"), "{report}");
+        assert_eq!(left, "[]\n");
+    }
+}
+
+#[test]
+fn a_clean_run_ends_its_searches_and_does_not_wait() {
+    let levels_off = LEAK.replace("range(8):", "range(60):\n  if epoch < 7:");
+    let (scratch, report, left) = behind_another(&levels_off, "SIGKILL");
+    assert!(report.starts_with("memcreep: no leak"), "{report}");
+    assert_eq!(left, "[]\n");
+    assert!(!stdout(&scratch.command("find").arg("run").output().unwrap()).contains("pending"));
+}
+
+#[test]
+fn a_newer_search_replaces_one_that_still_waits() {
     let script = "\
-import signal, subprocess, sys, time
-run = subprocess.Popen([sys.argv[1], 'run', '-o', 'run', '--', sys.executable, 'train.py'])
-while not os.path.exists('stop'):
-    time.sleep(0.05)
-assert run.poll() is None
-run.send_signal(signal.SIGINT)
-sys.exit(run.wait())
+import glob, time
+kept, waiting = [], set()
+for epoch in range(14):
+    kept.append(bytearray(b'x') * (2 << 20))
+    time.sleep(0.3)
+    waiting.add(tuple(name[-14] for name in sorted(glob.glob('run/*/*.pending'))))
+print(sorted(waiting)[:3])
+";
+    let scratch = Scratch::new();
+    scratch.write("train.py", [TAKE_TURN, script].concat());
+    let done =
+        succeeded(apart(&scratch, &[MEMCREEP, "run", "-o", "run", "--", python(), "train.py"]).output().unwrap());
+    assert_eq!(stdout(&done), "[(), ('0',), ('1',)]\n");
+}
+
+#[test]
+fn a_search_that_stands_still_holds_up_no_other() {
+    let script = "\
+import os, socket, subprocess, sys
+turn = socket.socket(socket.AF_UNIX)
+turn.bind(f'\\0memcreep-search-{os.getuid()}-0')
+turn.listen(1000)
+subprocess.run([sys.argv[1], 'run', '--', sys.executable, 'train.py'], check=True)
 ";
     let scratch = Scratch::new();
     scratch.write("train.py", LEAK);
-    scratch.write("outer.py", [TAKE_TURN, script].concat());
-    let outer = apart(&scratch, &[python(), "outer.py", MEMCREEP]).stderr(Stdio::piped()).spawn().unwrap();
-    wait_for("\"exit\":0", || {
-        let files = std::fs::read_dir(scratch.path("run")).into_iter().flatten().flatten();
-        files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).collect()
-    });
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    scratch.write("stop", "");
-    let report = stderr(&succeeded(outer.wait_with_output().unwrap()));
-    assert!(report.contains("leaks 2.0 MiB per epoch") && report.contains("has not finished"), "{report}");
-    assert_eq!(scratch.json(&["report", "run"])["findings"][0]["held_by"], "kept[*]");
+    let said = stderr(&succeeded(apart(&scratch, &[python(), "-c", script, MEMCREEP]).output().unwrap()));
+    assert!(said.contains("held by       kept[*]"), "{said}");
+}
+
+/// A probe is chosen by the names of a class and its package, and this one reads `data`.
+const ODD_ARRAYS: &str = "\
+import ctypes, os, threading
+class ndarray:
+    __module__ = 'cupy'
+    def __init__(self, fault):
+        self.fault = fault
+    data = property(lambda self: self.fault())
+def hang(lock=threading.Lock()):
+    lock.acquire(), lock.acquire()
+";
+
+#[test]
+fn an_object_that_fails_crashes_or_hangs_costs_only_itself() {
+    for (python, fault) in pythons().iter().flat_map(|python| {
+        ["lambda: 1 / 0", "lambda: ctypes.string_at(8, 8)", "os.abort", "hang"].map(|fault| (python, fault))
+    }) {
+        let script = format!("{ODD_ARRAYS}odd = [ndarray({fault}) for _ in range(100)]\n{LEAK}");
+        let report = Scratch::new().watch("run", &["--", python.to_str().unwrap(), "-c", &script]);
+        assert_eq!(report["findings"][0]["held_by"], "kept[*]", "{fault}: {report:#}");
+    }
+}
+
+#[test]
+fn a_search_that_cannot_go_on_gives_the_true_reason() {
+    let classes = "odd = [type('Odd', (ndarray,), {})(os.abort) for _ in range(100)]\n";
+    let report = Scratch::new().watch("run", &["--", python(), "-c", &[ODD_ARRAYS, classes, LEAK].concat()]);
+    let notes = report["notes"].to_string();
+    assert!(notes.contains("its copy of the process crashed") && !notes.contains("runs out"), "{report:#}");
+}
+
+#[test]
+fn a_compiled_model_with_symbolic_sizes_spoils_no_search() {
+    let script = "\
+import torch
+net, kept = torch.compile(torch.nn.Linear(8, 4096), backend='aot_eager', dynamic=True), []
+for epoch in range(8):
+    kept.append(net(torch.ones(128 + epoch, 8)).detach())
+";
+    let python = common::environment("torch").join("bin/python");
+    let report = Scratch::new().watch("run", &["--", python.to_str().unwrap(), "-c", script]);
+    assert_eq!(report["findings"][0]["held_by"], "kept[*]", "{report:#}");
 }
 
 #[test]

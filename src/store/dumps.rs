@@ -28,12 +28,15 @@ struct Chain {
 
 impl Reader {
     pub fn whole(&mut self, path: &Path) -> Result<Dump, ReadError> {
-        self.chain(path)?.into_whole().map_err(|cause| ReadError { path: path.to_owned(), cause })
+        let chain = self.chain(path)?;
+        let blame = chain.blame(path);
+        chain.into_whole().map_err(blame)
     }
 
     /// The dump without its tables, and those.
     pub fn read(&mut self, path: &Path) -> Result<(Dump, Arc<Tables>), ReadError> {
         let chain = self.chain(path)?;
+        let blame = chain.blame(path);
         let stacks = chain.parts().map(|part| part.stacks.len()).sum::<usize>();
         let known = self.tables.as_ref().filter(|(root, tables)| *root == chain.root && stacks <= tables.stack_count());
         let read = match known {
@@ -49,7 +52,7 @@ impl Reader {
                 })
             }
         };
-        read.map_err(|cause| ReadError { path: path.to_owned(), cause })
+        read.map_err(blame)
     }
 
     fn chain(&mut self, path: &Path) -> Result<Chain, ReadError> {
@@ -79,6 +82,12 @@ impl Reader {
 }
 
 impl Chain {
+    /// What is wrong with the whole may be the fault of any part.
+    fn blame(&self, path: &Path) -> impl FnOnce(Cause) -> ReadError + use<> {
+        let (path, is_alone) = (path.to_owned(), self.bases.is_empty());
+        move |cause| ReadError { path, cause: if is_alone { cause } else { Cause::WithBases(cause.into()) } }
+    }
+
     fn parts(&self) -> impl Iterator<Item = &Dump> {
         self.bases.iter().map(|base| &**base).chain([&self.newest])
     }

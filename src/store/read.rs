@@ -12,7 +12,7 @@ use super::format1;
 
 /// Far above real dumps, which have a few hundred KiB.
 pub const MOST_BYTES: u64 = 128 << 20;
-/// The shim records at most 256 frames of a stack, and paths of 24 steps.
+/// The shim records at most 1,000 frames of a stack, and paths of 24 steps.
 pub const MOST_DEPTH: u32 = 1024;
 /// One PiB. Sums of sizes below it cannot overflow.
 const MOST_SIZE: u64 = 1 << 50;
@@ -43,6 +43,8 @@ pub enum Cause {
     Newer(u64),
     #[error("builds on {0}, which {1}")]
     Base(String, Box<Cause>),
+    #[error("with the dumps that it builds on, {0}")]
+    WithBases(Box<Cause>),
     #[error("is damaged: {0}")]
     Damaged(String),
 }

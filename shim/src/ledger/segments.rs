@@ -239,7 +239,8 @@ mod tests {
 
     fn add(segments: &mut Segments, address: usize, size: u64, memory: Memory) {
         let block = Block { size, weight: 1.0, site: SiteId(0), born: 0 };
-        let segment = Segment { block, memory, context: None, reserved: false, pooled: false, references: 1 };
+        let segment =
+            Segment { block, memory, context: None, reserved: false, pooled: false, for_graph: false, references: 1 };
         segments.insert(Key::Address(address), segment);
     }
 

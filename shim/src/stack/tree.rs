@@ -38,6 +38,12 @@ impl Tree {
         self.push_within(Self::MOST_NODES, caller, call)
     }
 
+    /// For the outermost frames, which may take half the reserve: a library that fills the tree must not cost the lines
+    /// that run after it.
+    pub fn push_shallow(&mut self, caller: Option<Stack>, call: Call) -> Option<Stack> {
+        self.push_within(Self::MOST_NODES + Self::RESERVE / 2, caller, call)
+    }
+
     pub fn push_marker(&mut self, caller: Option<Stack>, call: Call) -> Option<Stack> {
         self.push_within(Self::MOST_NODES + Self::RESERVE, caller, call)
     }

@@ -77,13 +77,14 @@ impl Export {
     }
 
     pub fn stack(&mut self, source: &Stacks, stack: Option<Stack>) -> Option<StackId> {
-        let stack = stack?;
-        let known = self.stacks.ids.get(&stack).copied();
-        Some(StackId(known.unwrap_or_else(|| {
+        let callers = std::iter::successors(stack, |stack| source.tree.pop(*stack).0);
+        let new = Vec::from_iter(callers.take_while(|stack| !self.stacks.ids.contains_key(stack)));
+        for stack in new.into_iter().rev() {
             let (caller, call) = source.tree.pop(stack);
-            let row = (self.frame(source, call), self.stack(source, caller));
-            self.stacks.add(stack, &row)
-        })))
+            let row = (self.frame(source, call), caller.map(|caller| self.stacks.ids[&caller]));
+            self.stacks.add(stack, &row);
+        }
+        Some(StackId(self.stacks.ids[&stack?]))
     }
 
     pub fn rows(&mut self) -> Rows {

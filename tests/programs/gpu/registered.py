@@ -8,11 +8,12 @@ import ctypes
 import mmap
 import os
 import select
-import socket
 import struct
 import sys
 import tempfile
 import time
+
+import other_search  # noqa: F401
 
 SIZE = 1 << 20
 EXCLUSIVE = 1 << 56
@@ -27,8 +28,6 @@ def shared_pages():
     return {page for page in pages if not struct.unpack("Q", os.pread(table, 8, page * 8))[0] & EXCLUSIVE}
 
 
-turn = socket.socket(socket.AF_UNIX)
-turn.bind(f"\0memcreep-search-{os.getuid()}")
 table = os.open("/proc/self/pagemap", os.O_RDONLY)
 driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 driver.cuInit(0)

@@ -150,7 +150,7 @@ function!(fn offer_root(_api, c"Ony", object: api::Object, root: usize, words: *
     keeping(object, |walk, object| {
         let step = step(walk, words);
         walk.owner = 0;
-        walk.offer_root(object, ROOTS[root], step)
+        walk.offer_root(object, ROOTS[root], |_| step)
     })
 });
 

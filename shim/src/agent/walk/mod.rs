@@ -84,7 +84,7 @@ pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance) {
     suspects.index();
     let walk = Walk {
         suspects,
-        paths: Paths::default(),
+        paths: Paths::new(),
         names: Names::new(),
         plans: Plans::new(),
         modules: Modules::default(),
@@ -215,13 +215,15 @@ impl Walk {
         Some(holder)
     }
 
-    fn offer_root(&mut self, object: Object, root: Root, step: Step) -> Option<HolderId> {
+    /// Most variables of libraries lead to nothing new, and their names are never needed.
+    fn offer_root(&mut self, object: Object, root: Root, step: impl FnOnce(&mut Names) -> Step) -> Option<HolderId> {
         self.spend(1);
         self.suspects.graph.current = ROOT;
         let plan = self.plans.of(object, &mut self.names);
         // A variable may be a string that grows.
         let is_wanted = !matches!(plan.shape, Shape::Atom) || self.suspects.object_at(object.address()).is_some();
-        let holder = (is_wanted && self.admit(object, plan, None)).then(|| self.paths.root(root, step))?;
+        let holder =
+            (is_wanted && self.admit(object, plan, None)).then(|| self.paths.root(root, step(&mut self.names)))?;
         self.add(object, holder);
         Some(holder)
     }

@@ -67,8 +67,7 @@ impl Walk {
         self.owner = module.address();
         for (key, value) in variables.entries() {
             if let Some(name) = key.text().filter(|name| !(name.starts_with("__") && name.ends_with("__"))) {
-                let step = Step::Global(module_name, self.names.add(name));
-                self.offer_root(value, root, step);
+                self.offer_root(value, root, |names| Step::Global(module_name, names.add(name)));
             }
         }
     }

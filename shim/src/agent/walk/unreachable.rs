@@ -96,7 +96,7 @@ impl Walk {
             Stage::Cycles => {
                 let start = std::iter::from_fn(|| rest.objects.pop()).find(|object| !met.contains(object.address()))?;
                 let step = self.step_to(start);
-                self.unreachable.cycle = self.offer_root(start, Root::Garbage, step).map(|holder| (start, holder));
+                self.unreachable.cycle = self.offer_root(start, Root::Garbage, |_| step).map(|holder| (start, holder));
             }
         }
         Some(None)
@@ -109,7 +109,7 @@ impl Walk {
             if object.references() > referred[&object] as usize {
                 let on_stack = self.unreachable.on_stacks.get(&object.address()).copied();
                 let (root, step) = on_stack.unwrap_or_else(|| (Root::Native, self.step_to(object)));
-                self.offer_root(object, root, step);
+                self.offer_root(object, root, |_| step);
             }
         }
     }

@@ -16,7 +16,11 @@ use super::tree::{Call, Stack, Tree};
 use crate::sys::Map;
 use crate::sys::memo::{Key, Memo};
 
-const MOST_FRAMES: usize = 256;
+/// Python's usual limit of recursion. A stack that is cut has lost the user's line and its loop, and shares no callers
+/// with others in the tree. A compiler's are several hundred deep.
+const MOST_FRAMES: usize = 1000;
+/// The user's own lines are usually among this many outermost frames.
+const SHALLOW_FRAMES: usize = 32;
 const MOST_FUNCTIONS: usize = 50_000;
 /// A training step allocates under some hundreds of stacks.
 const REMEMBERED: usize = 4096;
@@ -251,7 +255,8 @@ impl PythonStacks {
             let frame = self.frames[index];
             // SAFETY: the caller's promise.
             if let Some(call) = unsafe { self.call(interpreter, frame) } {
-                stack = tree.push(stack, call);
+                let is_shallow = self.previous.len() < SHALLOW_FRAMES;
+                stack = if is_shallow { tree.push_shallow(stack, call) } else { tree.push(stack, call) };
             }
             self.previous.push((frame, stack));
         }
