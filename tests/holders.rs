@@ -375,3 +375,64 @@ for epoch in range(8):
         assert_kept(&script, "rows[*].third", None);
     }
 }
+
+#[test]
+fn a_module_that_is_in_no_table_is_walked_like_any_object() {
+    let script = "\
+import types
+plugin = types.ModuleType('plugin')
+plugin.seen = []
+for epoch in range(8):
+    plugin.seen.append(make())  # keeps
+";
+    assert_kept(script, "plugin.seen[*]", Some(true));
+}
+
+#[test]
+fn an_attribute_of_the_same_name_in_another_class_is_no_linked_list() {
+    let script = "\
+class Server: pass
+class Client: pass
+server = Server()
+server.queue = [Client()]
+server.queue[0].queue = []
+for epoch in range(8):
+    server.queue[0].queue.append(make())  # keeps
+";
+    assert_kept(script, "server.queue[*].queue[*]", Some(true));
+}
+
+#[test]
+fn a_second_holder_is_seen_however_it_shares() {
+    let start = "class Row: pass\nfirst, second = [], []\nfor epoch in range(8):\n    row = Row()\n    row.data = bytes(make())\n";
+    for ([first, second], share) in [
+        (["row.data", "row.data"], 0.0),
+        (["row", "vars(row)"], 0.0),
+        (["vars(row)", "row"], 0.0),
+        (["row", "len(vars(row))"], 1.0),
+    ] {
+        on_each(&format!("{start}    first.append({first}), second.append({second})\n"), |report, _| {
+            let finding = &report["findings"][0];
+            assert_eq!(finding["retained_share"], share, "{report:#}");
+            assert_eq!(finding["also_held_by"].as_array().unwrap().len(), usize::from(share == 0.0), "{report:#}");
+        });
+    }
+}
+
+#[test]
+fn no_finaliser_runs_when_a_frames_variables_are_read() {
+    let script = "\
+class Fatal:
+    def __del__(self):
+        os.getpid() == job or os._exit(1)
+def main():
+    fatal, kept = Fatal(), []
+    locals()
+    fatal = None
+    for epoch in range(8):
+        kept.append(make())  # keeps
+job = os.getpid()
+main()
+";
+    assert_kept(script, "main(): kept[*]", Some(true));
+}

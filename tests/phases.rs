@@ -195,7 +195,13 @@ for epoch in range(8):
     let last = memcreep::store::read::dump(scratch.dumps("run").last().unwrap().as_ref()).unwrap();
     let recording =
         memcreep::store::Recording::load(&memcreep::store::Run::open(&scratch.path("run")).unwrap().folders[0]);
-    let pile = recording.timeline(last.marker.series).unwrap().sites.values().find(|it| it.mean_block > 1e6).unwrap();
+    let pile = recording
+        .timeline(last.marker.series)
+        .unwrap()
+        .sites
+        .values()
+        .find(|it| it.bytes.last() > Some(&8e6) && it.stack.python().next().is_some())
+        .unwrap();
     assert_eq!(pile.stack.python().last().map(|frame| frame.line), Some(6));
     assert!(
         recording.series.iter().all(|series| !series.source.is_timed() || series.iterations < 3),

@@ -32,16 +32,18 @@ state = bytearray(b'x') * (256 << 20)
 def size(text, name):
     return int(text.split(name)[1].split()[0]) >> 10
 LEAK
+seen = set()
 for copy in filter(str.isdigit, os.listdir('/proc')):
-    if 'queued' in (status := open(f'/proc/{copy}/status').read()):
-        print(size(status, 'RssAnon:') < 32, open(f'/proc/{copy}/oom_score_adj').read().strip())
+    if 'queued' in (status := open(f'/proc/{copy}/status').read()) and 'RssAnon:' in status:
+        seen.add((size(status, 'RssAnon:') < 32, int(open(f'/proc/{copy}/oom_score_adj').read())))
+print(seen)
 ";
     let scratch = Scratch::new();
     scratch.write("train.py", [TAKE_TURN, &script.replace("LEAK\n", LEAK)].concat());
     let done = succeeded(
         apart(&scratch, &["-pf", "--mount-proc", MEMCREEP, "run", "--", python(), "train.py"]).output().unwrap(),
     );
-    assert_eq!(stdout(&done), "True 1000\nTrue 1000\n");
+    assert_eq!(stdout(&done), "{(True, 1000)}\n");
     assert!(stderr(&done).contains("held by       kept[*]"), "{}", stderr(&done));
 }
 

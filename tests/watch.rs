@@ -15,7 +15,7 @@ fn piped_it_follows_a_job_in_plain_lines_and_ends_with_it() {
     let scratch = Scratch::new();
     copy(&scratch, "progress.py");
     let mut job = scratch.command(MEMCREEP);
-    job.args(["run", "-o", "run", "--", "python3", "progress.py", "999", "200"]).stderr(Stdio::null());
+    job.args(["run", "-o", "run", "--", "python3", "progress.py", "999999", "200"]).stderr(Stdio::null());
     let mut job = job.spawn().unwrap();
     let log = File::create(scratch.path("log")).unwrap();
     let mut watch = scratch.command(MEMCREEP).args(["watch", "run"]).stdout(log).spawn().unwrap();

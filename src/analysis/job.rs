@@ -97,10 +97,11 @@ impl JudgedJob {
         Verdict::of(!self.leaks.is_empty(), self.doubt.is_some())
     }
 
-    /// Free space that grows is a leak only if a search finds what pins it.
+    /// A holder counts as known once its items have been counted: an early search may take a batch that happens to be
+    /// larger for it. Free space that grows is a leak only if a search finds what pins it.
     pub fn needs_search(&self) -> bool {
         let may_be_pinned = self.notes.iter().any(|note| matches!(note, Note::FreeSpaceGrows(_)));
-        self.leaks.iter().any(|shared| shared.leak.holder.is_none()) || self.doubt.is_some() || may_be_pinned
+        self.leaks.iter().any(|shared| shared.leak.items.is_none()) || self.doubt.is_some() || may_be_pinned
     }
 
     /// Of the main rank.

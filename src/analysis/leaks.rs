@@ -116,7 +116,9 @@ impl Finder<'_> {
             found.small.extend(notable.map(|(group, part)| self.held_leak(memory, part, Some(group))));
         } else if let Some(whole) = self.growth(memory, &rest) {
             // No holder leaks enough alone. The largest speaks for the whole, if it is much of it.
-            let largest = small.first().filter(|(_, part)| part.growth.rate >= whole.growth.rate * LEADING);
+            let is_in_whole = |(id, _): &(SiteId, f64)| whole.sites.binary_search_by_key(id, |(id, _)| *id).is_ok();
+            let largest = small.iter().find(|(_, part)| part.sites.iter().any(is_in_whole));
+            let largest = largest.filter(|(_, part)| part.growth.rate >= whole.growth.rate * LEADING);
             let largest = largest.map(|(group, _)| *group);
             if self.is_leak(memory, &whole.growth) {
                 return self.claim(memory, &whole, largest, found);

@@ -16,7 +16,7 @@ use crate::symbols::Names;
 /// A search that is nearly done still serves a later `report --min-rate`.
 const WHEN_CLEAN: Duration = Duration::from_millis(200);
 /// A later search only counts a known holder's items again, and sees whether they have levelled off.
-const WHEN_HOLDER_IS_KNOWN: Duration = Duration::from_secs(3);
+const WHEN_HOLDER_IS_KNOWN: Duration = Duration::from_secs(4);
 /// Shorter progress would only flicker on a terminal. A log gets one line, after a second.
 const QUIET_FOR: Duration = Duration::from_millis(300);
 const LOG_QUIET_FOR: Duration = Duration::from_secs(1);

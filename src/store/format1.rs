@@ -102,7 +102,9 @@ pub fn date(censuses: &mut [Census], timelines: &[Timeline]) {
             numbers.push(path);
             now.extend(holder.blocks.iter().map(|(site, bytes)| ((path, *site), *bytes)));
             let earlier = |site: &SiteId| before.as_ref()?.get(&(path, *site));
-            let has_gained = |(site, bytes): &(SiteId, u64)| earlier(site).is_some_and(|then| *bytes > then + then / 4);
+            let has_gained = |(site, bytes): &(SiteId, u64)| {
+                earlier(site).is_some_and(|then| *bytes > then.saturating_add(then / 4))
+            };
             holder.ages =
                 holder.blocks.iter().map(|it| if has_gained(it) { SEVERAL_SPANS } else { ONE_SPAN }).collect();
             holder.spread = 1.0;

@@ -135,6 +135,9 @@ def visit(node: int, /) -> None:
 def hide(value: object, /) -> int | None:
     """Keeps the walk out of an object that is a part of another. Gives None if it has met the object before."""
 
+def variables_of(frame: FrameType, /) -> dict[str, Any]:
+    """Its `f_locals`. Refreshing those drops their old values, which could run a finaliser, so this keeps them."""
+
 def read_stack(frame: FrameType, variables: int, depth: int, root: int, step: bytes, /) -> list[object]:
     """Reads a running frame's stack of values, which follows so many variables. Gives the iterators on a user's.
 

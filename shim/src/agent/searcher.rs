@@ -50,6 +50,16 @@ pub unsafe fn run(result: Draft, mut census: Census, suspects: Suspects, allowan
             // A collection would run the job's finalisers, so the collector stops before any Python code runs.
             let call = |name: &CStr| (api.PyObject_CallMethod)(COLLECTOR.load(Relaxed), name.as_ptr(), null());
             census.collector_enabled = (api.PyLong_AsLong)((call(c"isenabled"), call(c"disable")).0) != 0;
+            // In 3.12, one that is already due would run all the same.
+            let never = c_int::MAX;
+            (api.PyObject_CallMethod)(
+                COLLECTOR.load(Relaxed),
+                c"set_threshold".as_ptr(),
+                c"iii".as_ptr(),
+                never,
+                never,
+                never,
+            );
         }
         let last_words =
             [Stop::Crashed, Stop::TooSlow].map(|stop| render(&Census { stopped: Some(stop), ..census.clone() }));

@@ -198,6 +198,8 @@ unsafe fn disarm() -> bool {
         };
         let maps = fs::text("/proc/self/maps");
         replaced.into_iter().all(|function| pages::overwrite(function as usize, arch::RETURN_ZERO, code))
+            // glibc's own would end the process for good at its second call.
+            && pages::overwrite(libc::abort as *const () as usize, arch::TRAP, code)
             && !maps.is_empty()
             && maps.lines().all(|line| maps::parse(line).is_some_and(protect))
     }

@@ -44,6 +44,8 @@ pub struct Graph {
     /// The node of each block, its bytes, and the bit of its age.
     blocks: Vec<(NodeId, f32, u32)>,
     references: Vec<Reference>,
+    /// The objects that count as parts of a node, and that something else may refer to as well.
+    parts: Vec<(usize, NodeId)>,
     /// The objects of the nodes, and those that count as parts of them.
     pub met: Addresses,
     /// The node whose references are being listed.
@@ -53,7 +55,14 @@ pub struct Graph {
 impl Graph {
     pub fn new() -> Self {
         let nodes = vec![Node { object: 0, holder: NOBODY, parent: ROOT }];
-        Self { nodes, blocks: Vec::new(), references: Vec::new(), met: Addresses::default(), current: ROOT }
+        Self {
+            nodes,
+            blocks: Vec::new(),
+            references: Vec::new(),
+            parts: Vec::new(),
+            met: Addresses::default(),
+            current: ROOT,
+        }
     }
 
     /// Makes room for a job with a framework. That costs nothing until it is used, whereas growing copies the arrays.
@@ -74,6 +83,11 @@ impl Graph {
         let node = self.add(0, holder);
         self.blocks.push((node, bytes, age));
         node
+    }
+
+    /// From now on, a reference to this object counts as one to the current node.
+    pub fn add_part(&mut self, object: usize) {
+        self.parts.push((object, self.current));
     }
 
     /// Notes a reference from the current object to one that was met before.

@@ -72,16 +72,16 @@ impl Paths {
         *self.children.entry((NOBODY - root as HolderId, step)).or_insert_with(|| add(holders, NOBODY, step, root, 0))
     }
 
-    /// `is_alike` says whether an object has the class of the one that the step leads to.
+    /// `is_alike` says whether a holder's step goes between the same two classes as this one.
     #[inline]
-    pub fn child(&mut self, parent: HolderId, step: Step, is_alike: impl Fn(usize) -> bool) -> HolderId {
+    pub fn child(&mut self, parent: HolderId, step: Step, is_alike: impl Fn(&Holder) -> bool) -> HolderId {
         let holders = &mut self.holders;
         *self.children.entry((parent, step)).or_insert_with(|| {
             let Holder { root, depth, .. } = holders[parent as usize];
             // A linked list is one holder, however long.
             let is_same_link = |id: &HolderId| {
                 let holder = &holders[*id as usize];
-                matches!(step, Step::Attribute(_)) && holder.step == step && holder.first != 0 && is_alike(holder.first)
+                matches!(step, Step::Attribute(_)) && holder.step == step && holder.first != 0 && is_alike(holder)
             };
             let link = ancestry(holders, parent).take(LONGEST_LINK).find(is_same_link);
             link.or((depth == MOST_DEPTH).then_some(parent))

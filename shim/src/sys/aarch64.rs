@@ -31,6 +31,8 @@ pub fn refresh_code(code: Range<usize>) {
 
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.17";
 
+/// `udf #0`
+pub const TRAP: &[u8] = &[0; 4];
 /// `bti c; mov x0, #0; ret`
 pub const RETURN_ZERO: &[u8] = &[0x5f, 0x24, 0x03, 0xd5, 0x00, 0x00, 0x80, 0xd2, 0xc0, 0x03, 0x5f, 0xd6];
 

@@ -19,6 +19,8 @@ pub fn refresh_code(_: std::ops::Range<usize>) {}
 /// The oldest version of glibc's symbols on this processor.
 pub const GLIBC_BASE: &std::ffi::CStr = c"GLIBC_2.2.5";
 
+/// A function body that crashes: `ud2`.
+pub const TRAP: &[u8] = &[0x0f, 0x0b];
 /// A function body that returns zero: `xor eax, eax; ret`.
 pub const RETURN_ZERO: &[u8] = &[0x31, 0xc0, 0xc3];
 

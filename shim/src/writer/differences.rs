@@ -12,6 +12,8 @@ use super::export::Rows;
 const SITE_BYTES: usize = 128;
 /// A smaller saving is not worth depending on one more file.
 const LEAST_SAVING: usize = 8 << 10;
+/// Nothing is worth saving until this much has been written, so each dump of a small run can be read alone.
+const SMALL_RUN_BYTES: usize = 512 << 10;
 
 /// A dump that is on the disk.
 #[derive(Clone)]
@@ -24,12 +26,14 @@ pub struct Written {
     sites: Vec<Site>,
     resets: u32,
     lengths: [usize; 3],
+    bytes: usize,
 }
 
 #[derive(Default)]
 pub struct Bases {
     shared: Option<Written>,
     latest: Option<Written>,
+    bytes: usize,
 }
 
 impl Bases {
@@ -42,7 +46,11 @@ impl Bases {
             changed.count() * SITE_BYTES + gone.count() * 8 + rows
         };
         // Two threads may bring their dumps in either order.
-        let is_usable = |base: &&Written| base.resets == rows.resets && base.number < number;
+        let is_usable = |base: &&Written| {
+            let is_start =
+                base.resets == rows.resets && base.lengths.iter().zip(lengths).all(|(then, now)| *then <= now);
+            is_start && base.number < number && self.bytes >= SMALL_RUN_BYTES
+        };
         let usable = [&self.shared, &self.latest].into_iter().flatten().filter(is_usable);
         let (mut base, mut least) = (None, size(None));
         for (other, size) in usable.map(|other| (other, size(Some(other)))) {
@@ -54,13 +62,15 @@ impl Bases {
         (dump.sites, dump.gone, dump.base) = (changed.cloned().collect(), gone.collect(), base.map(|base| base.number));
         let (json, depth) =
             (rows.complete(&dump, base.map_or([0; 3], |it| it.lengths)), base.map_or(0, |it| it.depth) + 1);
-        (json, Written { number, base: dump.base, depth, sites, resets: rows.resets, lengths })
+        let written =
+            Written { number, base: dump.base, depth, sites, resets: rows.resets, lengths, bytes: json.len() };
+        (json, written)
     }
 
     pub fn remember(&mut self, written: Written) {
         let before = self.latest.take().filter(|latest| Some(latest.number) == written.base);
         self.shared = if written.base.is_none() { Some(written.clone()) } else { before.or(self.shared.take()) };
-        self.latest = Some(written);
+        (self.bytes, self.latest) = (self.bytes + written.bytes, Some(written));
     }
 
     /// Whether a later dump may be built on this one.

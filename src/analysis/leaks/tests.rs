@@ -34,6 +34,16 @@ fn a_rise_in_the_last_two_iterations_is_a_doubt() {
 }
 
 #[test]
+fn a_batch_that_was_larger_at_an_early_search_does_not_hold_another_lines_leak() {
+    let batches = [0, 8, 19, 18, 4, 12, 30, 20, 17, 25, 21, 3, 26, 2, 29, 28, 22, 19, 31, 24, 15, 27, 28, 33];
+    let mut job = recording([looping(10, [0.0, 9.0], (0..24).map(|step| step / 3 * 2)).with(site(30, batches))]);
+    let out = Holder { items: 0, ages: vec![32], is_carried_over: Some(false), ..list("out", 1, 30) };
+    job.censuses = vec![census(10, 6, vec![out])];
+    let leaks = examined(&job).leaks;
+    assert!(matches!(&leaks[..], [leak] if leak.holder.is_none()), "{leaks:?}");
+}
+
+#[test]
 fn each_holder_has_a_leak_of_its_own() {
     let mut job = recording([looping(10, [0.0, 9.0], 0..16).with(site(30, (0..16).map(|step| 3 * step)))]);
     job.censuses = [4, 8].map(|at| census(10, at, vec![list("losses", 0, at), list("images", 1, 3 * at)])).into();

@@ -25,8 +25,6 @@ _PATIENCE = 64
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
 _guards: list[Any] = []
-# Releasing a tensor that was unpacked could free memory.
-_kept: list[Any] = []
 _saved_names: dict[type, list[str]] = {}
 _graphs: dict[int, int] = {}
 _freed_in_a_row: dict[int, int] = {}
@@ -156,7 +154,7 @@ def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
                     saved = walk.census.child(graph, ("link", "saved"))
                     saved.role, saved.kind = "saved", type(tensor)
                     saved.objects += 1
-                    _kept.append(tensor)
+                    walk.kept.append(tensor)
                     native.claim_buffer(saved.id, _address(tensor, _untyped(tensor)))
         except (RuntimeError, AttributeError):
             continue
@@ -180,8 +178,9 @@ def _context(walk: Walk, value: Any, holder: Holder) -> None:
 
 def _module(walk: Walk, value: Any, holder: Holder) -> None:
     """Names members as the user writes them, without the tables that they live in."""
-    attributes: Any = native.attributes(value)
-    for table in map(attributes.get, _MEMBER_TABLES):
+    attributes: Any = native.attributes(value) or {}
+    # PyTorch has other classes of this name, without them.
+    for table in (attributes[name] for name in _MEMBER_TABLES if name in attributes):
         native.hide(table)
         for name, member in list(dict.items(table)):
             walk.offer(member, holder, ("index", name) if name.isdecimal() else ("attribute", name))

@@ -32,6 +32,9 @@ def take_step() -> bytes:
 def _search() -> Iterator[bytes | None]:
     walk = Walk()
     probes.register(walk)
+    # The agent's own modules lead to all that the search has in hand.
+    for module in vars(native)["_loaded"].values():
+        native.hide(vars(module))
     frames = roots.running_frames()
     modules = [(name, sys.modules[name]) for name in native.find_modules(sys.modules, Walk)]
     yield from roots.offer_all(walk, frames, modules)

@@ -23,7 +23,7 @@ def _deque(walk: Walk, value: Any, holder: Holder) -> None:
 
 
 def _frame(walk: Walk, value: Any, holder: Holder) -> bool:
-    variables, code = value.f_locals, value.f_code
+    variables, code = native.variables_of(value), value.f_code
     # A module's own frame has its dictionary, which is a root.
     if native.hide(variables):
         for name, variable in dict(variables).items():

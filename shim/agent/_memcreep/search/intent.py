@@ -63,7 +63,7 @@ class Intent:
         return tree or self._libraries.get(file)
 
     def _bounds(self, holder: Holder, name: str, file: str) -> bounds.Bounds:
-        spaces = [frame.f_locals for frame in self._frames if frame.f_code.co_filename == file][::-1]
+        spaces = [native.variables_of(frame) for frame in self._frames if frame.f_code.co_filename == file][::-1]
         spaces += [native.attributes(it) or {} for it in list(sys.modules.values()) if kinds.file_of(it) == file]
         if holder.parent and not holder.scope:
             spaces.insert(0, {"self": holder.parent.first})

@@ -121,7 +121,7 @@ def _is_ipythons(name: str) -> bool:
 
 def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
     code = frame.f_code
-    variables = frame.f_locals
+    variables = native.variables_of(frame)
     # A module's own frame has its dictionary, which is a root already.
     if not native.hide(variables):
         return

@@ -22,6 +22,8 @@ class Walk:
         self.views = Views(self.census)
         # An estimate of the small native blocks that the objects met so far own.
         self.native_bytes = 0
+        # What a probe has made, and may not release: that could free memory.
+        self.kept: list[object] = []
 
     def offer_root(self, value: object, root: str, step: Step) -> Holder | None:
         """Gives the object's holder, if this is the first path to it."""

@@ -54,10 +54,14 @@ impl Walk {
 
     /// A dictionary of attributes counts as a part of its object.
     fn offer_namespace(&mut self, dictionary: Object, holder: HolderId) {
-        if self.suspects.graph.met.insert(dictionary.address()) {
-            self.claim_with_pointees(dictionary, holder, true);
-            dictionary.entries().for_each(|(name, value)| self.offer_attribute(name, value, holder));
+        if !self.suspects.graph.met.insert(dictionary.address()) {
+            return self.suspects.graph.refer(dictionary.address());
         }
+        if dictionary.references() > 1 {
+            self.suspects.graph.add_part(dictionary.address());
+        }
+        self.claim_with_pointees(dictionary, holder, true);
+        dictionary.entries().for_each(|(name, value)| self.offer_attribute(name, value, holder));
     }
 
     fn offer_attribute(&mut self, name: Object, value: Object, holder: HolderId) {
@@ -122,6 +126,7 @@ impl Walk {
         let storage: usize = unsafe { container.read(member) };
         // In a free-threaded build a list's array comes after its length.
         let with_length = members::is_free_threaded().then(|| storage.wrapping_sub(8));
+        with_length.into_iter().for_each(|block| self.suspects.claim_pointee(holder, block, true));
         if let Some(site) = self.suspects.site_at(storage).or_else(|| self.suspects.site_at(with_length?)) {
             let sites = self.storage.entry(holder).or_default();
             sites.extend((sites.len() < MOST_STORAGE_SITES && !sites.contains(&site.0)).then_some(site.0));

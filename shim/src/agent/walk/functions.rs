@@ -15,7 +15,7 @@ use crate::search::paths::{HolderId, NOBODY, Step};
 /// By their numbers in `steps.py`.
 const ROOTS: [Root; 4] = [Root::User, Root::Library, Root::Garbage, Root::Native];
 
-pub const ALL: [(&CStr, *const ()); 25] = [
+pub const ALL: [(&CStr, *const ()); 26] = [
     (c"add_probe", add_probe as _),
     (c"find_modules", find_modules as _),
     (c"offer_variables", offer_variables as _),
@@ -28,6 +28,7 @@ pub const ALL: [(&CStr, *const ()); 25] = [
     (c"meet", meet as _),
     (c"hide", hide as _),
     (c"visit", visit as _),
+    (c"variables_of", variables_of as _),
     (c"read_stack", read_stack as _),
     (c"claim_buffer", claim_buffer as _),
     (c"claim_behind", claim_behind as _),
@@ -196,6 +197,12 @@ function!(fn visit(_api, c"I", node: u32) {
         let met = walk.suspects.graph.get(node).and_then(|(address, holder)| Some((Object::at(address)?, holder)));
         met.into_iter().for_each(|(object, holder)| walk.claim_with_pointees(object, holder, false));
     })
+});
+
+function!(fn variables_of(api, c"O", frame: api::Object) {
+    let earlier = with(|_| tracked::earlier_locals(Object::at(frame as usize)?)).flatten();
+    earlier.into_iter().flat_map(Object::entries).for_each(|(_, value)| (api.Py_IncRef)(value.pointer()));
+    (api.PyObject_GetAttrString)(frame, c"f_locals".as_ptr())
 });
 
 function!(fn read_stack(api, c"Onnny", frame: api::Object, variables: usize, depth: usize, root: usize, words: *const c_char) {

@@ -66,7 +66,9 @@ impl InlineValues {
                 _ => {
                     let header = start + object.class().size();
                     let [capacity, _, _, is_valid] = field::<[u8; 4]>(header, 0);
-                    (is_valid != 0).then_some((header + 8, capacity.into()))
+                    // The values stay where they are when a dictionary is made. That must be met too, or it would seem lost.
+                    let dictionary: usize = field(start - if members::is_free_threaded() { 8 } else { 24 }, 0);
+                    (is_valid != 0 && dictionary == 0).then_some((header + 8, capacity.into()))
                 }
             }
         }

@@ -32,7 +32,7 @@ use unreachable::Unreachable;
 use super::api::Api;
 use crate::search::allowance::Allowance;
 use crate::search::graph::{NodeId, ROOT};
-use crate::search::paths::{HolderId, Paths, Step};
+use crate::search::paths::{Holder, HolderId, Paths, Step};
 use crate::search::suspects::Suspects;
 use crate::sys::Map;
 
@@ -209,7 +209,9 @@ impl Walk {
             return None;
         }
         // SAFETY: a holder's first object is kept.
-        let is_alike = |other| unsafe { Object::at(other) }.is_some_and(|other| other.class() == object.class());
+        let is_alike = |other: &Holder| {
+            other.owner == self.owner && unsafe { Object::at(other.first) }.map(Object::class) == Some(object.class())
+        };
         let holder = self.paths.child(parent, step, is_alike);
         self.add(object, holder);
         Some(holder)
@@ -233,7 +235,10 @@ impl Walk {
     fn admit(&mut self, object: Object, plan: &Plan, parent: Option<HolderId>) -> bool {
         match plan.shape {
             _ if self.stopped.is_some() => return false,
-            Shape::Module => return false,
+            // The variables of one in `sys.modules` are roots.
+            Shape::Module if object.dictionary().is_none_or(|it| self.suspects.graph.met.contains(it.address())) => {
+                return false;
+            }
             Shape::Class if !self.modules.follows(Class(object)) => return false,
             // Half of a library's objects are such functions, which are not worth a holder each.
             Shape::Function if expand::holds_nothing(object) => {

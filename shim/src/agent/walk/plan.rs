@@ -12,7 +12,6 @@ use crate::sys::Map;
 pub enum Shape {
     /// It refers to nothing that could grow, and so needs no node: a number, a string or a descriptor.
     Atom,
-    /// Its variables are roots.
     Module,
     Class,
     Function,

@@ -20,6 +20,8 @@ const HEADERS: [usize; 3] = [16, 24, 32];
 const RINGS_BYTES: usize = 256;
 /// A header's links have flags in these bits.
 const FLAGS: usize = 3;
+/// From 3.11 a frame object points at the real frame from here.
+const INNER_FRAME: members::Member = members::Member(24);
 
 pub enum Tracked {
     /// `last` is the header of the search's own first object, which those that it makes later follow.
@@ -91,8 +93,6 @@ fn header_of(object: usize) -> Option<usize> {
 /// # Safety
 /// The object is a frame.
 pub unsafe fn stack_words(frame: Object, variables: usize, depth: usize) -> impl Iterator<Item = usize> {
-    /// From 3.11 a frame object points at the real frame from here.
-    const INNER_FRAME: members::Member = members::Member(24);
     let start = Api::get().layout.map(|layout| match layout.frames {
         // SAFETY: the caller's promise.
         Frames::Inline { owner, .. } => (unsafe { frame.read::<usize>(INNER_FRAME) }) + (owner + 1).next_multiple_of(8),
@@ -101,6 +101,22 @@ pub unsafe fn stack_words(frame: Object, variables: usize, depth: usize) -> impl
     });
     // 3.14 tags references in the lowest bit.
     (variables..variables + depth).filter_map(move |index| Some(word(start? + index * 8)? & !1))
+}
+
+/// Before 3.13: the dictionary in which an earlier call of `locals()` has left a frame's variables, if there was one.
+///
+/// # Safety
+/// The object is a frame.
+pub unsafe fn earlier_locals(frame: Object) -> Option<Object> {
+    // SAFETY: the caller's promise. These are where each version has `f_locals`.
+    unsafe {
+        match Api::get().minor {
+            ..=10 => frame.follow(members::Member(56)),
+            11 => Object::at(field(frame.read(INNER_FRAME), 24)),
+            12 => Object::at(field(frame.read(INNER_FRAME), 40)),
+            _ => None,
+        }
+    }
 }
 
 /// The live iterator at an address, if there is one. Any word will do, since no read here can fault.

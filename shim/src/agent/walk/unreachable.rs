@@ -78,7 +78,8 @@ impl Walk {
                 rest.stage = Stage::Counting(index + 1);
                 let object = rest.objects[index];
                 self.spend(1);
-                return Some(Some(object));
+                let has_crashed_twice = self.crashed.iter().filter(|class| **class == object.class()).count() > 1;
+                return Some(Some(object).filter(|_| !has_crashed_twice));
             }
             Stage::Counting(_) => {
                 rest.stage = Stage::Sorting;

@@ -71,10 +71,11 @@ impl Graph {
         let mut targets = Addresses::default();
         self.references.iter().filter(|it| it.1 % 2 == 0).for_each(|it| _ = targets.insert(it.1));
         let inside = (0..).zip(&self.nodes).filter(|(index, _)| masks[*index as usize] != 0);
-        let shared: Map<usize, NodeId> = inside
+        let mut shared: Map<usize, NodeId> = inside
             .filter(|(_, node)| targets.contains(node.object))
             .map(|(index, node)| (node.object, index))
             .collect();
+        shared.extend(self.parts.iter().copied());
         let resolve = |&Reference(from, target): &Reference| match target % 2 {
             0 => Some((*shared.get(&target)?, from)),
             _ => Some(((target / 2) as NodeId, from)),
@@ -92,7 +93,8 @@ impl Ways<'_> {
         let inside = self.bytes.iter().filter(|(node, _)| is_inside(**node));
         let total = inside.map(|(_, bytes)| f64::from(*bytes)).sum::<f64>() as f32;
         let holder_of = |node: NodeId| self.graph.nodes[node as usize].holder;
-        let is_open = |node: NodeId| is_inside(node) && holder_of(node) != holder;
+        // A string has no node, so its block has the holder of its container.
+        let is_open = |node: NodeId| is_inside(node) && (holder_of(node) != holder || self.bytes.contains_key(&node));
         let entering = self.edges.iter().filter(|(from, to)| !is_inside(*from) && is_open(*to));
         let mut entries = Vec::from_iter(entering.map(|&(from, to)| (to, holder_of(from))));
         let (mut cut, mut alone) = (Vec::new(), None);
