@@ -32,7 +32,9 @@ def costliest_search(memcreep: str, job: list[str], variables: dict[str, str]) -
     library, costs = subprocess.check_output([memcreep, "lib-path"], text=True).strip(), []
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as run:
-        subprocess.run(job, env={**variables, "LD_PRELOAD": library, "MEMCREEP_OUT": run}, capture_output=True, check=True)
+        subprocess.run(
+            job, env={**variables, "LD_PRELOAD": library, "MEMCREEP_OUT": run}, capture_output=True, check=True
+        )
         with suppress(ChildProcessError):
             while True:
                 _, _, used = os.wait4(-1, ALL_CHILDREN)
@@ -64,11 +66,17 @@ def measure(memcreep: str, only: str) -> bool:
     if re.search(only, "search_heap"):
         job = [str(environment("search") / "bin/python"), str(WORKLOADS / "many_objects.py")]
         collector, guppy = map(float, subprocess.check_output([*job, str(OBJECTS), "peers"]).split())
-        small, (seconds, size) = (costliest_search(memcreep, [*job, str(n)], {**os.environ}) for n in (OBJECTS // 10, OBJECTS))
+        small, (seconds, size) = (
+            costliest_search(memcreep, [*job, str(n)], {**os.environ}) for n in (OBJECTS // 10, OBJECTS)
+        )
         peers = f"guppy3 {guppy:.2f} s, gc.collect() {collector:.2f} s"
         row("search_heap", f"{OBJECTS:,} objects in {seconds:.2f} s and {size:.0f} MiB; {peers}", seconds <= guppy / 4)
         ratios = seconds / small[0], size / small[1]
-        row("search_heap", "{:.1f} times the time and {:.1f} times the memory of a tenth".format(*ratios), max(ratios) <= 12)
+        row(
+            "search_heap",
+            "{:.1f} times the time and {:.1f} times the memory of a tenth".format(*ratios),
+            max(ratios) <= 12,
+        )
     for library in (library for library in LIBRARIES if re.search(only, f"search_{library}")):
         added = next(environment("search").glob("lib/*/site-packages"))
         variables = {**os.environ, "OMP_NUM_THREADS": "1", **({"PYTHONPATH": str(added)} if library == "timm" else {})}

@@ -69,7 +69,10 @@ impl Reader<'_> {
                 let has_news =
                     ended == searches.len() || ended > 0 && report.needs_search && Instant::now() > next_look;
                 let goes_on = !has_news && !is_over(&progress);
-                (goes_on.then(|| progress.wait(ended, searches.len())), goes_on).1
+                if goes_on {
+                    progress.wait(ended, searches.len());
+                }
+                goes_on
             });
             if was_interrupted || is_over(&progress) {
                 if self.ends_searches {
@@ -107,7 +110,8 @@ impl Progress {
     }
 
     fn show(&self, message: &'static str, done: usize, all: usize) {
-        self.bar.update(|state| (state.set_len(all as u64), state.set_pos(done as u64)).1);
+        self.bar.set_length(all as u64);
+        self.bar.set_position(done as u64);
         self.bar.set_message(message);
         if self.began.elapsed() > QUIET_FOR && self.bar.is_hidden() {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());

@@ -94,7 +94,9 @@ class Carried(unittest.TestCase):
             ("y = load(step) #", None),
         ]:
             source = "for step in steps:\n    " + body.replace("\n", "\n    ")
-            self.assertIs(carried.is_carried_over(ast.parse(source), marked(source, "#")[0], "x", False), expected, body)
+            self.assertIs(
+                carried.is_carried_over(ast.parse(source), marked(source, "#")[0], "x", False), expected, body
+            )
 
 
 class Loops(unittest.TestCase):

@@ -96,15 +96,14 @@ def begin_trial(run: bytes, /) -> int:
 
 def mark_trial(is_last: bool, /) -> None: ...
 def end_trial(completed: bool, /) -> None: ...
-
 def attributes(value: object, /) -> dict[object, object] | None:
     """An object's dictionary, without running any code of its class."""
 
-# The rest is for a searching process, from `shim/src/agent/walk/functions.rs`. A holder is given by its number, a root by
+# The rest is for a searching process, from `shim/src/agent/walk/functions.rs`. A holder is a number, a root
 # its place in `steps.ROOTS`, and a step as `steps.spell` writes it. The walk keeps every object that it is given.
 
 def add_probe(package: str, name: str, probe: Callable[[object, int], bool | None], /) -> None:
-    """The probe gets each object of that class with its holder. It gives None unless it has offered all its references."""
+    """The probe gets each object of that class with its holder. It gives None unless it has offered every reference."""
 
 def find_modules(modules: object, example: type, /) -> list[str]:
     """Takes `sys.modules` and any class from a `class` statement. Gives the user's modules, the main script first."""
@@ -127,7 +126,7 @@ def offer(value: object, parent: int, step: bytes, /) -> int | None:
 def offer_attributes(value: object, holder: int, /) -> None: ...
 def child(parent: int, step: bytes, /) -> int: ...
 def meet(value: object, holder: int, is_expanded: bool, /) -> int | None:
-    """Like `offer`, but gives the object's node, to `visit`. The walk leaves an object that `is_expanded` to the caller."""
+    """Like `offer`, but gives the object's node, to `visit`. One that `is_expanded` is left to the caller."""
 
 def visit(node: int, /) -> None:
     """Says whose the references and claims that follow are. Zero stands for the object that is being probed."""

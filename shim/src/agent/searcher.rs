@@ -75,7 +75,11 @@ pub extern "C" fn on_signal(signal: c_int) {
     let is_late = [libc::SIGALRM, libc::SIGXCPU].contains(&signal);
     match TASK.get() {
         // SAFETY: there is a task only in the copy, and the walk has said that it is between two steps.
-        Some(task) if !is_late && walk::give_up_on_current() => unsafe { task.carry_out() },
+        Some(task) if !is_late && walk::give_up_on_current() => unsafe {
+            // The code that crashed may have let go of the GIL.
+            (Api::get().PyGILState_Ensure)();
+            task.carry_out()
+        },
         Some(task) => task.end(&task.last_words[usize::from(is_late)]),
         // SAFETY: takes no pointers.
         None => unsafe { libc::_exit(1) },

@@ -24,7 +24,7 @@ pub enum Order {
     Foreign(PathBuf, Vec<u8>),
     /// A file whose loss is no reason to stop or to warn: the program may have removed the run on purpose.
     Extra(&'static str, Vec<u8>),
-    Enter(Folder),
+    Enter(Box<Folder>),
     Leave,
 }
 
@@ -58,7 +58,7 @@ pub fn carry_out(orders: Vec<Order>) {
                 (Order::Extra(name, json), Some(folder)) => {
                     _ = folder.path(name).map(|path| fs::write_atomically(&path, &json));
                 }
-                (Order::Enter(folder), _) => folders.push(folder),
+                (Order::Enter(folder), _) => folders.push(*folder),
                 (Order::Leave, _) => _ = folders.pop(),
                 (_, None) => {}
             }

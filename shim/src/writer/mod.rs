@@ -96,7 +96,7 @@ impl Writer {
 
     /// Sends what follows to a run apart, so that one leak test is judged alone.
     pub fn enter(&mut self, run: PathBuf) {
-        self.orders.push(Order::Enter(Folder::new(&run, &self.process)));
+        self.orders.push(Order::Enter(Folder::new(&run, &self.process).into()));
         self.outer = Some(std::mem::replace(&mut self.target, Target::new(run)));
     }
 

@@ -138,7 +138,7 @@ fn of_cause(leak: &Leak) -> String {
         }
         Cause::Unknown { was_searched: true } => "No growing variable was found to own these blocks.",
         Cause::Unknown { was_searched: false } => {
-            "What keeps these blocks is unknown: no holder search ran after the growth showed."
+            "What keeps these blocks is unknown: no holder search gave a result after the growth showed."
         }
     };
     fixed.into()

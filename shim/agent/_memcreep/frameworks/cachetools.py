@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _cache(walk: Walk, value: Any, holder: Holder) -> None:
-    attributes = native.attributes(value) or {}
+    attributes: Any = native.attributes(value) or {}
     count, used, most = (
         dict.__len__(attributes["_Cache__data"]),
         attributes["_Cache__currsize"],

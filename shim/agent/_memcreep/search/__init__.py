@@ -1,8 +1,8 @@
 """Finds what holds the recorded blocks. Runs only in a copy of the process, which is thrown away afterwards.
 
-The shim walks the objects. This half says where to start, knows the frameworks, and reads the source for the holders that
-are reported. It runs no method of the user's classes and frees no object of the job's: a finaliser could delete a file
-that the job still needs.
+The shim walks the objects. This half says where to start, knows the frameworks, and reads the source for the holders
+that are reported. It runs no method of the user's classes and frees no object of the job's: a finaliser could delete a
+file that the job still needs.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def take_step() -> bytes:
-    """Gives nothing while the shim is to walk from what has been offered, and at last the census's own fields as JSON."""
+    """Gives nothing while the shim is to walk from what has been offered, and at last the census's fields as JSON."""
     try:
         return next(_steps) or b""
     except Exception as error:
@@ -36,7 +36,7 @@ def _search() -> Iterator[bytes | None]:
     for module in vars(native)["_loaded"].values():
         native.hide(vars(module))
     frames = roots.running_frames()
-    modules = [(name, sys.modules[name]) for name in native.find_modules(sys.modules, Walk)]
+    modules: list[tuple[str, object]] = [(name, sys.modules[name]) for name in native.find_modules(sys.modules, Walk)]
     yield from roots.offer_all(walk, frames, modules)
     walk.views.judge()
     lacks_holders = bool(native.scan_if_needed(walk.native_bytes))

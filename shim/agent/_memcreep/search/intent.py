@@ -63,7 +63,9 @@ class Intent:
         return tree or self._libraries.get(file)
 
     def _bounds(self, holder: Holder, name: str, file: str) -> bounds.Bounds:
-        spaces = [native.variables_of(frame) for frame in self._frames if frame.f_code.co_filename == file][::-1]
+        spaces: list[Any] = [native.variables_of(frame) for frame in self._frames if frame.f_code.co_filename == file][
+            ::-1
+        ]
         spaces += [native.attributes(it) or {} for it in list(sys.modules.values()) if kinds.file_of(it) == file]
         if holder.parent and not holder.scope:
             spaces.insert(0, {"self": holder.parent.first})
@@ -88,5 +90,5 @@ class Intent:
 def _attribute(owner: Any, name: str) -> object:
     """A plain attribute of an object or of its class. A property is not run."""
     classes = kinds.bases(owner if issubclass(type(owner), type) else type(owner))
-    spaces = [native.attributes(owner) or {}, *map(kinds.namespace, classes)]
+    spaces: list[Any] = [native.attributes(owner) or {}, *map(kinds.namespace, classes)]
     return next((space[name] for space in spaces if name in space), None)

@@ -25,7 +25,7 @@ def export(census: Census, statements: Statements, intent: Intent, with_librarie
     for holder in census.holders.values():
         native.add_counts(holder.id, holder.objects, holder.items)
     special = " ".join(str(number) for number, holder in census.holders.items() if holder.role and holder.items)
-    chosen = [(census.complete(number), *rest) for number, *rest in native.choose(special, with_libraries)]
+    chosen = [(census.complete(each[0]), *each[1:]) for each in native.choose(special, with_libraries)]
     rows = []
     for holder, is_weighty, replaced in chosen:
         read: dict[str, object] = {}

@@ -22,7 +22,12 @@ impl Walk {
             Shape::Sequence(traverse) => {
                 let mut count = 0;
                 // SAFETY: the function is that of one of its bases.
-                unsafe { object.traverse(traverse, |item| count += (self.offer(item, holder, Step::Item), 1).1) };
+                unsafe {
+                    object.traverse(traverse, |item| {
+                        self.offer(item, holder, Step::Item);
+                        count += 1;
+                    })
+                };
                 self.count_items(holder, count);
             }
             Shape::Dictionary => self.offer_entries(object, holder),

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use memcreep_format::{Origin, Root};
 
 use super::object::{Class, Object};
-use super::{PROBE_COST, Walk, tracked, with};
+use super::{Walk, tracked, with};
 use crate::agent::api::{self, Api, function};
 use crate::recorder;
 use crate::search::paths::{HolderId, NOBODY, Step};
@@ -57,20 +57,28 @@ pub fn ask(probe: Object, object: Object, holder: HolderId) -> bool {
     }
 }
 
-/// Runs `work` on an argument, which is kept from now on: a probe may have made it. Gives the number that `work` does,
-/// or `None`.
+/// Gives the number that `work` does, or `None`.
 ///
 /// # Safety
-/// The GIL is held, and the object is alive.
-unsafe fn keeping(object: api::Object, work: impl FnOnce(&mut Walk, Object) -> Option<u32>) -> api::Object {
+/// The GIL is held.
+unsafe fn asking(work: impl FnOnce(&mut Walk) -> Option<u32>) -> api::Object {
     let api = Api::get();
-    // SAFETY: the caller's promise. There is a walk only in the copy.
+    // SAFETY: the caller's promise.
     unsafe {
-        match with(|walk| work(walk, Object::at(api.share(object) as usize)?)).flatten() {
+        match with(work).flatten() {
             Some(number) => (api.Py_BuildValue)(c"I".as_ptr(), number),
             None => api.share(api.none),
         }
     }
+}
+
+/// An argument, which is kept from now on: a probe may have made it.
+///
+/// # Safety
+/// The GIL is held, this is the copy, and the object is alive.
+unsafe fn kept(object: api::Object) -> Object {
+    // SAFETY: the caller's promise.
+    unsafe { Object::at(Api::get().share(object) as usize).expect("an argument is never null") }
 }
 
 /// # Safety
@@ -90,7 +98,10 @@ unsafe fn list(items: impl IntoIterator<Item = api::Object>) -> api::Object {
     // SAFETY: the caller's promise. Both functions accept null.
     unsafe {
         let list = (api.Py_BuildValue)(c"[]".as_ptr());
-        items.into_iter().for_each(|item| ((api.PyList_Append)(list, item), (api.Py_DecRef)(item)).1);
+        for item in items {
+            (api.PyList_Append)(list, item);
+            (api.Py_DecRef)(item);
+        }
         list
     }
 }
@@ -124,19 +135,19 @@ unsafe fn kept_text(text: *const c_char) -> &'static str {
 }
 
 function!(fn add_probe(_api, c"ssO", package: *const c_char, class: *const c_char, probe: api::Object) {
-    keeping(probe, |walk, probe| (walk.plans.add_probe(kept_text(package), kept_text(class), probe), None).1)
+    doing(|walk| walk.plans.add_probe(kept_text(package), kept_text(class), kept(probe)))
 });
 
 function!(fn find_modules(api, c"OO", modules: api::Object, example: api::Object) {
     let users = with(|walk| {
-        walk.plans.learn_from(Class(Object::at(example as usize)?));
-        Some(walk.find_modules(Object::at(modules as usize)?))
+        walk.plans.learn_from(Class(kept(example)));
+        walk.find_modules(kept(modules))
     });
-    list(users.flatten().into_iter().flatten().map(|name| api.share(name.pointer())))
+    list(users.into_iter().flatten().map(|name| api.share(name.pointer())))
 });
 
 function!(fn offer_variables(_api, c"sOO", name: *const c_char, module: api::Object, variables: api::Object) {
-    keeping(variables, |walk, it| (walk.offer_variables(Root::User, kept_text(name), Object::at(module as usize)?, it), None).1)
+    doing(|walk| walk.offer_variables(Root::User, kept_text(name), kept(module), kept(variables)))
 });
 
 function!(fn offer_libraries(_api, c"") {
@@ -148,47 +159,41 @@ function!(fn offer_unreachable(_api, c"") {
 });
 
 function!(fn offer_root(_api, c"Ony", object: api::Object, root: usize, words: *const c_char) {
-    keeping(object, |walk, object| {
+    asking(|walk| {
         let step = step(walk, words);
         walk.owner = 0;
-        walk.offer_root(object, ROOTS[root], |_| step)
+        walk.offer_root(kept(object), ROOTS[root], |_| step)
     })
 });
 
 function!(fn offer(_api, c"OIy", object: api::Object, parent: HolderId, words: *const c_char) {
-    keeping(object, |walk, object| {
+    asking(|walk| {
         let step = step(walk, words);
-        walk.offer(object, parent, step)
+        walk.offer(kept(object), parent, step)
     })
 });
 
 function!(fn offer_attributes(_api, c"OI", object: api::Object, holder: HolderId) {
-    keeping(object, |walk, object| {
+    doing(|walk| {
+        let object = kept(object);
         let plan = walk.plans.of(object, &mut walk.names);
-        (walk.offer_attributes(object, holder, plan), None).1
+        walk.offer_attributes(object, holder, plan)
     })
 });
 
-function!(fn child(api, c"Iy", parent: HolderId, words: *const c_char) {
-    keeping(api.none, |walk, _| {
+function!(fn child(_api, c"Iy", parent: HolderId, words: *const c_char) {
+    asking(|walk| {
         let step = step(walk, words);
         Some(walk.paths.child(parent, step, |_| false))
     })
 });
 
 function!(fn meet(_api, c"OIp", object: api::Object, holder: HolderId, is_expanded: c_int) {
-    keeping(object, |walk, object| {
-        walk.spend(PROBE_COST);
-        let plan = walk.plans.of(object, &mut walk.names);
-        walk.admit(object, plan, Some(holder)).then_some(())?;
-        let node = if is_expanded != 0 { walk.suspects.graph.add(object.address(), holder) } else { walk.add(object, holder) };
-        walk.probed.extend((is_expanded != 0).then_some(node));
-        Some(node)
-    })
+    asking(|walk| walk.meet(kept(object), holder, is_expanded != 0))
 });
 
 function!(fn hide(_api, c"O", object: api::Object) {
-    keeping(object, |walk, object| walk.suspects.graph.met.insert(object.address()).then_some(1))
+    asking(|walk| walk.suspects.graph.met.insert(kept(object).address()).then_some(1))
 });
 
 function!(fn visit(_api, c"I", node: u32) {
@@ -205,13 +210,15 @@ function!(fn variables_of(api, c"O", frame: api::Object) {
     (api.PyObject_GetAttrString)(frame, c"f_locals".as_ptr())
 });
 
-function!(fn read_stack(api, c"Onnny", frame: api::Object, variables: usize, depth: usize, root: usize, words: *const c_char) {
+function!(fn read_stack(
+    api, c"Onnny", frame: api::Object, variables: usize, depth: usize, root: usize, words: *const c_char
+) {
     let iterators = with(|walk| {
-        let (step, all) = (step(walk, words), Vec::from_iter(tracked::stack_words(Object::at(frame as usize)?, variables, depth)));
+        let (step, all) = (step(walk, words), Vec::from_iter(tracked::stack_words(kept(frame), variables, depth)));
         walk.unreachable.on_stacks.extend(all.iter().map(|word| (*word, (ROOTS[root], step))));
-        Some(all.into_iter().filter(|_| ROOTS[root] == Root::User).filter_map(tracked::iterator_at))
+        all.into_iter().filter(|_| ROOTS[root] == Root::User).filter_map(tracked::iterator_at)
     });
-    list(iterators.flatten().into_iter().flatten().map(|iterator| api.share(iterator.pointer())))
+    list(iterators.into_iter().flatten().map(|iterator| api.share(iterator.pointer())))
 });
 
 function!(fn claim_buffer(_api, c"IK", holder: HolderId, address: u64) {
@@ -226,25 +233,30 @@ function!(fn note_fault(_api, c"y", fault: *const c_char) {
     doing(|walk| walk.note_fault(CStr::from_ptr(fault).to_string_lossy().into_owned()))
 });
 
-function!(fn scan_if_needed(api, c"K", native_bytes: u64) {
-    keeping(api.none, |walk, _| (walk.stopped.is_none() && walk.lacks_holders(native_bytes)).then(|| (walk.scan(), 1).1))
+function!(fn scan_if_needed(_api, c"K", native_bytes: u64) {
+    asking(|walk| (walk.stopped.is_none() && walk.lacks_holders(native_bytes)).then(|| walk.scan()).and(Some(1)))
 });
 
 function!(fn leaked_sites(_api, c"") {
     let reaches = with(|walk| walk.findings.reaches.clone()).unwrap_or_default();
-    numbers(reaches.into_iter().filter(|it| it.from == Origin::LeakedObjects).flat_map(|it| it.blocks).map(|(site, _)| site.0))
+    let leaked = reaches.into_iter().filter(|reach| reach.from == Origin::LeakedObjects);
+    numbers(leaked.flat_map(|reach| reach.blocks).map(|(site, _)| site.0))
 });
 
 function!(fn add_counts(_api, c"IKK", id: HolderId, objects: u64, items: u64) {
-    let add = |count: &mut u32, more: u64| *count = count.saturating_add(more.try_into().unwrap_or(u32::MAX));
-    doing(|walk| (add(&mut walk.paths[id].objects, objects), add(&mut walk.paths[id].items, items)).1)
+    let sum = |count: u32, more: u64| count.saturating_add(more.try_into().unwrap_or(u32::MAX));
+    doing(|walk| {
+        let holder = &mut walk.paths[id];
+        (holder.objects, holder.items) = (sum(holder.objects, objects), sum(holder.items, items));
+    })
 });
 
 function!(fn choose(api, c"sp", special: *const c_char, with_libraries: c_int) {
-    let special = Vec::from_iter(CStr::from_ptr(special).to_string_lossy().split(' ').filter_map(|id| id.parse().ok()));
+    let special = Vec::from_iter(kept_text(special).split(' ').filter_map(|id| id.parse().ok()));
     let chosen = with(|walk| walk.choose(&special, with_libraries != 0)).unwrap_or_default();
-    list(chosen.into_iter().map(|it| {
-        (api.Py_BuildValue)(c"IiL".as_ptr(), it.id, c_int::from(it.is_weighty), it.replaced.map_or(-1, |site| i64::from(site.0)))
+    list(chosen.into_iter().map(|choice| {
+        let replaced = choice.replaced.map_or(-1, |site| i64::from(site.0));
+        (api.Py_BuildValue)(c"IiL".as_ptr(), choice.id, c_int::from(choice.is_weighty), replaced)
     }))
 });
 
@@ -294,5 +306,9 @@ function!(fn lines_run(_api, c"s", file: *const c_char) {
 // This one serves the job's own process too. Unlike `object.__dict__`, it runs no code of the object's class.
 function!(fn attributes(api, c"O", object: api::Object) {
     let found = (api.PyObject_GenericGetDict)(object, null_mut());
-    if found.is_null() { ((api.PyErr_Clear)(), api.share(api.none)).1 } else { found }
+    if found.is_null() {
+        (api.PyErr_Clear)();
+        return api.share(api.none);
+    }
+    found
 });

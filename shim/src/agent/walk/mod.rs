@@ -209,9 +209,8 @@ impl Walk {
             return None;
         }
         // SAFETY: a holder's first object is kept.
-        let is_alike = |other: &Holder| {
-            other.owner == self.owner && unsafe { Object::at(other.first) }.map(Object::class) == Some(object.class())
-        };
+        let class_of = |other: &Holder| unsafe { Object::at(other.first) }.map(Object::class);
+        let is_alike = |other: &Holder| other.owner == self.owner && class_of(other) == Some(object.class());
         let holder = self.paths.child(parent, step, is_alike);
         self.add(object, holder);
         Some(holder)
@@ -228,6 +227,19 @@ impl Walk {
             (is_wanted && self.admit(object, plan, None)).then(|| self.paths.root(root, step(&mut self.names)))?;
         self.add(object, holder);
         Some(holder)
+    }
+
+    /// Like `offer`, for a probe that follows native references. It may expand the node itself, ahead of its turn.
+    fn meet(&mut self, object: Object, holder: HolderId, is_expanded: bool) -> Option<NodeId> {
+        self.spend(PROBE_COST);
+        let plan = self.plans.of(object, &mut self.names);
+        self.admit(object, plan, Some(holder)).then_some(())?;
+        if !is_expanded {
+            return Some(self.add(object, holder));
+        }
+        let node = self.suspects.graph.add(object.address(), holder);
+        self.probed.insert(node);
+        Some(node)
     }
 
     /// Notes a reference, and returns whether the object needs a node.
