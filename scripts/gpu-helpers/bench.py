@@ -12,7 +12,6 @@ from statistics import median
 from job import Failed, Job
 from machine import PROGRAMS, Machine, from_arguments
 
-ROUNDS = 9
 TURNS = 60
 WAYS = ("bare", "memcreep", "history")
 
@@ -57,6 +56,6 @@ if __name__ == "__main__":
     for machine in from_arguments("gpu-bench", __doc__):
         print(f"{machine.python}, on {'the fake GPU' if machine.fake else 'hardware'}")
         try:
-            print(measure(machine, ROUNDS))
+            print(measure(machine, machine.rounds))
         except Failed as failure:
             sys.exit(f"gpu-bench: a timed job {failure}")

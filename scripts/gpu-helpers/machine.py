@@ -24,6 +24,7 @@ class Machine:
     python: str
     fake: bool
     most_seconds: float
+    rounds: int
 
     def start(self, command: list[str], settings: dict[str, str]) -> AbstractContextManager[Job]:
         fake = [str(ROOT / "tests/fake_gpu/with-fake-gpu"), str(Path(self.python).parents[1])] if self.fake else []
@@ -44,6 +45,7 @@ def from_arguments(program: str, description: str | None) -> list[Machine]:
     parser.add_argument("--memcreep", help="the binary (default: the newest in target/, or the one on the path)")
     parser.add_argument("--fake", action="store_true", help="use the fake GPU; each PYTHON must be in a venv")
     parser.add_argument("--time-limit", type=float, default=120, metavar="SECONDS", help="for each job (default: 120)")
+    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 100), metavar="N", help="of gpu-bench")
     parser.add_argument("pythons", metavar="PYTHON", nargs="*", default=["python3"])
     arguments = parser.parse_args()
     if not 0 < arguments.time_limit < 1e6:
@@ -56,4 +58,4 @@ def from_arguments(program: str, description: str | None) -> list[Machine]:
     found = []
     for name in [arguments.memcreep or str(built), *arguments.pythons]:
         found.append(os.path.abspath(shutil.which(name) or parser.error(f"cannot run {name}")))
-    return [Machine(found[0], python, arguments.fake, arguments.time_limit) for python in found[1:]]
+    return [Machine(found[0], python, arguments.fake, arguments.time_limit, arguments.rounds) for python in found[1:]]

@@ -160,7 +160,7 @@ def leaked_sites() -> list[int]:
 
 def add_counts(holder: int, objects: int, items: int, /) -> None: ...
 def choose(special: str, with_libraries: bool, /) -> list[tuple[int, int, int]]:
-    """The holders that are to get rows, each with whether it is weighty and any site that is replaced in turn, or -1.
+    """The holders that are to get rows, each with whether it is a suspect and any site that is replaced in turn, or -1.
 
     `special` has those in which a probe has counted something, with spaces between them.
     """

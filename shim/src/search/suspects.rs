@@ -201,13 +201,15 @@ impl Suspects {
         holders
     }
 
-    /// Lingering bytes: the unclaimed that an object could claim, the unclaimed that none could, and the claimed.
-    pub fn lingering(&self) -> [u64; 3] {
-        let mut sums = [0.0; 3];
+    /// Lingering bytes by their span: the unclaimed that an object could claim, the unclaimed that none could, and the
+    /// claimed.
+    pub fn lingering(&self) -> [[u64; u32::BITS as usize]; 3] {
+        let mut sums = [[0; _]; 3];
         for suspect in self.all.iter().filter(|suspect| suspect.lingers) {
             let small = suspect.kind == Kind::Heap && suspect.block.size < LEAST_BUFFER;
-            sums[if suspect.node.is_some() { 2 } else { usize::from(small) }] += suspect.block.bytes();
+            let sort = if suspect.node.is_some() { 2 } else { usize::from(small) };
+            sums[sort][suspect.age.ilog2() as usize] += suspect.block.bytes() as u64;
         }
-        sums.map(|sum| sum as u64)
+        sums
     }
 }

@@ -37,7 +37,6 @@ class Holder:
     parent: Holder | None = None
     step: Step = ()
     root = ""
-    depth = 0
     # For an attribute: the class that has it. The parent's objects may be of several.
     owner: type | None = None
     # The sites that allocated its containers' own storage.
@@ -88,7 +87,7 @@ class Census:
             _take_owner(holder, owner)
             if parent >= 0:
                 holder.parent = self.complete(parent)
-                holder.parent.children[holder.step], holder.depth = holder, holder.parent.depth + 1
+                holder.parent.children[holder.step] = holder
             if closing:
                 holder.closed_by = self.complete(closing[0]), steps.parse(closing[1])
         return holder

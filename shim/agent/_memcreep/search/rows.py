@@ -27,14 +27,13 @@ def export(census: Census, statements: Statements, intent: Intent, with_librarie
     special = " ".join(str(number) for number, holder in census.holders.items() if holder.role and holder.items)
     chosen = [(census.complete(each[0]), *each[1:]) for each in native.choose(special, with_libraries)]
     rows = []
-    for holder, is_weighty, replaced in chosen:
+    for holder, is_suspect, replaced in chosen:
         read: dict[str, object] = {}
         try:
-            if is_weighty:
-                intent.find_bound(holder)
             if replaced >= 0:
                 read["is_carried_over"] = intent.is_carried_over(holder, replaced)
-            if is_weighty or holder.storage or holder.root == "user" and holder.depth < 4:
+            if is_suspect:
+                intent.find_bound(holder)
                 stored_at, seen_at, read["stored_by"] = stores.of(holder, statements)
                 read["stored_at"], read["seen_at"] = _places(stored_at), _places(seen_at)
         except Exception as error:

@@ -128,6 +128,9 @@ class Statements:
             elif isinstance(node, FUNCTIONS):
                 inner = Scope(scope.file, scope.owner, node.name, node.name != "__init__", node.lineno)
                 self._parameters[node.name] = [each.arg for each in node.args.args if each.arg not in ("self", "cls")]
+                # Most functions of a large project never run.
+                if self._files[scope.file][1].isdisjoint(range(node.body[0].lineno, last_line(node) + 1)):
+                    continue
             elif isinstance(node, (*LOOPS, ast.Lambda)):
                 inner = Scope(scope.file, scope.owner, scope.function, True, node.lineno)
             elif isinstance(node, ast.Call):
@@ -198,14 +201,16 @@ def _is_false(node: ast.expr) -> bool:
 
 def _implying(tree: ast.AST, line: int) -> range:
     """The lines of which any shows that `line` ran: those of its block, from the last way out before it."""
-    found, parents = range(0), [tree]
+    innermost: tuple[list[ast.stmt], list[ast.stmt]] = [], []
+    parents = [tree]
     for parent in parents:
         for block in blocks(parent):
             # A `case` has no line of its own.
             parents += [node for node in block if not hasattr(node, "lineno")]
             before = [node for node in block if getattr(node, "lineno", line + 1) <= line]
             if before and line <= last_line(before[-1]):
-                exits = [node for node in before[:-1] if any(isinstance(inner, _JUMPS) for inner in walk(node))]
-                found = range(last_line(exits[-1]) + 1 if exits else block[0].lineno, last_line(block[-1]) + 1)
+                innermost = block, before[:-1]
                 parents.append(before[-1])
-    return found
+    block, earlier = innermost
+    exits = (last_line(node) + 1 for node in reversed(earlier) if any(isinstance(it, _JUMPS) for it in walk(node)))
+    return range(next(exits, block[0].lineno), last_line(block[-1]) + 1) if block else range(0)

@@ -256,7 +256,7 @@ function!(fn choose(api, c"sp", special: *const c_char, with_libraries: c_int) {
     let chosen = with(|walk| walk.choose(&special, with_libraries != 0)).unwrap_or_default();
     list(chosen.into_iter().map(|choice| {
         let replaced = choice.replaced.map_or(-1, |site| i64::from(site.0));
-        (api.Py_BuildValue)(c"IiL".as_ptr(), choice.id, c_int::from(choice.is_weighty), replaced)
+        (api.Py_BuildValue)(c"IiL".as_ptr(), choice.id, c_int::from(choice.is_suspect), replaced)
     }))
 });
 

@@ -7,7 +7,7 @@ use memcreep_format::{Holder, Origin, Reach, Root, SiteId};
 use super::object::Object;
 use super::{Walk, plan};
 use crate::recorder;
-use crate::search::paths::HolderId;
+use crate::search::paths::{HolderId, NOBODY};
 use crate::search::scan;
 use crate::sys::{KIB, MIB, Map};
 
@@ -16,6 +16,8 @@ const NEGLIGIBLE_BYTES: u64 = 128 * KIB;
 const STRAY_BYTES: u64 = MIB;
 /// Of the holders that have only a count to show.
 const MOST_COUNTED: usize = 2000;
+/// So many of those, the first that the walk met, get their lines although no block says that they grow.
+const NEAREST: usize = 64;
 /// A library has thousands of small containers. One that leaks gets longer than this, or owns recorded blocks.
 const LEAST_LIBRARY_ITEMS: u32 = 16;
 const MOST_REPLACED: usize = 16;
@@ -35,8 +37,8 @@ pub struct Findings {
 /// A holder that is to get a row.
 pub struct Choice {
     pub id: HolderId,
-    /// Whether there are blocks under it, or a probe has counted something there.
-    pub is_weighty: bool,
+    /// Whether it may be a leak's holder, and so is worth reading the source for.
+    pub is_suspect: bool,
     /// The site of most of its bytes, if those have one age and so may be replaced in turn.
     pub replaced: Option<SiteId>,
 }
@@ -44,9 +46,12 @@ pub struct Choice {
 impl Walk {
     /// Whether much that lingers has no holder. The objects are thought to own `native_bytes` in small native blocks.
     pub(super) fn lacks_holders(&self, native_bytes: u64) -> bool {
-        let [claimable, small, claimed] = self.suspects.lingering();
+        let spans = self.suspects.lingering();
+        let [claimable, small, claimed] = [0, 1, 2].map(|sort| spans[sort].iter().sum::<u64>());
         let negligible = ((claimed + small.min(native_bytes)) / 4).clamp(NEGLIGIBLE_BYTES, STRAY_BYTES);
-        claimable > negligible || small > 2 * native_bytes + negligible
+        // Beside a larger leak, the blocks of one span are a library that has loaded something, and no second leak.
+        let one_off = |sort: usize| spans[sort].into_iter().max().filter(|bytes| *bytes < claimed).unwrap_or(0);
+        claimable - one_off(0) > negligible || small - one_off(1) > 2 * native_bytes + negligible
     }
 
     pub(super) fn scan(&mut self) {
@@ -79,12 +84,20 @@ impl Walk {
             if holder.root == Root::User { count > 0 } else { with_libraries && count >= least }
         };
         let special = special.iter().filter(|id| is_wanted(id, 1));
-        let weighty = self.with_ancestors(weighed.keys().chain(sharers).chain(special).copied().chain(scanned));
+        // What was born in the first iteration alone is warm-up.
+        let aged = weighed.iter().filter(|(_, holder)| holder.ages.iter().any(|ages| *ages > 1)).map(|(id, _)| id);
+        let suspects = self.with_ancestors(aged.chain(sharers).chain(special).copied().chain(scanned));
         let counted = (0..self.paths.holders.len() as HolderId).filter(|id| is_wanted(id, LEAST_LIBRARY_ITEMS));
-        let chosen = Vec::from_iter(weighty.union(&self.with_ancestors(counted.take(MOST_COUNTED))).copied());
+        let counted = Vec::from_iter(counted.take(MOST_COUNTED));
+        let others = self.with_ancestors(weighed.keys().chain(self.storage.keys()).chain(&counted).copied());
+        let chosen = Vec::from_iter(suspects.union(&others).copied());
         let replaced = largest_of_one_age(&weighed);
-        let choice =
-            |&id: &HolderId| Choice { id, is_weighty: weighty.contains(&id), replaced: replaced.get(&id).copied() };
+        let is_near =
+            |id: &HolderId| self.paths[*id].root == Root::User && Some(id) < counted.get(NEAREST).or(Some(&NOBODY));
+        let choice = |&id: &HolderId| {
+            let is_suspect = suspects.contains(&id) || self.storage.contains_key(&id) || is_near(&id);
+            Choice { id, is_suspect, replaced: replaced.get(&id).copied() }
+        };
         let choices = chosen.iter().map(choice).collect();
         (self.findings.chosen, self.findings.weighed) = (chosen, weighed);
         choices
