@@ -6,6 +6,9 @@ pub mod native;
 pub mod python;
 pub mod tree;
 
+use std::collections::BTreeSet;
+
+use crate::sys::Map;
 use native::{Cursor, NativeStacks};
 use python::{Interpreter, PythonStacks};
 use tree::{Call, Stack, Tree};
@@ -27,15 +30,17 @@ impl Stacks {
         self.native.capture(caller, most, &mut self.tree)
     }
 
-    /// The lines of a file that are known to have run: they were reported, or were met on a stack. Some come twice.
-    pub fn lines_run(&self, file: &str) -> impl Iterator<Item = u32> {
+    /// The lines of each file that are known to have run: they were reported, or were met on a stack.
+    pub fn lines_run(&self) -> Map<&str, BTreeSet<u32>> {
         let met = self.tree.all_calls().filter_map(|call| match call {
             Call::Python { function, line, .. } => Some((function, line)),
             Call::Native { .. } => None,
         });
-        let is_in_file = Vec::from_iter(self.python.functions.iter().map(|function| *function.file == *file));
-        let all = self.python.lines_run.keys().copied().chain(met);
-        all.filter(move |(function, _)| is_in_file[*function as usize]).map(|(_, line)| line)
+        let mut files: Map<_, BTreeSet<_>> = Map::default();
+        for (function, line) in self.python.lines_run.keys().copied().chain(met) {
+            files.entry(&*self.python.functions[function as usize].file).or_default().insert(line);
+        }
+        files
     }
 
     /// Starts reading Python stacks, if the innermost frame reads as the `expected` function and line.

@@ -129,10 +129,9 @@ class Bounds:
             size, takes_many = 0, True
             if isinstance(node, (ast.If, ast.While)):
                 size, when_full = self._length_test(node.test)
-                removals = [
-                    self._removal(it) for statement in node.body for it in _with_callees(statement, self._nodes)
-                ]
-                size = size if when_full and any(removals) else 0
+                body = node.body if size and when_full else []
+                removals = [self._removal(it) for statement in body for it in _with_callees(statement, self._nodes)]
+                size = size if any(removals) else 0
                 takes_many = isinstance(node, ast.While) or "many" in removals
             elif isinstance(node, (ast.Assign, ast.Delete)) and self._removal(node):
                 size = self._slice_size(node)

@@ -21,6 +21,10 @@ _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
 _JUMPS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
 _KEEP_THE_GRAPH = ("retain_graph", "create_graph")
 _MOST_FILES = 2000
+# Parsing is most of a search's time in a large project. So past its first files, which are the running ones, a file is
+# parsed only for a name that it has within some lines of one that is known to have run.
+_FIRST_FILES, _NEAR_LINES = 8, 4
+_ONLY_WORDS = bytes(byte if chr(byte).isalnum() or byte == ord("_") or byte > 127 else ord(" ") for byte in range(256))
 
 # The ways in which a statement can feed a name, the most telling first.
 ADDS, REBINDS, CALLS = range(3)
@@ -47,7 +51,7 @@ class Scope:
 
 class Statements:
     def __init__(self, files: list[str]) -> None:
-        self._unread = {file: read_source(file) or b"" for file in files[:_MOST_FILES]}
+        self._unread = {file: _words(file, at < _FIRST_FILES) for at, file in enumerate(files[:_MOST_FILES])}
         self._asked: set[str] = set()
         # For each file that has been read: its tree, and the lines that are known to have run.
         self._files: dict[str, tuple[ast.AST, set[int]]] = {}
@@ -66,7 +70,8 @@ class Statements:
         return self._ran(self._stores.get(name, []))
 
     def hooks(self) -> list[Store]:
-        self._read("hook")
+        for word in {word for words in self._unread.values() for word in words if word.endswith(b"hook")}:
+            self._read(word.decode(errors="replace"))
         return self._ran(self._hooks)
 
     def retaining_graphs(self) -> list[dict[str, object]]:
@@ -111,11 +116,12 @@ class Statements:
         if name not in self._asked:
             self._asked.add(name)
             word = name.encode(errors="replace")
-            for file in [file for file, source in self._unread.items() if word in source]:
+            for file in [file for file, words in self._unread.items() if word in words]:
                 self._read_file(file)
 
     def _read_file(self, file: str) -> None:
-        tree = parse(self._unread.pop(file), file)
+        del self._unread[file]
+        tree = parse(read_source(file) or b"", file)
         if tree:
             self._files[file] = tree, set(native.lines_run(file))
             self._index(tree, Scope(file, "", "<module>", False, 1))
@@ -175,6 +181,21 @@ class Statements:
 
     def _add(self, store: Store) -> None:
         self._stores.setdefault(name_of(store.named), []).append(store)
+
+
+def _words(file: str, is_whole: bool) -> set[bytes]:
+    known = set(native.lines_run(file))
+    text = read_source(file) or b"" if known or is_whole else b""
+    if not is_whole:
+        lines = text.splitlines()
+        ran = [at - 1 for at in known if 0 < at <= len(lines) and not _is_declaration(lines[at - 1])]
+        text = b" ".join(b" ".join(lines[max(at - _NEAR_LINES, 0) : at + _NEAR_LINES + 1]) for at in ran)
+    return set(text.translate(_ONLY_WORDS).split())
+
+
+def _is_declaration(line: bytes) -> bool:
+    """Such a line runs when its file is imported, whether or not anything in the file is used."""
+    return not line[:1].isspace() or line.lstrip().startswith((b"def ", b"async def ", b"class ", b"@"))
 
 
 def _split(node: ast.AST) -> tuple[ast.AST, list[Step]]:

@@ -1,8 +1,10 @@
 //! The functions of `_memcreep.native` with which the agent's Python half steers the walk, and asks what it has found.
 //! `shim/agent/_memcreep/native.pyi` gives their meanings. Outside a search they do nothing.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use memcreep_format::{Origin, Root};
 
@@ -11,6 +13,7 @@ use super::{Walk, tracked, with};
 use crate::agent::api::{self, Api, function};
 use crate::recorder;
 use crate::search::paths::{HolderId, NOBODY, Step};
+use crate::sys::Map;
 
 /// By their numbers in `steps.py`.
 const ROOTS: [Root; 4] = [Root::User, Root::Library, Root::Garbage, Root::Native];
@@ -299,8 +302,9 @@ function!(fn stack_of(_api, c"I", site: u32) {
 });
 
 function!(fn lines_run(_api, c"s", file: *const c_char) {
-    let file = CStr::from_ptr(file).to_string_lossy();
-    numbers(recorder::in_copy().into_iter().flat_map(|recorder| recorder.stacks.lines_run(&file)))
+    static ALL: OnceLock<Map<&str, BTreeSet<u32>>> = OnceLock::new();
+    let all = recorder::in_copy().map(|recorder| ALL.get_or_init(|| recorder.stacks.lines_run()));
+    numbers(all.and_then(|all| all.get(&*CStr::from_ptr(file).to_string_lossy())).into_iter().flatten().copied())
 });
 
 // This one serves the job's own process too. Unlike `object.__dict__`, it runs no code of the object's class.
