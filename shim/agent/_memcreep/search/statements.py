@@ -222,7 +222,7 @@ def _is_false(node: ast.expr) -> bool:
 
 def _implying(tree: ast.AST, line: int) -> range:
     """The lines of which any shows that `line` ran: those of its block, from the last way out before it."""
-    innermost: tuple[list[ast.stmt], list[ast.stmt]] = [], []
+    innermost: tuple[list[ast.stmt], list[ast.stmt]] = ([], [])
     parents = [tree]
     for parent in parents:
         for block in blocks(parent):
