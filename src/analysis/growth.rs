@@ -203,5 +203,18 @@ pub fn late_rise(sizes: &[f64]) -> Option<f64> {
     (both_rose && added > ALIKE * largest_drop(&sizes[1..]) && !earlier.is_empty()).then_some(added)
 }
 
+/// How much a row of like steps has added, if the latest came late in the run. [`fit`] takes steps that come ever more
+/// rarely for a cache that fills, but chance spaces a rare leak's in that way too.
+pub fn resumed_steps(axis: &[f64], sizes: &[f64]) -> Option<f64> {
+    let settled = sizes.get(1..)?;
+    let steps = Vec::from_iter(axis[1..].iter().zip(settled.windows(2)).map(|(at, pair)| (*at, pair[1] - pair[0])));
+    let &(at, latest) = steps.iter().rfind(|(_, step)| *step >= NOTABLE)?;
+    let alike = Vec::from_iter(
+        steps.iter().map(|(_, step)| *step).filter(|step| (latest / ALIKE..latest * ALIKE).contains(step)),
+    );
+    let is_late = at >= axis[axis.len() - 1] - (axis[axis.len() - 1] - axis[1]) * SUBSTANTIAL;
+    (is_late && alike.len() > LEAST_MARKERS && largest_drop(settled) < latest / ALIKE).then(|| alike.iter().sum())
+}
+
 #[cfg(test)]
 mod tests;

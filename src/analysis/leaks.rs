@@ -20,7 +20,7 @@ use super::holders::{self, Anchor, GrowingHolder, Search};
 use super::leak::Leak;
 use super::notes::{Doubt, Note, Pace, Rise};
 use super::phases::Unit;
-use super::thresholds::{LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE};
+use super::thresholds::{ALIKE, LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE};
 use crate::statistics;
 use crate::store::Recording;
 use crate::store::cohorts::Cohort;
@@ -125,7 +125,8 @@ impl Finder<'_> {
             }
             found.small.extend((whole.growth.added >= NOTABLE).then(|| self.held_leak(memory, &whole, largest)));
         }
-        found.doubts.extend(self.late_rise(memory, rest));
+        let resumed = self.resumed(memory, &rest).filter(|_| found.leaks.len() == before && found.small.is_empty());
+        found.doubts.extend(self.late_rise(memory, rest).or(resumed));
     }
 
     /// Makes a leak of growth that passes the rule, as far as the account balances.
@@ -192,6 +193,17 @@ impl Finder<'_> {
         let mut staying = Vec::from_iter(staying.flat_map(|part| part.sites));
         staying.sort_by_key(|(id, _)| *id);
         judge(staying).filter(|part| self.is_leak(memory, &part.growth)).or(whole)
+    }
+
+    /// Blocks that are kept at uneven intervals, too few to tell whether they have stopped coming.
+    fn resumed(&self, memory: Memory, sites: &Sites) -> Option<Doubt> {
+        let bulky = |(id, _): &(SiteId, f64)| self.timeline.sites[id].mean_block >= NOTABLE;
+        let population = self.population(&Vec::from_iter(sites.iter().copied().filter(bulky)));
+        let added = growth::resumed_steps(&self.axis, &population.total())?;
+        let (rate, is_kept) =
+            (added / self.axis[self.axis.len() - 1], population.survivors(1, Some(0.0)) * ALIKE >= added);
+        let is_leak = is_kept && self.is_leak(memory, &Growth { added, rate, is_bulky: true, ..Growth::default() });
+        is_leak.then(|| Doubt::Resumed(self.rise(memory, added, None)))
     }
 
     /// What some sites added over the last two markers, if that would be a leak should it go on.

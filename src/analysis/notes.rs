@@ -51,6 +51,8 @@ pub enum Doubt {
     TooFew(u64, Unit, Source),
     /// Growth over the last two markers only.
     Late(Rise),
+    /// Growth in steps, which had paused and has come again.
+    Resumed(Rise),
     /// Growth in each iteration of a loop that had only this many, too few for a trend.
     EachOfFew(Rise, u64),
     /// A queue has got longer, by no more than it could by chance.

@@ -44,6 +44,18 @@ fn a_batch_that_was_larger_at_an_early_search_does_not_hold_another_lines_leak()
 }
 
 #[test]
+fn rare_steps_that_come_again_after_a_long_pause_are_a_doubt() {
+    let doubts = |last: u32| {
+        let steps = [11, 18, 27, 40, 43, 44, 53, last];
+        let sizes = (0..200).map(|at| 8 * steps.iter().filter(|step| **step < at).count() as u32);
+        let found = examined(&recording([looping(10, [0.0, 9.0], sizes)]));
+        assert!(found.leaks.is_empty(), "{found:?}");
+        found.doubts
+    };
+    assert!(matches!((&doubts(188)[..], &doubts(60)[..]), ([Doubt::Resumed(_)], [])));
+}
+
+#[test]
 fn each_holder_has_a_leak_of_its_own() {
     let mut job = recording([looping(10, [0.0, 9.0], 0..16).with(site(30, (0..16).map(|step| 3 * step)))]);
     job.censuses = [4, 8].map(|at| census(10, at, vec![list("losses", 0, at), list("images", 1, 3 * at)])).into();

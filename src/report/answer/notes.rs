@@ -41,6 +41,11 @@ pub fn doubt(doubt: &Doubt) -> String {
              and MEMCREEP_OUT on in its environment, unless it is linked statically.",
             Bytes::of(*added)
         ),
+        Doubt::Resumed(Rise { memory, added, .. }) => format!(
+            "{memory} grew by {} in steps, which had slowed down and came again near the end. That may be a cache that is \
+             filling, or a rare leak. Run for longer.",
+            Bytes(*added)
+        ),
         Doubt::GraphPools(Pace { memory, rate, unit }, added) => format!(
             "The pools of CUDA graphs on {memory} grew by {} per {}, {} so far. A graph keeps its pool for as long as it \
              lives. Capture once and replay, delete the old graphs, or let them share a pool.",
