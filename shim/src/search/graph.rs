@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 pub use retention::MOST_HOLDERS;
 
 use super::addresses::Addresses;
-use super::paths::{HolderId, NOBODY, USUAL_SIZE};
+use super::paths::{HolderId, NOBODY};
 use crate::sys::Map;
 
 pub type NodeId = u32;
@@ -63,12 +63,6 @@ impl Graph {
             met: Addresses::default(),
             current: ROOT,
         }
-    }
-
-    /// Makes room for a job with a framework. That costs nothing until it is used, whereas growing copies the arrays.
-    pub fn reserve(&mut self) {
-        self.nodes.reserve(USUAL_SIZE);
-        self.references.reserve(USUAL_SIZE);
     }
 
     /// Adds an object that the current one is the first to refer to.

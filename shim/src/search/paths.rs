@@ -14,8 +14,6 @@ pub type NameId = u32;
 
 /// The parent of a root.
 pub const NOBODY: HolderId = HolderId::MAX;
-/// About how many holders, nodes and further references a job with a framework has.
-pub const USUAL_SIZE: usize = 1 << 19;
 const MOST_DEPTH: u8 = 24;
 /// A linked list may pass through this many objects from one link to the next.
 const LONGEST_LINK: usize = 3;
@@ -55,6 +53,7 @@ pub struct Holder {
     pub owner: usize,
 }
 
+#[derive(Default)]
 pub struct Paths {
     /// Parents come first.
     pub holders: Vec<Holder>,
@@ -63,10 +62,6 @@ pub struct Paths {
 }
 
 impl Paths {
-    pub fn new() -> Self {
-        Self { holders: Vec::with_capacity(USUAL_SIZE), children: Map::default() }
-    }
-
     pub fn root(&mut self, root: Root, step: Step) -> HolderId {
         let holders = &mut self.holders;
         *self.children.entry((NOBODY - root as HolderId, step)).or_insert_with(|| add(holders, NOBODY, step, root, 0))
@@ -125,7 +120,7 @@ mod tests {
     #[test]
     fn a_linked_list_is_one_holder_and_other_paths_end_at_a_depth() {
         for (step, holders) in [(Step::Attribute(0), 2), (Step::Item, usize::from(MOST_DEPTH) + 1)] {
-            let mut paths = Paths::new();
+            let mut paths = Paths::default();
             (0..100).fold(paths.root(Root::User, Step::Global(0, 0)), |parent, _| {
                 let child = paths.child(parent, step, |_| true);
                 paths[child].first = 16;

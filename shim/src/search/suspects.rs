@@ -69,7 +69,6 @@ impl Suspects {
     /// Prepares for claims. This takes time, so it is left to the searching process.
     pub fn index(&mut self) {
         self.by_address = self.all.iter().enumerate().map(|(index, suspect)| (suspect.address, index)).collect();
-        self.graph.reserve();
         self.near = vec![0; NEAR_BITS / 64];
         for address in self.all.iter().flat_map(|suspect| [suspect.address, suspect.address + NEAR_BYTES / 2]) {
             let bit = address / NEAR_BYTES % NEAR_BITS;

@@ -99,6 +99,23 @@ unsafe impl GlobalAlloc for Heap {
         block
     }
 
+    /// A large table is moved by the kernel, so that growing neither copies it nor needs room for two.
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let has_own_mapping = layout.size().min(size) >= OWN_MAPPING;
+        if let Some(moved) = has_own_mapping.then(|| remap(block, layout.size(), size)).flatten() {
+            return moved;
+        }
+        // SAFETY: the caller's layout is valid with the new size too, and the old block has that many bytes.
+        unsafe {
+            let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !new.is_null() {
+                new.copy_from_nonoverlapping(block, layout.size().min(size));
+                self.dealloc(block, layout);
+            }
+            new
+        }
+    }
+
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if layout.size() >= OWN_MAPPING {
             unmap(block, layout.size());
@@ -116,10 +133,19 @@ fn map(bytes: usize) -> *mut u8 {
         (spare != 0 && unsafe { pages::unmap(spare as *mut u8, SPARE_BYTES) }).then(|| pages::map(bytes))?
     };
     let Some(address) = pages::map(bytes).or_else(from_spare_room) else { return null_mut() };
-    MAPPED.fetch_add(bytes, Relaxed);
-    let slot = MAPPINGS.iter().find(|[start, _]| start.compare_exchange(0, address as usize, Acquire, Relaxed).is_ok());
-    slot.inspect(|[_, size]| size.store(bytes.next_multiple_of(arch::page_size()), Relaxed));
+    list(address, bytes);
     address
+}
+
+fn remap(address: *mut u8, bytes: usize, new_bytes: usize) -> Option<*mut u8> {
+    (!KEEPS_PAGES.load(Relaxed)).then_some(())?;
+    // Once it has moved, another thread may be given the old addresses.
+    unlist(address, bytes);
+    MAPPED.fetch_sub(bytes, Relaxed);
+    // SAFETY: the caller passes a whole mapping from `map`, and goes on with the one that this gives.
+    let moved = unsafe { pages::remap(address, bytes, new_bytes) };
+    moved.map_or_else(|| list(address, bytes), |moved| list(moved, new_bytes));
+    moved
 }
 
 fn unmap(address: *mut u8, bytes: usize) -> bool {
@@ -127,14 +153,24 @@ fn unmap(address: *mut u8, bytes: usize) -> bool {
     if KEEPS_PAGES.load(Relaxed) {
         return false;
     }
+    unlist(address, bytes);
+    // SAFETY: both callers pass a range from `map` that they have finished with.
+    unsafe { pages::unmap(address, bytes) }
+}
+
+fn list(address: *mut u8, bytes: usize) {
+    MAPPED.fetch_add(bytes, Relaxed);
+    let slot = MAPPINGS.iter().find(|[start, _]| start.compare_exchange(0, address as usize, Acquire, Relaxed).is_ok());
+    slot.inspect(|[_, size]| size.store(bytes.next_multiple_of(arch::page_size()), Relaxed));
+}
+
+fn unlist(address: *mut u8, bytes: usize) {
     // dlmalloc joins neighbouring mappings, and frees them as one.
     let range = address as usize..address as usize + bytes;
     for [start, size] in MAPPINGS.iter().filter(|[start, _]| range.contains(&start.load(Relaxed))) {
         size.store(0, Relaxed);
         start.store(0, Release);
     }
-    // SAFETY: both callers pass a range from `map` that they have finished with.
-    unsafe { pages::unmap(address, bytes) }
 }
 
 struct Pages;

@@ -159,3 +159,13 @@ impl PageMap {
         self.0.read_at(&mut entry, address / page_size() * 8) && u64::from_ne_bytes(entry) & EXCLUSIVE != 0
     }
 }
+
+/// Resizes a mapping, which may move. After a failure it is as it was.
+///
+/// # Safety
+/// The range is one of ours, and is no longer used at the old address if this succeeds.
+pub unsafe fn remap(address: *mut u8, bytes: usize, new_bytes: usize) -> Option<*mut u8> {
+    // SAFETY: the caller's promise.
+    let moved = unsafe { libc::syscall(libc::SYS_mremap, address, bytes, new_bytes, libc::MREMAP_MAYMOVE) };
+    (moved != -1).then_some(moved as *mut u8)
+}

@@ -84,7 +84,7 @@ pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance) {
     suspects.index();
     let walk = Walk {
         suspects,
-        paths: Paths::new(),
+        paths: Paths::default(),
         names: Names::new(),
         plans: Plans::new(),
         modules: Modules::default(),
