@@ -97,7 +97,9 @@ for step in range(400):
     assert!(paths.len() == 256 && size < 3 * MIB, "{size} bytes in {} dumps", paths.len());
     for path in paths.iter().rev().map(std::path::Path::new) {
         let (dump, tables) = reader.read(path).unwrap();
-        let stacks = Vec::from_iter(dump.sites.iter().filter(|it| it.bytes >= 128 << 10).map(|it| tables.of_site(it)));
+        // A small object of the same line may have been sampled too. Only a sample has an error.
+        let buffers = dump.sites.iter().filter(|it| it.bytes >= 128 << 10 && it.error == 0);
+        let stacks = Vec::from_iter(buffers.map(|it| tables.of_site(it)));
         let frames = stacks.iter().filter_map(|stack| stack.python().next().filter(|frame| frame.file == "made.py"));
         let mut lines = Vec::from_iter(frames.map(|frame| u64::from(frame.line) - 1));
         lines.sort_unstable();

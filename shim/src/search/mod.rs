@@ -18,8 +18,9 @@ use memcreep_format::SeriesId;
 
 /// Each series has a limit of its own too.
 const MOST_SEARCHES: u32 = 48;
-/// They run one after another. This many may be waiting when a job goes through its phases faster than that.
-const MOST_WAITING: usize = 4;
+/// They run one after another. This many may be waiting when a job goes through its phases faster than that: three
+/// from the loop before, one of which began just as it was to be replaced, and this loop's first and last.
+const MOST_WAITING: usize = 5;
 
 /// A search that the schedule has asked for.
 #[derive(Clone, Copy)]
@@ -43,11 +44,13 @@ struct Search {
     series: SeriesId,
     number: u32,
     is_waiting: bool,
+    /// It has been told to end, so it takes nobody's place.
+    is_replaced: bool,
 }
 
 impl Search {
     fn is_replaced_by(&self, series: SeriesId) -> bool {
-        self.is_waiting && self.series == series
+        self.is_waiting && self.series == series && !self.is_replaced
     }
 }
 
@@ -56,14 +59,18 @@ impl Searches {
     /// not depend on their speed. A doubtful loop may only be loading the data, and leaves room for the one that follows.
     pub fn has_room(&self, series: SeriesId, is_first: bool, is_doubtful: bool) -> bool {
         let divisor = if is_doubtful { 2 } else { 1 };
-        let most_waiting = if is_first { (MOST_WAITING - 1) / divisor } else { 1 };
-        let staying = self.running.iter().filter(|search| !search.is_replaced_by(series));
-        staying.count() < most_waiting && self.started < MOST_SEARCHES / divisor as u32
+        let most_waiting = if is_first && !is_doubtful { MOST_WAITING - 1 } else { 1 };
+        let staying = self.wanted().filter(|search| !search.is_replaced_by(series));
+        staying.count() < most_waiting && self.started < MOST_SEARCHES / divisor
     }
 
     /// A loop that is being left has no later chance, so the last places are kept for it.
     pub fn has_room_after_loop(&self) -> bool {
-        self.running.len() < MOST_WAITING && self.started < MOST_SEARCHES + MOST_WAITING as u32
+        self.wanted().count() < MOST_WAITING && self.started < MOST_SEARCHES + MOST_WAITING as u32
+    }
+
+    fn wanted(&self) -> impl Iterator<Item = &Search> {
+        self.running.iter().filter(|search| !search.is_replaced)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -78,9 +85,12 @@ impl Searches {
     /// Gives the numbers of the searches that the new one replaces, for the caller to end. One after the loop replaces
     /// none: a holder may have gone with the loop, as its generator does.
     pub fn add(&mut self, copy: libc::pid_t, Request { series, is_after_loop }: Request, number: u32) -> Vec<u32> {
-        let replaced = self.running.iter().filter(|search| !is_after_loop && search.is_replaced_by(series));
-        let numbers = replaced.map(|search| search.number).collect();
-        self.running.push(Search { copy, series, number, is_waiting: false });
+        let mut numbers = Vec::new();
+        for search in self.running.iter_mut().filter(|search| !is_after_loop && search.is_replaced_by(series)) {
+            search.is_replaced = true;
+            numbers.push(search.number);
+        }
+        self.running.push(Search { copy, series, number, is_waiting: false, is_replaced: false });
         numbers
     }
 
@@ -104,5 +114,22 @@ impl Searches {
 
     pub fn end_trial(&mut self) {
         self.started = self.outside_trial;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_that_was_replaced_leaves_its_place_to_the_next_loop() {
+        let (mut searches, loading, training) = (Searches::default(), SeriesId(0), SeriesId(1));
+        searches.add(1, Request { series: loading, is_after_loop: false }, 0);
+        searches.running[0].is_waiting = true;
+        assert_eq!(searches.add(2, Request { series: loading, is_after_loop: false }, 1), [0]);
+        searches.add(3, Request { series: loading, is_after_loop: true }, 2);
+        assert!(searches.has_room(training, true, false));
+        searches.add(4, Request { series: training, is_after_loop: false }, 3);
+        assert!(searches.has_room_after_loop());
     }
 }
