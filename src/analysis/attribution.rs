@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId, Step};
+use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId, Step, package_of};
 
 use super::holders::{GrowingHolder, Search};
 use super::thresholds::SMALL_BLOCK;
@@ -141,6 +141,11 @@ fn key<'a>(index: usize, holder: &'a GrowingHolder, timeline: &'a Timeline) -> K
         || holder.root == Root::Library && holder.passes(Role::Figure);
     if holder.capacity.is_some() {
         return Key::Holder(index);
+    }
+    // Any other library's leak is told apart by its line, as a checkout's would be.
+    let is_plain = |place: &&Place| package_of(&place.file).is_some_and(|it| knowledge::of_package(it).is_none());
+    if let Some(place) = holder.stored_inside().iter().find(is_plain).filter(|_| holder.stored_at().is_empty() && !is_machinery) {
+        return Key::Line(place);
     }
     if !is_machinery && (holder.root == Root::User || !holder.stored_at().is_empty()) && !is_inside_machinery(holder) {
         return holder.stored_at().first().map_or(Key::Holder(index), Key::Line);

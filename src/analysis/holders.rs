@@ -7,11 +7,12 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Holder, Lines, PassedOn, Place, Role, Root, Sample, SiteId, Step};
+use memcreep_format::{Holder, Lines, PassedOn, Place, Role, Root, Sample, SiteId, Step, package_of};
 pub use native::{Anchor, Scan};
 pub use search::{find, largest_container};
 
-use super::thresholds::MOST_LISTED;
+use super::thresholds::{MOST_LISTED, REPEATS};
+use crate::knowledge;
 
 /// How many items a holder has and, if that is known, gains in an iteration. Nothing when only its size grows.
 pub type Items = Option<(u64, Option<f64>)>;
@@ -92,13 +93,30 @@ impl GrowingHolder {
         self.blocks.values().copied().fold(0, u64::saturating_add)
     }
 
+    /// The user's lines that store into it.
     pub fn stored_at(&self) -> &[Place] {
+        self.storing(|step| &step.stored_at)
+    }
+
+    /// The same in installed code.
+    pub fn stored_inside(&self) -> &[Place] {
+        self.storing(|step| &step.stored_inside)
+    }
+
+    fn storing(&self, places: fn(&Holder) -> &[Place]) -> &[Place] {
         let inner = self.below.iter().filter(|_| self.root != Root::User && self.root != Root::Library);
-        std::iter::once(self.last())
-            .chain(inner)
-            .map(|step| step.stored_at.as_slice())
-            .find(|places| !places.is_empty())
-            .unwrap_or_default()
+        std::iter::once(self.last()).chain(inner).map(places).find(|places| !places.is_empty()).unwrap_or_default()
+    }
+
+    /// The package that stores into it. One that has a framework do so, as by registering a hook, comes before that.
+    pub fn storing_package(&self) -> Option<&str> {
+        let packages = self.stored_inside().iter().filter_map(|place| package_of(&place.file));
+        packages.min_by_key(|package| knowledge::of_package(package).is_some())
+    }
+
+    /// The tasks that have not ended, if most of the memory is in their variables and they pile up themselves.
+    pub fn tasks(&self) -> Option<&Holder> {
+        self.steps().find(|step| step.role == Some(Role::Task) && step.objects >= REPEATS as u64)
     }
 
     /// The user's lines that were seen to store into it, or to have a library do so.
@@ -108,6 +126,12 @@ impl GrowingHolder {
 
     pub fn is_mine(&self) -> bool {
         is_mine(&self.path)
+    }
+
+    /// The last variable or attribute on its path that is in the user's code.
+    pub fn users_name(&self) -> Vec<Step> {
+        let named = self.path.iter().rfind(|step| step.mine).unwrap_or(&self.path[0]);
+        vec![named.step.clone()]
     }
 
     /// The tensor or array that the holder keeps.

@@ -27,6 +27,7 @@ pub mod holders;
 pub mod job;
 pub mod leak;
 pub mod leaks;
+pub mod lines;
 pub mod notes;
 pub mod oom;
 pub mod peaks;

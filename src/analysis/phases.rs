@@ -106,11 +106,16 @@ fn asked_for(recording: &Recording) -> Option<Vec<Phase<'_>>> {
     let is_current =
         |cells: &Vec<Phase>| cells[0].timeline.is_some_and(|it| !it.is_outdone_by_a_loop(&recording.timelines));
     let leads = || dumped(&|source| source.as_loop().is_some_and(|watched| watched.trains)).is_some();
+    let has_own = || {
+        let own = recording.series.iter().filter(|series| series.source.as_loop().is_some());
+        own.map(|series| Phase::of(recording, series, None)).any(|own| own.timeline.is_some() && own.can_be_judged())
+    };
+    let follows = |phases: &Vec<Phase>| !leads() && (phases.iter().any(Phase::can_be_judged) || !has_own());
     dumped(&Source::is_cells)
         .filter(is_current)
         .or_else(|| dumped(&|source| source.as_loop().is_some_and(|watched| watched.requested)))
         .or_else(|| dumped(&|source| *source == Source::Explicit))
-        .or_else(|| dumped(&|source| matches!(source, Source::Leader { .. })).filter(|_| !leads()))
+        .or_else(|| dumped(&|source| matches!(source, Source::Leader { .. })).filter(follows))
 }
 
 /// The series itself if it can be judged, and otherwise the best that is inside it.
@@ -147,7 +152,9 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
         let says = |test: fn(&Loop) -> bool| watched.is_some_and(test) || phase.outer_loop().is_some_and(test);
         let looks = (says(|watched| watched.optimizes || watched.trains), phase.can_be_judged(), phase.trains);
         let busy = (phase.series.busy * 1e6) as u64;
-        std::cmp::Reverse((looks, watched.is_some(), phase.makes_its_growth(), unit == Unit::Request, busy))
+        let is_declared = watched.is_some_and(|watched| !watched.discovered);
+        let serves = (unit == Unit::Request, phase.serves());
+        std::cmp::Reverse((looks, watched.is_some(), phase.makes_its_growth(), is_declared, serves, busy))
     });
     let mut kept: Vec<Phase> = Vec::new();
     for phase in candidates {
@@ -180,7 +187,7 @@ fn give_roles(phases: &mut [Phase], recording: &Recording) {
         // One more pass of a loop that the main phase ran again and again, as over a model's layers, may take longer.
         let share = if any_inside(recording, main, &is_routine) { NEGLIGIBLE } else { TRACE };
         let brief = (LASTING_SECONDS * NEGLIGIBLE).min(seconds * share);
-        if phase.seconds() < if phase.series.source.is_timed() { LASTING_SECONDS } else { brief } {
+        if phase.seconds() < if phase.is_stretch() { LASTING_SECONDS } else { brief } {
             phase.role = Role::Brief;
         }
     }
@@ -200,6 +207,9 @@ fn is_set_up(phase: &Phase, all: &[Phase]) -> bool {
         _ if phase.trains => phase.seconds() < training * NEGLIGIBLE,
         // Unless clearer training follows, a loop that fits a model is the work, however long the rest takes.
         _ if phase.watched().or(phase.outer_loop()).is_some_and(|watched| watched.fits) => training > 0.0,
+        _ if !phase.serves() && later(|other| other.serves() && other.can_be_judged()) > 0.0 => true,
+        // A library's loop that is over has collected what it was asked for, if the job goes on without it.
+        _ if phase.is_stretch() && phase.watched().is_some() && phase.is_followed(all) => true,
         _ => training > 0.0 || later(|other| other.watched().is_some() || other.can_be_judged()) > phase.weight(0.0),
     }
 }
@@ -214,6 +224,23 @@ impl<'a> Phase<'a> {
 
     pub fn watched(&self) -> Option<&'a Loop> {
         self.series.source.as_loop()
+    }
+
+    /// Whether its iterations are requests.
+    fn serves(&self) -> bool {
+        self.watched().is_some_and(|watched| watched.serves) || Unit::of(&self.series.source, self.timeline) == Unit::Request
+    }
+
+    /// Whether nothing says that it is the job's work, and not loading or saving: it has only the timer's markers, or
+    /// those of a library's loop that neither trains nor serves.
+    pub fn is_stretch(&self) -> bool {
+        let is_plain = self.watched().is_some_and(|watched| watched.discovered) && !self.trains && !self.serves();
+        self.series.source.is_timed() || is_plain
+    }
+
+    fn is_followed(&self, all: &[Self]) -> bool {
+        let end = all.iter().map(Self::ended).fold(0.0, f64::max);
+        end - self.ended() > self.seconds() * SUBSTANTIAL
     }
 
     fn outer_loop(&self) -> Option<&'a Loop> {
@@ -244,7 +271,7 @@ impl<'a> Phase<'a> {
     /// How much work its time from `since` on stands for. Time outside any loop is as often plotting or saving.
     fn weight(&self, since: f64) -> f64 {
         let seconds = (self.ended() - self.series.began.max(since)).max(0.0);
-        if self.series.source.is_timed() { seconds * SUBSTANTIAL } else { seconds }
+        if self.is_stretch() { seconds * SUBSTANTIAL } else { seconds }
     }
 
     /// Whether most of what was added while it ran was allocated inside it.

@@ -56,6 +56,8 @@ pub struct JudgedPhase {
     pub source: Source,
     pub role: Role,
     pub trains: bool,
+    /// See [`Phase::is_stretch`].
+    pub is_stretch: bool,
     pub unit: Unit,
     pub at: Option<Line>,
     pub iterations: u64,
@@ -217,7 +219,8 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, recording, names)));
     }
     let was_cut_short = recording.status != Some(0) && process.running_since.is_none();
-    if was_cut_short && series.source == Source::Timer && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
+    let may_be_loading = phase.is_stretch() && series.source != Source::Signal;
+    if was_cut_short && may_be_loading && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
         let added = found.leaks.drain(..).map(|leak| leak.growth.added).sum();
         found.doubts.push(Doubt::Loading(added));
     }
@@ -227,6 +230,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         source: series.source.clone(),
         role: phase.role,
         trains: phase.trains,
+        is_stretch: phase.is_stretch(),
         unit: Unit::of(&series.source, phase.timeline),
         at,
         iterations: if series.source.is_timed() { phase.seconds().ceil() as u64 } else { series.iterations },

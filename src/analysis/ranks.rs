@@ -119,7 +119,7 @@ impl Rank {
         let is_long = self.seconds() * ALIKE >= lead.seconds();
         // What a brief helper collects before or during the main work, it gives back by ending.
         let end = |rank: &Self| rank.main.process.started + rank.main_phase().began + rank.main_phase().seconds;
-        let is_starting = self.main_phase().source.is_timed() && self.seconds() < LASTING_SECONDS;
+        let is_starting = self.main_phase().is_stretch && self.seconds() < LASTING_SECONDS;
         let grows = !self.leaks.is_empty() || self.main.doubt().is_some();
         if grows && !is_starting && (is_long || end(self) >= end(lead)) {
             return true;

@@ -7,6 +7,7 @@ pub const DISPATCHERS: &[Function] = &[
     ("/socketserver.py", "finish_request"),
     ("/starlette/", ""),
     ("/fastapi/", ""),
+    ("/uvicorn/protocols/", "run_asgi"),
     // Starlette runs a handler that is not a coroutine in one of these threads.
     ("/anyio/_backends/", "run"),
     ("/gradio/", ""),

@@ -62,7 +62,8 @@ impl<'a> Quoting<'a> {
         }
         let findings = report.findings.iter_mut();
         let lines = findings.flat_map(|finding| {
-            finding.kept_at.iter_mut().chain(&mut finding.allocated_at).chain(&mut finding.phase_at)
+            let inside = finding.made_at.iter_mut().chain(&mut finding.stored_at);
+            finding.kept_at.iter_mut().chain(&mut finding.allocated_at).chain(&mut finding.phase_at).chain(inside)
         });
         let phases = report.phases.iter_mut().flat_map(|phase| &mut phase.at);
         let peaks = report.peaks.iter_mut();

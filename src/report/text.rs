@@ -123,7 +123,8 @@ fn leaks(page: &mut Page, report: &Report) {
 
 fn details(page: &mut Page, finding: &Finding) {
     let first = finding.allocated_at.first();
-    let width = finding.kept_at.iter().chain(first).map(|line| place(line).chars().count()).max().unwrap_or(0);
+    let (stored, made) = (finding.stored_inside(), finding.made_inside());
+    let width = finding.kept_at.iter().chain(first).chain(stored).chain(made).map(|line| place(line).chars().count()).max().unwrap_or(0);
     let quote = |page: &mut Page, name: &str, line: &Line, aside: Option<String>| {
         let function = line.function.as_ref().filter(|_| line.line.is_some()).map(|function| format!("in {function}"));
         let code = line.code().map(str::to_owned).or(function).unwrap_or_default();
@@ -134,13 +135,17 @@ fn details(page: &mut Page, finding: &Finding) {
         page.line(start);
         with_aside(page, &(label("") + &code), aside);
     };
-    if let Some(line) = &finding.kept_at {
-        quote(page, "kept at", line, wording::certainty(line).map(Into::into));
+    // One call of the user's often sets off both the library's lines.
+    let is_one_call = |line: &&Line| stored.and(made).and(first).is_some_and(|first| first.is_at(line));
+    let kept = finding.kept_at.as_ref().filter(|line| !is_one_call(line));
+    for (name, line) in [("kept at", kept), ("stored at", stored)] {
+        line.inspect(|line| quote(page, name, line, wording::certainty(line).map(Into::into)));
     }
     if let Some(holder) = &finding.held_by {
         with_aside(page, &(label("held by") + holder), wording::holder_facts(finding));
         wording::retention(finding).for_each(|sentence| page.wrapped(&label(""), &sentence));
     }
+    made.inspect(|line| quote(page, "made at", line, None));
     if let Some(line) = first {
         let others = finding.allocated_at.len() as u64 - 1;
         let share = line
@@ -148,7 +153,7 @@ fn details(page: &mut Page, finding: &Finding) {
             .filter(|_| others > 0)
             .map(|rate| format!("{} per {}, and {}", Bytes::of(rate), finding.unit, counted(others, "more line")));
         let facts = share.into_iter().chain(line.driven.then(|| "by other threads, while this line ran".to_owned()));
-        quote(page, "allocated at", line, facts.reduce(|a, b| format!("{a}; {b}")));
+        quote(page, if made.is_some() { "your call" } else { "allocated at" }, line, facts.reduce(|a, b| format!("{a}; {b}")));
     }
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));

@@ -97,7 +97,7 @@ pub fn certainty(line: &Line) -> Option<&'static str> {
 pub fn markers(markers: &Markers) -> Option<String> {
     let count = counted(markers.counted, &markers.unit);
     // A fast loop's last iterations have no dump, and a job that was cut short has no final count.
-    let is_exact = markers.dumps as u64 == markers.counted || markers.is_final;
+    let is_exact = (markers.dumps as u64 == markers.counted || markers.is_final) && !markers.was_found;
     let count = if is_exact { count } else { format!("At least {count}") };
     Some(match (markers.source, &markers.at) {
         ("exit", _) => return None,

@@ -98,9 +98,12 @@ impl Stack {
     /// The innermost frame of the user's own Python. A program given by `-c` or typed in has only such names.
     pub fn user_frame(&self) -> Option<PythonFrame<'_>> {
         let typed = |frame: &PythonFrame| Python::default().owner_of(frame.file) == Owner::Typed;
-        self.python()
-            .find(|frame| frame.is_users)
-            .or_else(|| self.python().last().filter(typed).and(self.python().find(typed)))
+        self.python().find(|frame| frame.is_users).or_else(|| {
+            let (outermost, callee) = self.python().fold((None, None), |(inner, _), frame| (Some(frame), inner));
+            // That is also how `multiprocessing` starts a new interpreter.
+            let is_spawned = callee.is_some_and(|it| it.file.contains("/multiprocessing/"));
+            outermost.filter(|it| typed(it) && !is_spawned).and(self.python().find(typed))
+        })
     }
 
     /// The installed packages that the allocation went through after it left the user's code, innermost first.

@@ -63,6 +63,10 @@ impl Line {
         lines
     }
 
+    pub fn is_at(&self, other: &Self) -> bool {
+        (&self.file, self.line) == (&other.file, other.line)
+    }
+
     /// Its text, as it may be shown.
     pub fn code(&self) -> Option<&str> {
         self.source.as_ref().map(SourceLine::shown)

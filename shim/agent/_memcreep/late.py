@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-from _memcreep import frameworks, native, origins, project, start, syntax
+from _memcreep import frameworks, functions, native, origins, project, start, syntax
 
 if sys.version_info >= (3, 12):
     from _memcreep.loops.monitoring import let_go, watch_functions, watch_loops
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
     from _memcreep.loops import Watcher
 
-_FUNCTION = type(lambda: 0)
-# A function is found through this many classes and decorators.
-_MOST_DEPTH = 4
-
 _watcher: Watcher | None = None
 _files: set[str] = set()
 _modules: set[str] = set()
@@ -35,9 +31,9 @@ _watched: list[CodeType] = []
 def begin(started: float, mine: bytes) -> None:
     global _watcher
     origins.STARTED.append(started)
-    is_tracing: Any = _variables("_tracemalloc").get("is_tracing")
+    is_tracing: Any = functions.variables_of("_tracemalloc").get("is_tracing")
     _watcher = start.connect(mine, bool(is_tracing and is_tracing()))
-    main = _variables("__main__")
+    main = functions.variables_of("__main__")
     project.meet_script(str(main.get("__file__")))
     project.meet_command(str((native.attributes(main.get("__spec__")) or {}).get("name")).partition(".")[0])
 
@@ -69,7 +65,7 @@ def _new_modules() -> list[tuple[str, dict[Any, Any]]]:
     new = []
     for name in [name for name in list(sys.modules) if type(name) is str and name not in _modules]:
         _modules.add(name)
-        variables = _variables(name)
+        variables = functions.variables_of(name)
         file = variables.get("__file__")
         if type(file) is str:
             frameworks.meet(name.partition(".")[0])
@@ -78,16 +74,13 @@ def _new_modules() -> list[tuple[str, dict[Any, Any]]]:
     return new
 
 
-def _variables(module: str) -> dict[Any, Any]:
-    return native.attributes(sys.modules.get(module)) or {}
-
-
 def _watch(file: str, running: list[CodeType], variables: dict[Any, Any]) -> None:
-    outer = [code for code in running + _functions(list(variables.values()), _MOST_DEPTH) if code.co_filename == file]
+    defined = [function.__code__ for function in functions.among(list(variables.values()))]
+    outer = [code for code in running + defined if code.co_filename == file]
     codes = list({id(inner): inner for code in outer for inner in syntax.codes(code)}.values())
     if not (_watcher and codes):
         return
-    source = _watcher.source_to_search(codes, variables is _variables("__main__"))
+    source = _watcher.source_to_search(codes, variables is functions.variables_of("__main__"))
     if source or origins.is_users(file):
         _watched.extend(codes)
     if source:
@@ -97,17 +90,3 @@ def _watch(file: str, running: list[CodeType], variables: dict[Any, Any]) -> Non
         if running and origins.is_changed(file):
             name = origins.base_name(file)
             native.note(f"{name} has changed since the job started, so its loops were not looked for.".encode())
-
-
-def _functions(values: list[Any], depth: int) -> list[CodeType]:
-    """The code of these functions, of those that they wrap, and of these classes' methods."""
-    codes, inner = [], []
-    for value in values:
-        if type(value) is _FUNCTION:
-            codes.append(value.__code__)
-            inner.append(value.__dict__.get("__wrapped__"))
-        elif type(value) is staticmethod or type(value) is classmethod:
-            inner.append(value.__func__)
-        elif issubclass(type(value), type):
-            inner.extend(vars(type)["__dict__"].__get__(value).copy().values())
-    return codes + _functions(inner, depth - 1) if inner and depth else codes

@@ -21,6 +21,7 @@ def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
 
 def start(
     describe: Callable[[None], None],
+    discover: Callable[[tuple[bytes, int]], None],
     search: Callable[[None], tuple[bytes]],
     gc: object,
     disable: object,
@@ -52,6 +53,9 @@ def settle_refusal(survived: bool, /) -> None:
 
 def add_mine(path: bytes, /) -> None:
     """Says that an installed folder or file is the user's code."""
+
+def add_launcher(file: bytes, /) -> None:
+    """Says that a script only starts a package's function, and so is nobody's code."""
 
 def owner_of(file: bytes, stdlib: bytes, mine: bytes, /) -> str | None:
     """None for the user's code, and otherwise its installed package, if it has one. `mine` has a path on each line."""
@@ -159,8 +163,9 @@ def leaked_sites() -> list[int]:
     """After a scan: the sites of the objects that are alive though nothing points to them, and of their buffers."""
 
 def add_counts(holder: int, objects: int, items: int, /) -> None: ...
-def choose(special: str, with_libraries: bool, /) -> list[tuple[int, int, int]]:
-    """The holders that are to get rows, each with whether it is a suspect and any site that is replaced in turn, or -1.
+def choose(special: str, with_libraries: bool, /) -> list[tuple[int, int, int, int, int]]:
+    """The holders that are to get rows. Each has whether it is a suspect, any site that is replaced in turn or -1, and
+    the bytes and the number of its heaviest site, or zeros.
 
     `special` has those in which a probe has counted something, with spaces between them.
     """

@@ -26,6 +26,7 @@ STDLIB = folder_of(sys.modules["os"].__file__ or "")
 
 
 _mine: list[str] = []
+_launchers: set[str] = set()
 # After attaching, the time at which the process started. A file that has changed since may not be what it runs.
 STARTED: list[float] = []
 
@@ -40,11 +41,19 @@ def add_mine(path: str) -> None:
     native.add_mine(_encode(path))
 
 
+def add_launcher(file: str) -> None:
+    """Counts a script that only starts a package's function as nobody's code."""
+    _launchers.add(file)
+    native.add_launcher(_encode(file))
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="replace").replace(b"\0", b"")
 
 
 def _owner(file: str) -> str | None:
+    if file in _launchers:
+        return ""
     return native.owner_of(_encode(file), _encode(STDLIB), _encode("\n".join(_mine)))
 
 

@@ -27,7 +27,7 @@ def connect(mine: bytes, is_traced: bool) -> loops.Watcher | None:
     """Gives nothing if this Python's frames cannot be read."""
     disable = getattr(getattr(sys, "monitoring", None), "DISABLE", None)
     # Stopping tracemalloc puts back the allocators that it found, which would drop ours and strand its records.
-    requested = native.start(facts.describe, _search, gc, disable, not is_traced)
+    requested = native.start(facts.describe, _discover, _search, gc, disable, not is_traced)
     project.start(mine)
     facts.describe(None)
     watcher = loops.Watcher(requested)
@@ -35,6 +35,13 @@ def connect(mine: bytes, is_traced: bool) -> loops.Watcher | None:
         return watcher
     native.note(b"memcreep cannot read this Python's frames, so stacks are native only and loops are not found.")
     return None
+
+
+def _discover(lead: tuple[bytes, int]) -> None:
+    # Most jobs have a loop of their own, and never need it.
+    from _memcreep.loops import discovery
+
+    discovery.follow(lead)
 
 
 def _search(_: None) -> tuple[bytes]:

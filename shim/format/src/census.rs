@@ -131,6 +131,11 @@ pub struct Holder<S = Step> {
     /// The file of the installed library that did that storing, if one did.
     #[serde(skip_serializing_if = "is_default")]
     pub stored_by: Option<String>,
+    /// The statements of installed libraries that store into this path, and those of them that were seen to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stored_inside: Vec<Place>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub seen_inside: Vec<Place>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -172,6 +177,8 @@ pub enum Role {
     /// A traced or compiled function; `items` counts its traces.
     Traces,
     Figure,
+    /// Tasks of asyncio that have not ended. The lines that store into them are those that start them.
+    Task,
     #[serde(other)]
     Unknown,
 }

@@ -74,6 +74,9 @@ pub struct Python {
     /// Installed folders and files that count as the user's code.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mine: Vec<String>,
+    /// Scripts that only start a package's function, as pip writes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<String>,
 }
 
 impl Process {

@@ -23,6 +23,12 @@ pub struct Loop {
     /// Whether its body calls `fit` or the like, which may train a model or only prepare a scaler.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fits: bool,
+    /// Whether each iteration first waits for its work, from a queue, a pipe or a socket.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub serves: bool,
+    /// Whether it was found on a stack while it ran. Its earlier iterations were then not counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub discovered: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeats: Repeats,
 }

@@ -10,7 +10,7 @@ pub enum Owner<'a> {
     Typed,
     /// With its top-level package.
     Installed(&'a str),
-    /// The standard library, or code that a library has generated.
+    /// The standard library, code that a library has generated, or a launcher's stub.
     Python,
 }
 
@@ -23,6 +23,7 @@ impl Python {
         let is_generated = file.starts_with('<') || file.contains("/__autograph_generated_file");
         match package_of(file) {
             _ if self.mine.iter().any(is_under) => Owner::User,
+            _ if self.launchers.iter().any(is_under) => Owner::Python,
             Some(package) => Owner::Installed(package),
             None if ["<string>", "<stdin>"].contains(&file) => Owner::Typed,
             None if is_generated || is_under(&self.stdlib) => Owner::Python,
@@ -53,7 +54,7 @@ mod tests {
     #[test]
     fn every_kind_of_file_has_its_owner() {
         let mine = vec!["/lib/python3.12/site-packages/project".into()];
-        let python = Python { stdlib: "/lib/python3.12".into(), mine, ..Python::default() };
+        let python = Python { stdlib: "/lib/python3.12".into(), mine, launchers: vec!["/bin/serve".into()], ..Python::default() };
         for (file, owner) in [
             ("/home/my-packages/lib/python3/train.py", Owner::User),
             ("/lib/python3.12/site-packages/project/train.py", Owner::User),
@@ -61,6 +62,7 @@ mod tests {
             ("/lib/python3/dist-packages/google/cloud/a.py", Owner::Installed("google/cloud")),
             ("/lib/python3.12/queue.py", Owner::Python),
             ("<frozen runpy>", Owner::Python),
+            ("/bin/serve", Owner::Python),
             ("<string>", Owner::Typed),
         ] {
             assert_eq!(python.owner_of(file), owner, "{file}");

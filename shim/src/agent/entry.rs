@@ -17,6 +17,8 @@ use crate::stack::python::members::{TYPE_NAME, field};
 #[derive(Clone, Copy)]
 pub enum Entry {
     Describe,
+    /// Takes a stack on which to look for loops.
+    Discover,
     PrepareScript,
     Search,
     /// After attaching: takes a word that says what to do.
@@ -26,7 +28,7 @@ pub enum Entry {
 /// What one thread sends to another as a timeout. It arrives with no frame of the job's, and the agent never raises it.
 const SENT: [&str; 2] = ["TimeoutError", "Exception"];
 
-static ENTRIES: [AtomicPtr<c_void>; 4] = [const { AtomicPtr::new(null_mut()) }; _];
+static ENTRIES: [AtomicPtr<c_void>; 5] = [const { AtomicPtr::new(null_mut()) }; _];
 /// The agent's copy of the built-ins' dictionary.
 pub static BUILTINS: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 

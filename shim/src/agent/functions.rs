@@ -42,6 +42,7 @@ pub fn table() -> *const Method {
         (c"limit_card", limit_card as _, VARIABLE),
         (c"settle_refusal", settle_refusal as _, VARIABLE),
         (c"add_mine", add_mine as _, VARIABLE),
+        (c"add_launcher", add_launcher as _, VARIABLE),
         (c"owner_of", owner_of as _, VARIABLE),
         (c"add_known_frames", add_known_frames as _, VARIABLE),
         (c"add_loop", events::add_loop as _, VARIABLE),
@@ -82,9 +83,10 @@ function!(fn enter(_api, c"OO", function: Object, argument: Object) {
     entry::call(function, argument)
 });
 
-function!(fn start(api, c"OOOOp", describe: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
+function!(fn start(api, c"OOOOOp", describe: Object, discover: Object, search: Object, collector: Object, disable: Object, objects: c_int) {
     signals::trust_usual_handlers();
     entry::register(Entry::Describe, api.share(describe));
+    entry::register(Entry::Discover, api.share(discover));
     entry::register(Entry::Search, api.share(search));
     (api.Py_DecRef)(search::COLLECTOR.swap(api.share(collector), Relaxed));
     events::DISABLE.store(api.share(disable), Relaxed);
@@ -173,14 +175,23 @@ function!(fn settle_refusal(api, c"p", survived: c_int) {
 });
 
 function!(fn add_mine(api, c"y", path: *const c_char) {
+    change_owners(|python| python.mine.push(CStr::from_ptr(path).to_string_lossy().into_owned()));
+    api.share(api.none)
+});
+
+function!(fn add_launcher(api, c"y", file: *const c_char) {
+    change_owners(|python| python.launchers.push(CStr::from_ptr(file).to_string_lossy().into_owned()));
+    api.share(api.none)
+});
+
+fn change_owners(change: impl FnOnce(&mut Python)) {
     recorder::with(|recorder, _| {
         let python = recorder.writer.process.python.as_mut()?;
-        python.mine.push(CStr::from_ptr(path).to_string_lossy().into_owned());
+        change(python);
         recorder.schedule.known_frames.python = python.clone();
         Some(())
     });
-    api.share(api.none)
-});
+}
 
 function!(fn owner_of(api, c"yyy", file: *const c_char, stdlib: *const c_char, mine: *const c_char) {
     let [file, stdlib, mine] = [file, stdlib, mine].map(|text| CStr::from_ptr(text).to_string_lossy());

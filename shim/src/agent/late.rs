@@ -9,7 +9,7 @@ use memcreep_format::attach::Request;
 use super::api::{Api, Object};
 use super::entry::{self, Entry};
 use super::{
-    OBJECTS_PAUSED, RUNNING, allocator, around_snapshot, boot, call_soon, collector, stop, tracing, wanted_search,
+    OBJECTS_PAUSED, RUNNING, allocator, boot, call_soon, collector, pending, stop, tracing,
 };
 
 const NOT_TRIED: u8 = 0;
@@ -45,7 +45,7 @@ pub fn look(request: &Request) {
 /// Does what a snapshot needs of the interpreter. Its main thread may be waiting for good, and run no pending call.
 pub fn follow_up() {
     // SAFETY: the GIL is held.
-    if with_gil(|_| unsafe { around_snapshot(wanted_search) }).is_none() {
+    if with_gil(|_| unsafe { pending::follow_up() }).is_none() {
         call_soon();
     }
 }

@@ -16,6 +16,7 @@ pub mod extension;
 mod functions;
 pub mod late;
 mod main_script;
+mod pending;
 mod search;
 mod searcher;
 mod sources;
@@ -25,8 +26,9 @@ mod walk;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub use pending::call_soon;
 use api::{Api, ModuleDefinition, Object, Slot};
 use entry::Entry;
 use memcreep_format::{Python, SeriesId};
@@ -39,7 +41,6 @@ use crate::sys::symbols;
 
 /// Whether the agent has started, and the interpreter has not begun to shut down.
 static RUNNING: AtomicBool = AtomicBool::new(false);
-static CALL_PENDING: AtomicBool = AtomicBool::new(false);
 /// Whether this forked child leaves Python's small objects alone until its first snapshot.
 static OBJECTS_PAUSED: AtomicBool = AtomicBool::new(false);
 
@@ -130,35 +131,6 @@ unsafe fn boot() -> Option<Object> {
             && (!first || (api.PyModule_AddFunctions)(boot, functions::table()) == 0);
         (ready && !(api.PyEval_EvalCode)(code, globals, globals).is_null()).then_some(globals)
     }
-}
-
-/// Has the interpreter's main thread, at its next safe point, follow up a snapshot that a hook has taken.
-/// A program without Python does so at once.
-pub fn call_soon() {
-    unsafe extern "C-unwind" fn attend(_: *mut c_void) -> c_int {
-        CALL_PENDING.store(false, Release);
-        // SAFETY: pending calls run with the GIL.
-        if unsafe { around_snapshot(wanted_search) } { 0 } else { -1 }
-    }
-    if !Api::is_loaded() {
-        let wanted = recorder::in_place(|recorder| {
-            recorder.searches.reap();
-            // Of a Python that the agent cannot enter, a scan alone would miss every holder.
-            recorder.wanted_search.take().filter(|_| recorder.writer.process.python.is_none())
-        });
-        // SAFETY: there is no Python.
-        let start = |series| unsafe { search::start(Request { series, is_after_loop: false }) };
-        crate::sys::keeping_errno(|| wanted.flatten().and_then(start));
-    } else if RUNNING.load(Acquire) && !CALL_PENDING.swap(true, AcqRel) {
-        // SAFETY: any thread may add a pending call while the interpreter runs.
-        if crate::sys::keeping_errno(|| unsafe { (Api::get().Py_AddPendingCall)(attend, null_mut()) }) != 0 {
-            CALL_PENDING.store(false, Release);
-        }
-    }
-}
-
-fn wanted_search() -> Option<SeriesId> {
-    recorder::in_place(|recorder| recorder.wanted_search.take())?
 }
 
 /// Makes a last search, writes what is left and stops reading stacks. False if an exception of the job's is now set.

@@ -158,10 +158,12 @@ impl Recorder {
         if self.writer.process.forked && self.settings.request.is_some() {
             self.check_lease();
         }
+        let may_scout = self.stacks.python.is_attached() && self.settings.requested_loop.is_none();
+        let has_lead = may_scout && self.schedule.scout(&mut self.stacks);
         match self.schedule.poll(&self.stacks) {
             Some(Polled::Due(id)) => (self.snapshot_without_agent(id, None), true).1,
-            Some(Polled::Importing { afresh }) => (self.rest_during_imports(afresh), false).1,
-            None => false,
+            Some(Polled::Importing { afresh }) => (self.rest_during_imports(afresh), has_lead).1,
+            None => has_lead,
         }
     }
 

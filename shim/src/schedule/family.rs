@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use memcreep_format::{SeriesId, Source};
 
+use super::A_WHILE;
 use super::series::Series;
 use super::tree::Tree;
 use super::trigger::RECORDS;
@@ -49,6 +50,11 @@ impl Family {
     /// Whether any ancestor has posted a marker.
     pub fn has_leader(&self) -> bool {
         self.seen.is_some()
+    }
+
+    /// Whether an ancestor's markers are still coming. One that has only loaded something, and now waits, leads nobody.
+    pub fn is_led(&self, now: Duration, tree: &Tree) -> bool {
+        self.following.values().any(|id| now - tree[*id].latest < A_WHILE)
     }
 
     /// Whether a peak is worth a folder of its own. Every epoch may have new workers, which all peak alike.

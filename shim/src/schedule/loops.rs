@@ -4,6 +4,7 @@
 //! its callers stand on, so threads and coroutines can interleave freely. One loop has a series for each way that it is
 //! reached: an `evaluate()` that runs in every epoch, and again after the last, is two.
 
+use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use memcreep_format::{Loop, Repeats, SeriesId, Source};
 
 use super::known_frames::KnownFrames;
 use super::series::Series;
+use super::timer::SHORTEST_PERIOD;
 use super::tree::Tree;
 use crate::stack::Stacks;
 use crate::stack::python::Function;
@@ -67,7 +69,8 @@ impl Loops {
         if let Some(known) = in_file.iter().find(|known| is_same(&self.watched[**known].description)) {
             return *known;
         }
-        in_file.push(id);
+        let (lines, watched) = (|it: &Loop| (it.line, Reverse(it.last_line)), &self.watched);
+        in_file.insert(in_file.partition_point(|known| lines(&watched[*known].description) <= lines(&description)), id);
         self.watched.push(Watched { description, muted: false, ways: 0, strays: 0, latest: None, frames: None });
         id
     }
@@ -159,21 +162,26 @@ impl Loops {
         *muted = !description.requested && functions.clone().any(|function| known_frames.is_worker(function));
         // A function repeats only if a library calls it. Otherwise the loop around the call is the one to watch.
         let caller = functions.clone().skip(1).find(|caller| caller.name != "<lambda>");
-        let is_plain_call =
-            description.repeats == Repeats::Calls && caller.is_some_and(|it| !known_frames.is_library(it));
+        let is_plain_call = description.repeats == Repeats::Calls
+            && !description.discovered
+            && caller.is_some_and(|it| !known_frames.is_library(it));
         // The loops of a module that is being imported only set it up.
-        let sets_up = !description.trains && functions.any(|function| function.file.starts_with("<frozen importlib"));
+        let sets_up = !description.trains && functions.any(Function::is_importing);
         is_own && !*muted && !is_plain_call && (description.requested || !sets_up)
     }
 
     /// Follows the frames inwards, and finds or makes the series of each loop on the way.
     fn nest(&mut self, id: LoopId, frames: &[(&Function, u32)], now: Duration, tree: &mut Tree) -> Option<SeriesId> {
         let (mut within, mut way, mut met) = (None, rustc_hash::FxHasher::default(), Vec::new());
+        let is_discovered = self.watched[id].description.discovered;
         for (depth, &(function, line)) in frames.iter().enumerate().rev() {
             if !self.by_file.contains_key(&*function.file) {
                 continue;
             }
-            let mut around: Vec<_> = self.enclosing(function, line).filter(|outer| depth > 0 || *outer < id).collect();
+            // A library's loop that was discovered before the user's callback began to repeat does not take its place.
+            let may_enclose = |outer: &LoopId| !self.watched[*outer].description.discovered || is_discovered;
+            let is_outside = |outer: &LoopId| depth > 0 || self.encloses(*outer, id);
+            let mut around = Vec::from_iter(self.enclosing(function, line).filter(may_enclose).filter(is_outside));
             around.extend((depth == 0).then_some(id));
             for outer in around {
                 if met.contains(&outer) {
@@ -215,13 +223,39 @@ impl Loops {
         })
     }
 
+    /// For two loops of one function, of which both have a line in them.
+    fn encloses(&self, outer: LoopId, inner: LoopId) -> bool {
+        let order = |id: LoopId| (self.watched[id].description.line, id);
+        order(outer) < order(inner)
+    }
+
+    pub fn covers(&self, function: &Function, line: u32) -> bool {
+        self.enclosing(function, line).next().is_some()
+    }
+
+    /// Whether the job's work is known: the stack is inside a loop that repeats, and that was found in the source or
+    /// trains. Or a function of the user's was called a moment ago, and not for the first time.
+    pub fn has_work(&self, stacks: &Stacks, stack: Option<Stack>, now: Duration, tree: &Tree) -> bool {
+        let is_called = |series: &Series| series.counts_calls() && now - series.latest < SHORTEST_PERIOD;
+        let mut declared = self.watched.iter().filter(|watched| !watched.description.discovered);
+        self.repeating_around(stacks, stack, tree).any(|it| !it.is_discovered() || !it.is_doubtful())
+            || declared.any(|it| it.latest.is_some_and(|id| is_called(&tree[id]) && !tree[id].is_mere_frame()))
+    }
+
     /// Whether a stack stands inside a loop that has begun to repeat.
     pub fn is_inside_any(&self, stacks: &Stacks, stack: Option<Stack>, tree: &Tree) -> bool {
-        let mut around =
-            stacks.python.lines(&stacks.tree, stack).flat_map(|(function, line)| self.enclosing(function, line));
-        around.any(|id| {
-            self.watched[id].latest.is_some_and(|series| !tree[series].is_mere_frame() && !tree[series].muted)
-        })
+        self.repeating_around(stacks, stack, tree).next().is_some()
+    }
+
+    fn repeating_around<'a>(
+        &'a self,
+        stacks: &'a Stacks,
+        stack: Option<Stack>,
+        tree: &'a Tree,
+    ) -> impl Iterator<Item = &'a Series> {
+        let around = stacks.python.lines(&stacks.tree, stack).flat_map(|(function, line)| self.enclosing(function, line));
+        let series = around.filter_map(|id| Some(&tree[self.watched[id].latest?]));
+        series.filter(|series| !series.is_mere_frame() && !series.muted)
     }
 }
 

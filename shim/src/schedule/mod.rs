@@ -6,18 +6,21 @@
 pub mod family;
 pub mod known_frames;
 pub mod loops;
+mod scout;
 mod searching;
 mod series;
 mod timer;
 mod tree;
 mod trigger;
 
+use std::ffi::CString;
 use std::time::Duration;
 
 use family::Family;
 use known_frames::KnownFrames;
 use loops::{Event, LoopId, Loops, MOMENT, TRIAL_ITERATIONS};
 use memcreep_format::{Census, FORMAT, LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
+use scout::Scout;
 use searching::Searching;
 use series::Series;
 use timer::{LONG_WAIT, LONGEST_PERIOD, SHORTEST_PERIOD, Timer};
@@ -29,6 +32,7 @@ use crate::ledger::sampler::Pace;
 use crate::ledger::snapshot::Snapshot;
 use crate::ledger::{Ledger, Stamp};
 use crate::stack::Stacks;
+use crate::stack::python::Function;
 use crate::stack::tree::Stack;
 use crate::sys;
 
@@ -88,6 +92,7 @@ pub struct Schedule {
     pub known_frames: KnownFrames,
     tree: Tree,
     timer: Timer,
+    scout: Scout,
     pub family: Family,
     singles: Singles,
     searching: Searching,
@@ -116,6 +121,7 @@ impl Schedule {
             known_frames: KnownFrames::default(),
             tree: Tree::default(),
             timer: Timer::new(interval),
+            scout: Scout::default(),
             family,
             singles: Singles::default(),
             searching: Searching::default(),
@@ -132,6 +138,7 @@ impl Schedule {
         std::mem::forget(std::mem::take(&mut self.tree));
         self.loops.forget_series();
         self.timer.restart();
+        std::mem::forget(std::mem::take(&mut self.scout));
         (self.family, self.singles, self.searching) =
             (self.family.of_child(), Singles::default(), Searching::default());
         (self.started, self.tallied) = (sys::now(), Default::default());
@@ -317,7 +324,7 @@ impl Schedule {
             let driver = stacks.python.driver_last_seen();
             let is_needed = !has_markers && !self.loops.is_inside_any(stacks, driver, tree);
             let mut frames = stacks.python.lines(&stacks.tree, driver);
-            let is_importing = frames.any(|(function, _)| function.file.starts_with("<frozen importlib"));
+            let is_importing = frames.any(|(function, _)| function.is_importing());
             // Imports that take longer are where the script does its work. Load and a slow disk stretch them by the clock.
             let is_early = || sys::process_time() < LONGEST_PERIOD && now - self.started < 10 * LONGEST_PERIOD;
             is_starting = is_needed && is_importing && is_early();
@@ -328,6 +335,41 @@ impl Schedule {
         } else {
             due.map(Polled::Due)
         }
+    }
+
+    /// Shows the scout where the calling thread works, unless the job's work is known. Returns whether it has a lead.
+    #[inline]
+    pub fn scout(&mut self, stacks: &mut Stacks) -> bool {
+        let now = sys::now();
+        self.scout.is_due(now) && self.look_around(now, stacks)
+    }
+
+    #[cold]
+    fn look_around(&mut self, now: Duration, stacks: &mut Stacks) -> bool {
+        let is_marked = self.is_marked_explicitly() || self.singles.cells.is_some();
+        let is_known = is_marked
+            || self.family.is_led(now, &self.tree)
+            || self.loops.has_work(stacks, stacks.python.driver_last_seen(), now, &self.tree);
+        let stack = (!is_known && !self.is_finished).then(|| stacks.python.current(&mut stacks.tree)).flatten();
+        let is_other_work = |(function, _): (&Function, u32)| function.is_importing() || self.known_frames.is_worker(function);
+        if let Some(stack) = stack
+            && !self.loops.is_inside_any(stacks, Some(stack), &self.tree)
+            && !stacks.python.lines(&stacks.tree, Some(stack)).any(is_other_work)
+        {
+            self.scout.look(stack, stacks);
+        }
+        self.scout.has_lead()
+    }
+
+    /// The scout's stack as `loops/discovery.py` reads it, and how many of its frames stay.
+    pub fn take_lead(&mut self, stacks: &Stacks) -> Option<(CString, usize)> {
+        let (stack, staying) = self.scout.take_lead()?;
+        let mut frames = Vec::from_iter(stacks.python.lines(&stacks.tree, Some(stack)).map(|(function, line)| {
+            let is_watched = u8::from(self.loops.covers(function, line));
+            format!("{is_watched}\t{line}\t{}\t{}", function.name, function.file).replace(['\n', '\r'], "?")
+        }));
+        frames.reverse();
+        Some((CString::new(frames.join("\n")).ok()?, staying))
     }
 
     pub fn plan(&self, id: SeriesId) -> Plan<'_> {

@@ -91,6 +91,10 @@ impl Series {
         self.source.as_loop()
     }
 
+    pub fn is_discovered(&self) -> bool {
+        self.watched().is_some_and(|watched| watched.discovered)
+    }
+
     pub fn counts_calls(&self) -> bool {
         self.watched().is_some_and(|watched| watched.repeats == Repeats::Calls)
     }

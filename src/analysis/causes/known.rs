@@ -5,8 +5,9 @@ use crate::analysis::holders::Path;
 use crate::knowledge::leaks::{self, KnownLeak};
 use crate::symbols::Line;
 
-/// `lines` are the user's allocating and keeping lines.
-pub fn find(evidence: &Evidence, cause: &Cause, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {
+/// `lines` are the user's allocating and keeping lines. A leak that `is_in_library` fits an entry for a `library-leak`,
+/// whatever its own cause.
+pub fn find(evidence: &Evidence, cause: &Cause, is_in_library: bool, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {
     let is_users = evidence.holder.is_some_and(|holder| holder.is_mine() && evidence.is_stored_by_user());
     let names = || holder.into_iter().flat_map(|path| &path.steps).filter_map(|step| step.name());
     let sources = || lines.iter().filter_map(|line| line.source.as_ref());
@@ -15,7 +16,7 @@ pub fn find(evidence: &Evidence, cause: &Cause, holder: Option<&Path>, lines: &[
         let through = Vec::from_iter(known.through.iter().map(|(file, name)| (file.as_str(), name.as_str())));
         let is_native = |path: &str| known.native.iter().any(|part| path.contains(part));
         evidence.process.packages.get(&known.package).is_some_and(|version| known.affects(version))
-            && any(&known.causes, &|name| cause.name() == Some(name))
+            && any(&known.causes, &|name| cause.name() == Some(name) || is_in_library && name == "library-leak")
             && any(&known.holder, &|part| names().any(|name| name.contains(part)))
             && any(&known.source, &|part| sources().any(|source| source.contains(part)))
             && (through.is_empty() || evidence.share(|site| site.stack.calls(&through)) > 0.5)

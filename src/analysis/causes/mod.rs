@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Search};
 use super::thresholds::{LEADING, SUBSTANTIAL};
-use crate::knowledge::{Advice, Framework};
+use crate::knowledge::{self, Advice, Framework};
 use crate::store::timeline::History;
 use memcreep_format::package_of;
 
@@ -117,6 +117,7 @@ pub enum Cause {
     RetainedGraph,
     Retracing(&'static Advice),
     SharedFiles,
+    TasksPileUp,
     ThreadsPileUp,
     UnboundedCache,
     ViewPinsBase,
@@ -136,6 +137,8 @@ pub enum Keeper {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Container {
     Plain,
+    /// A dictionary, some of whose entries may be in use.
+    Table,
     /// Items leave it too, but more slowly.
     Backlog,
     Metric,
@@ -168,6 +171,7 @@ pub enum Fix {
     BoundTheCache,
     BoundTheNativeTable,
     BoundTheQueue,
+    BoundTheTasks,
     BreakTheCycle,
     Clear(Vec<Step>),
     Collect,
@@ -175,6 +179,7 @@ pub enum Fix {
     CopyTheView(&'static str),
     DropTheReference,
     EndTheProcesses,
+    EndTheTasks,
     EndTheThreads,
     FindTheExtension,
     FollowTheResult,
@@ -185,6 +190,9 @@ pub enum Fix {
     KeepText,
     LoopAgain,
     LowerTheBound(Vec<Step>),
+    RemoveEachEntry(Vec<Step>),
+    /// An object of a library's class that the user's line feeds.
+    ResetTheObject(Vec<Step>),
     ReturnFreeSpace,
     ShareTheBuffer,
     Shorten(Vec<Step>),
@@ -226,6 +234,7 @@ impl Cause {
             Self::RetainedGraph => "retained-graph",
             Self::Retracing(_) => "retracing",
             Self::SharedFiles => "shared-memory-files",
+            Self::TasksPileUp => "tasks-pile-up",
             Self::ThreadsPileUp => "threads-pile-up",
             Self::UnboundedCache => "unbounded-cache",
             Self::ViewPinsBase => "view-pins-base",
@@ -251,8 +260,9 @@ fn leads_to(site: &History, call: &Lines) -> bool {
 impl Evidence<'_> {
     /// A file of a package that the leak is in.
     pub fn file_in(&self, package: &str) -> Option<&str> {
+        let places = self.holder.into_iter().flat_map(|holder| holder.stored_inside().iter().chain(holder.stored_at()));
         let storing = self.holder.and_then(|holder| holder.last().stored_by.as_deref());
-        let mut files = storing.into_iter().chain(self.sites.iter().flat_map(|(site, _)| site.stack.library_files()));
+        let mut files = places.map(|place| place.file.as_str()).chain(storing).chain(self.sites.iter().flat_map(|(site, _)| site.stack.library_files()));
         files.find(|file| package_of(file).is_some_and(|own| own.replace('/', ".") == package))
     }
 
@@ -297,6 +307,13 @@ impl Evidence<'_> {
     /// Whether a line of the user's stores into the holder.
     fn is_stored_by_user(&self) -> bool {
         self.holder.is_some_and(|holder| !holder.stored_at().is_empty())
+    }
+
+    /// Whether the statement that stores is known, in code that could be somebody's checkout. A framework's own tables
+    /// serve whatever it was asked to build, so their statements are not the mistake.
+    fn is_stored_by_a_line(&self) -> bool {
+        let package = self.holder.and_then(GrowingHolder::storing_package);
+        self.is_stored_by_user() || package.is_some_and(|package| knowledge::of_package(package).is_none())
     }
 
     pub fn library(&self, package: &str) -> Library {

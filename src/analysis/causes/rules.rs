@@ -16,6 +16,7 @@ const RULES: &[fn(&Evidence) -> Option<Diagnosis>] = &[
     beside_live_blocks,
     shared_files,
     threads_pile_up,
+    tasks_pile_up,
     notebook_history,
     models_in_loop,
     retracing,
@@ -71,6 +72,10 @@ fn threads_pile_up(evidence: &Evidence) -> Option<Diagnosis> {
         _ => evidence.share(|site| site.stack.calls(&[("/threading.py", "_bootstrap")])) > 0.5,
     };
     (is_theirs && evidence.threads.is_some()).then(|| found(Cause::ThreadsPileUp, Fix::EndTheThreads))
+}
+
+fn tasks_pile_up(evidence: &Evidence) -> Option<Diagnosis> {
+    evidence.holder?.tasks().map(|_| found(Cause::TasksPileUp, Fix::EndTheTasks))
 }
 
 /// A variable that a user gave one of the shell's names has the line that stores into it.
@@ -134,7 +139,7 @@ fn hook_not_removed(evidence: &Evidence) -> Option<Diagnosis> {
 }
 
 fn unbounded_cache(evidence: &Evidence) -> Option<Diagnosis> {
-    evidence.holder_as(Role::Cache).filter(|_| evidence.is_stored_by_user() && evidence.bound.is_none())?;
+    evidence.holder_as(Role::Cache).filter(|_| evidence.is_stored_by_a_line() && evidence.bound.is_none())?;
     Some(found(Cause::UnboundedCache, Fix::BoundTheCache))
 }
 
@@ -208,10 +213,10 @@ pub fn suspect_call<'a>(evidence: &Evidence<'a>) -> Option<(Place, Option<&'a st
     }
 }
 
-/// The memory is held inside a library, where no line of the user's put it.
+/// The memory is held inside a framework, or inside a library where the statement that stores it was not found.
 fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
     let package = match evidence.holder {
-        Some(holder) if evidence.is_stored_by_user() || holder.passes(Role::Metric) => return None,
+        Some(holder) if evidence.is_stored_by_a_line() || holder.passes(Role::Metric) => return None,
         Some(holder) if holder.last().stored_by.is_some() => package_of(holder.last().stored_by.as_deref()?)?,
         Some(holder) if holder.is_mine() => return None,
         Some(holder) if holder.root == Root::User => evidence.owning_package()?,
@@ -250,14 +255,20 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
         ));
     }
     let is_private = evidence.owning_package().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
+    let is_fed = evidence.is_stored_by_user();
+    let is_table = holder.last().type_name.to_lowercase().ends_with("dict");
+    let is_executors = holder.path.iter().any(|step| step.type_name.starts_with("concurrent.futures."));
     let (container, fix) = match evidence.memory {
         _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
         _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
+        _ if is_executors => (Container::Queue, Fix::BoundTheTasks),
         _ if is_in(Role::Queue) => (Container::Queue, Fix::BoundTheQueue),
         Memory::Shared => (Container::SharedBatches, Fix::KeepNumbersOfBatches(name.clone())),
-        _ if is_private => (Container::Plain, Fix::AskTheLibrary),
+        _ if is_private && is_fed => (Container::Plain, Fix::ResetTheObject(holder.users_name())),
+        _ if is_private && !evidence.is_stored_by_a_line() => (Container::Plain, Fix::AskTheLibrary),
         _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
         _ if evidence.growth.fate == Fate::Backlog => (Container::Backlog, Fix::Clear(name.clone())),
+        _ if is_table => (Container::Table, Fix::RemoveEachEntry(name.clone())),
         _ => (Container::Plain, Fix::Clear(name.clone())),
     };
     Some(found(Cause::GrowingContainer(name, container), fix))

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Census, Role, SiteId};
+use memcreep_format::{Census, Holder, Role, SiteId};
 
 use super::tree::Tree;
 use super::{GrowingHolder, Items, Scan, Search, piles, root_of};
@@ -99,11 +99,13 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
 
 /// Not every block of a container's storage is recorded, so only an earlier search may have seen who stores.
 fn with_lines_seen(mut holder: GrowingHolder, earlier: &[&Seen]) -> GrowingHolder {
-    let mut before = earlier.iter().filter_map(|it| Some(&it.census.holders[it.tree.find(holder.path.iter())?]));
-    if let Some(then) = before.find(|then| !then.seen_at.is_empty()).filter(|_| holder.seen_at().is_empty()).cloned()
-        && let Some(now) = holder.path.last_mut()
-    {
-        (now.seen_at, now.stored_at, now.stored_by) = (then.seen_at, then.stored_at, then.stored_by);
+    let before = Vec::from_iter(earlier.iter().filter_map(|it| Some(&it.census.holders[it.tree.find(holder.path.iter())?])));
+    let Some(now) = holder.path.last_mut() else { return holder };
+    if let Some(&then) = before.iter().find(|then| !then.seen_at.is_empty()).filter(|_| now.seen_at.is_empty()) {
+        Holder { seen_at: now.seen_at, stored_at: now.stored_at, stored_by: now.stored_by, .. } = then.clone();
+    }
+    if let Some(&then) = before.iter().find(|then| !then.seen_inside.is_empty()).filter(|_| now.seen_inside.is_empty()) {
+        Holder { seen_inside: now.seen_inside, stored_inside: now.stored_inside, .. } = then.clone();
     }
     holder
 }

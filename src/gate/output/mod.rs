@@ -55,7 +55,9 @@ fn details(finding: &Finding) -> String {
     let quoted = |line: &Line| format!("{}   {}", place(line), line.code().unwrap_or_default());
     let rows = [
         ("kept at", finding.kept_at.as_ref().map(quoted)),
+        ("stored at", finding.stored_inside().map(quoted)),
         ("held by", finding.held_by.clone()),
+        ("made at", finding.made_inside().map(quoted)),
         ("allocated at", finding.allocated_at.first().map(quoted)),
         ("cause", Some(finding.explanation.clone())),
         ("fix", finding.fix.clone()),

@@ -11,7 +11,10 @@ pub fn explanation(leak: &Leak) -> String {
         let certainty = if known.reproduced { "a known leak" } else { "a leak that was reported" };
         format!(" This looks like {certainty} in {} ({}). {}", known.package, known.report, known.explanation)
     });
-    of_cause(leak) + &known.unwrap_or_default()
+    let is_told = matches!(leak.cause, Cause::GrowingContainer(..)) || leak.known.is_some();
+    let library = leak.library.as_ref().filter(|_| leak.is_librarys_fault && !is_told);
+    let whose = library.map(|library| format!(" That happens inside {}.", versioned(library)));
+    of_cause(leak) + &whose.unwrap_or_default() + &known.unwrap_or_default()
 }
 
 fn of_cause(leak: &Leak) -> String {
@@ -50,6 +53,9 @@ fn of_cause(leak: &Leak) -> String {
         }
         Cause::ProcessesPileUp => {
             return format!("More processes are started {when}, and the earlier ones still run. No one of them grows.");
+        }
+        Cause::TasksPileUp => {
+            return format!("More tasks are started {when}. The earlier ones never end, and each keeps its variables.");
         }
         Cause::ThreadsPileUp => {
             return format!(
@@ -147,6 +153,7 @@ fn of_cause(leak: &Leak) -> String {
 fn growing(name: &str, container: Container, when: &str) -> String {
     match container {
         Container::Plain => format!("`{name}` grows {when} and is never emptied."),
+        Container::Table => format!("`{name}` gains entries {when}, and they stay."),
         Container::Backlog => format!("`{name}` is filled faster than it is emptied."),
         Container::Metric => "The metric keeps the inputs of every update until it is reset.".into(),
         Container::Queue => "The queue is filled faster than it is emptied.".into(),
@@ -176,7 +183,12 @@ fn versioned(library: &Library) -> String {
 pub fn fix(leak: &Leak) -> String {
     let others = Vec::from_iter(leak.also_held_by.iter().map(|other| format!("`{}`", path::name(&other.name()))));
     let too = format!(" The same objects are in {}, which must let go too.", others.join(" and "));
-    leak.known.map_or_else(|| remedy(leak), |known| known.cure.clone()) + if others.is_empty() { "" } else { &too }
+    let library = leak.library.as_ref().filter(|_| leak.is_librarys_fault);
+    let blame = library.map(|library| {
+        let name = installed_name(library);
+        format!(" That is a change to {name}: try its newest version, or send this report to its maintainers.")
+    });
+    leak.known.map_or_else(|| remedy(leak) + &blame.unwrap_or_default(), |known| known.cure.clone()) + if others.is_empty() { "" } else { &too }
 }
 
 fn remedy(leak: &Leak) -> String {
@@ -197,6 +209,19 @@ fn remedy(leak: &Leak) -> String {
         Fix::BoundTheQueue => {
             "Bound the queue with maxsize, so that the producer waits, or drop what nobody reads.".into()
         }
+        Fix::BoundTheTasks => "Limit the tasks that wait: take a Semaphore before each submit and release it when the \
+            task is done, or call result() on an earlier future first."
+            .into(),
+        Fix::RemoveEachEntry(name) => format!(
+            "Remove each entry of `{}` once it is no longer needed, with pop or del, or bound its size.",
+            path::name(name)
+        ),
+        Fix::ResetTheObject(name) => {
+            format!("Reset `{}` with a method of its own once you have used it, or make a new one.", path::name(name))
+        }
+        Fix::EndTheTasks => "Cancel each task once its work is over, or give what it waits for a timeout, with \
+            asyncio.wait_for."
+            .into(),
         Fix::BreakTheCycle => {
             "Break the cycle, with a weakref for the reference back, or call gc.collect() every so often.".into()
         }

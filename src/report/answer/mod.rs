@@ -119,6 +119,9 @@ pub struct Finding {
     /// The share of the growth that emptying the holder alone would free.
     pub retained_share: Option<f64>,
     pub kept_at: Option<Line>,
+    /// The lines that allocate and store, in whoever's code.
+    pub made_at: Option<Line>,
+    pub stored_at: Option<Line>,
     pub cause: Option<&'static str>,
     pub explanation: String,
     pub fix: Option<String>,
@@ -167,6 +170,9 @@ pub struct Markers {
     /// Whether the loop was seen to end, so that the count is whole.
     #[serde(skip)]
     pub is_final: bool,
+    /// Whether the loop was found while it ran, so that the count lacks its first iterations.
+    #[serde(skip)]
+    pub was_found: bool,
     #[serde(skip)]
     pub counts_calls: bool,
     #[serde(skip)]
@@ -319,6 +325,16 @@ impl Phase {
 }
 
 impl Finding {
+    /// `stored_at`, where it is not the user's line again.
+    pub fn stored_inside(&self) -> Option<&Line> {
+        self.stored_at.as_ref().filter(|line| self.kept_at.as_ref().is_none_or(|kept| !kept.is_at(line)))
+    }
+
+    /// The same for `made_at`.
+    pub fn made_inside(&self) -> Option<&Line> {
+        self.made_at.as_ref().filter(|line| self.allocated_at.iter().all(|own| !own.is_at(line)))
+    }
+
     fn of(SharedLeak { leak, phase, ranks, .. }: &SharedLeak, rank: &Rank) -> Self {
         let phase = &rank.main.phases[*phase];
         Self {
@@ -328,12 +344,14 @@ impl Finding {
             unit: unit(&leak.unit),
             phase_at: phase.at.clone(),
             growth: leak.growth.pattern,
-            allocated_at: leak.allocated_at.clone(),
+            allocated_at: leak.lines.allocated_at.clone(),
             held_by: leak.holder.as_ref().map(path::short),
             holder_path: leak.holder.as_ref().map(path::whole),
             also_held_by: leak.also_held_by.iter().map(path::short).collect(),
             retained_share: leak.retained.map(|share| (share * 100.0).round() / 100.0),
-            kept_at: leak.kept_at.clone(),
+            kept_at: leak.lines.kept_at.clone(),
+            made_at: leak.lines.made_at.clone(),
+            stored_at: leak.lines.stored_at.clone(),
             cause: leak.cause.name(),
             explanation: causes::explanation(leak),
             fix: Some(causes::fix(leak)),
@@ -367,7 +385,7 @@ impl Markers {
             Source::Signal => "signal",
             Source::Failure | Source::Exit | Source::Peak => "exit",
         };
-        let dumps = phase.dumps.as_ref();
+        let (dumps, was_found) = (phase.dumps.as_ref(), phase.source.as_loop().is_some_and(|it| it.discovered));
         Self {
             source,
             unit: unit(&phase.unit),
@@ -377,6 +395,7 @@ impl Markers {
             seconds: dumps.map_or(phase.seconds, |dumps| dumps.seconds),
             counted: phase.iterations,
             is_final: phase.has_ended,
+            was_found,
             counts_calls: matches!(phase.unit, Unit::Request | Unit::CallOf(_)),
             outer_iterations: phase.outer_iterations,
         }

@@ -119,13 +119,13 @@ pub fn note(note: &Note) -> String {
             leak.memory,
             Bytes(leak.growth.rate),
             name(&leak.unit),
-            place(" at ", leak.kept_at.as_ref().or(leak.allocated_at.first())),
+            place(" at ", leak.lines.kept_at.as_ref().or(leak.lines.allocated_at.first())),
             Bytes(leak.growth.added)
         ),
         Note::Bounded(leak) => format!(
             "`{}` is bounded and still filling{}. It will reach about {} on {}, with {}, which fits.",
             leak.holder.as_ref().map(|holder| path::name(&holder.name())).unwrap_or_default(),
-            place(", at ", leak.kept_at.as_ref()),
+            place(", at ", leak.lines.kept_at.as_ref()),
             Bytes(leak.bound.map_or(0.0, |bound| bound.bytes)),
             leak.memory,
             counted(leak.bound.map_or(0, |bound| bound.items), "item")

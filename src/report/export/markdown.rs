@@ -84,15 +84,17 @@ pub fn diff(runs: Option<&Comparison>, difference: &Difference) -> String {
 }
 
 fn finding(page: &mut Page, finding: &Finding) {
-    if let Some(line) = &finding.kept_at {
+    for (name, line) in [("Kept at", finding.kept_at.as_ref()), ("Stored at", finding.stored_inside())] {
+        let Some(line) = line else { continue };
         let certainty = wording::certainty(line).map(|word| format!(" ({word})"));
-        page.line(format!("- **Kept at:** {}{}", quoted(line), certainty.unwrap_or_default()));
+        page.line(format!("- **{name}:** {}{}", quoted(line), certainty.unwrap_or_default()));
     }
     if let Some(holder) = &finding.held_by {
         let facts = wording::holder_facts(finding).map(|facts| format!(" ({})", prose(&facts)));
         page.line(format!("- **Held by:** {}{}", code(holder), facts.unwrap_or_default()));
         wording::retention(finding).for_each(|sentence| page.line(format!("  {}", prose(&sentence))));
     }
+    finding.made_inside().inspect(|line| page.line(format!("- **Made at:** {}", quoted(line))));
     for line in &finding.allocated_at {
         let rate = line.bytes_per_iteration.map(|rate| format!(" ({} per {})", Bytes::of(rate), prose(&finding.unit)));
         page.line(format!("- **Allocated at:** {}{}", quoted(line), rate.unwrap_or_default()));

@@ -89,9 +89,10 @@ class Watcher:
             return native.enter(prepare, found) or found
 
         def prepare(found: Any) -> object:
-            if isinstance(found, tuple):
-                return (self._prepare(found[0], is_script=True), *found[1:])
-            return self._prepare(found, is_script=True)
+            code = found[0] if isinstance(found, tuple) else found
+            project.meet_script(code.co_filename)
+            code = self._prepare(code, is_script=True)
+            return (code, *found[1:]) if isinstance(found, tuple) else code
 
         runpy._get_code_from_file = get_code_from_file
 

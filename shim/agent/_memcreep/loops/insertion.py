@@ -7,9 +7,9 @@ they read bytecode, and would fail in a function that is pickled to a process wi
 
 from __future__ import annotations
 
-from _memcreep import native, syntax
+from _memcreep import functions, native, syntax
 from _memcreep.loops.candidates import compiled_functions, is_left_alone
-from _memcreep.origins import is_users
+from _memcreep.origins import STARTED, is_users, read_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,14 +34,49 @@ def instrument(code: CodeType, tree: ast.Module, source: bytes, loops: list[Loop
     for loop in loops:
         number, body = native.add_loop(loop.describe()), loop.node.body
         if loop.is_function:
-            first = int(syntax.is_text(body[0]) and len(body) > 1)
-            body.insert(first, _event(number, False, body[first]))
-        else:
+            _insert_start(number, body)
+        elif not loop.serves or not isinstance(loop.node, ast.While):
             body.insert(0, _event(number, False, loop.node))
+        else:
+            block, statement = loop.start
+            block.insert(block.index(statement), _event(number, False, statement))
         if loop.block is not None:
             _insert_exits(number, loop.node, loop.block)
     changed: CodeType | None = syntax.compile_quietly(tree, code.co_filename)
     return changed or code
+
+
+def watch_running(loop: Loop) -> bool:
+    """Gives a function of a module that is loaded new code, which reports its calls. Gives whether that could be done.
+
+    A running loop keeps the code that it has. After attaching, nothing is changed that could not be undone.
+    """
+    named = functions.of_file(loop.file) if loop.is_function and not STARTED else []
+    own = [function for function in named if _is_of(loop, function.__code__)]
+    tree = syntax.parse(read_source(loop.file) or b"", loop.file) if own else None
+    # The source may not be what the code was compiled from, and the code may have been given such statements before.
+    if not tree or _compiled(loop, tree) != own[0].__code__:
+        return False
+    around = [node for node in syntax.around(tree, loop.node.lineno) if isinstance(node, syntax.FUNCTIONS)]
+    _insert_start(native.add_loop(loop.describe()), around[-1].body)
+    changed = _compiled(loop, tree)
+    for function in own if changed else ():
+        function.__code__ = changed  # type: ignore[assignment]
+    return bool(changed)
+
+
+def _is_of(function: Loop, code: CodeType) -> bool:
+    return (code.co_name, code.co_firstlineno) == (function.function, function.first_line)
+
+
+def _compiled(function: Loop, tree: ast.Module) -> CodeType | None:
+    module = syntax.compile_quietly(tree, function.file)
+    return next((code for code in syntax.codes(module) if _is_of(function, code)), None) if module else None
+
+
+def _insert_start(number: int, body: list[ast.stmt]) -> None:
+    first = int(syntax.is_text(body[0]) and len(body) > 1)
+    body.insert(first, _event(number, False, body[first]))
 
 
 def watch_lines(code: CodeType) -> None:

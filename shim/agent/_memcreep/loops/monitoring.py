@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import sys
 
-from _memcreep import native, syntax
+from _memcreep import functions, native, syntax
 from _memcreep.loops import tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from types import CodeType
+    from types import CodeType, FrameType
 
     from _memcreep.loops.candidates import Loop
 else:
@@ -48,6 +48,19 @@ def watch_loops(codes: list[CodeType], loops: list[Loop]) -> None:
     for loop in loops:
         for owner in by_name.get(loop.function, ()):
             _watch(owner, loop)
+
+
+def watch_running(loop: Loop) -> bool:
+    """For a loop or a function of a module that is loaded. Gives whether it is now watched."""
+    outer = [function.__code__ for function in functions.of_file(loop.file)]
+    for innermost in sys._current_frames().values():
+        frame: FrameType | None = innermost
+        while frame:
+            outer += [frame.f_code] if frame.f_code.co_filename == loop.file else []
+            frame = frame.f_back
+    codes = {id(inner): inner for code in outer for inner in syntax.codes(code)}
+    watch_loops(list(codes.values()), [loop])
+    return True
 
 
 def watch_functions(codes: list[CodeType]) -> None:
@@ -86,7 +99,7 @@ def _body_offset(code: CodeType, loop: Loop) -> int | None:
     """The first instruction that belongs to a `for` loop's target, or to a `while` loop's body."""
     node = loop.node
     assert isinstance(node, syntax.LOOPS)
-    first, last = (node.body[0], node.body[-1]) if isinstance(node, ast.While) else (node.target, node.target)
+    first, last = (loop.start[1], node.body[-1]) if isinstance(node, ast.While) else (node.target, node.target)
     start, end = (first.lineno, first.col_offset), (last.end_lineno or 0, last.end_col_offset or 0)
     for index, (line, _, column, _) in enumerate(code.co_positions()):
         if line is not None and column is not None and start <= (line, column) < end:

@@ -37,7 +37,7 @@ def let_go(codes: list[CodeType]) -> None:
 
 def _watch(code: CodeType, loop: Loop) -> None:
     """An iteration begins at the first instruction of the body. A body on the header's line has no event of its own."""
-    starts, first = _line_starts(code), loop.node.body[0]
+    starts, first = _line_starts(code), loop.start[1]
     is_on_header = first.lineno == loop.node.lineno and not loop.is_function
     body = [offset for offset, line in starts if first.lineno <= line <= loop.last_line]
     if body and not is_on_header and not (syntax.is_text(first) and len(loop.node.body) == 1):

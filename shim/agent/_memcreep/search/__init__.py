@@ -12,7 +12,6 @@ import sys
 from _memcreep import native
 from _memcreep.encode import encode
 from _memcreep.search import probes, roots, rows
-from _memcreep.search.intent import Intent
 from _memcreep.search.statements import Statements
 from _memcreep.search.walk import Walk, describe_error
 
@@ -41,7 +40,7 @@ def _search() -> Iterator[bytes | None]:
     walk.views.judge()
     lacks_holders = bool(native.scan_if_needed(walk.native_bytes))
     statements = Statements(roots.user_files(frames, modules))
-    holders = rows.export(walk.census, statements, Intent(statements, frames), lacks_holders)
+    holders = rows.export(walk.census, statements, frames, lacks_holders)
     found = {"holders": holders, "graphs_retained": statements.retaining_graphs()}
     yield encode({**found, "passed_on": _passed_on(statements)})
 

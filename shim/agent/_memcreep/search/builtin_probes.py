@@ -7,6 +7,7 @@ import sys
 
 from _memcreep import native
 from _memcreep.origins import is_users
+from _memcreep.search import kinds
 from _memcreep.search.steps import HIDDEN
 
 TYPE_CHECKING = False
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from _memcreep.search.census import Holder
     from _memcreep.search.probes import Probe
     from _memcreep.search.walk import Walk
+
+# What a queue between processes has as its size when it was given none.
+_NO_BOUND = 2**31 - 1
 
 
 def _deque(walk: Walk, value: Any, holder: Holder) -> None:
@@ -78,7 +82,14 @@ def _queue(walk: Walk, value: Any, holder: Holder) -> None:
     holder.role = "queue"
     attributes = native.attributes(value) or {}
     most = attributes.get("maxsize", attributes.get("_maxsize"))
-    holder.capacity += max(most, 0) if type(most) is int else 0
+    holder.capacity += most if type(most) is int and 0 < most < _NO_BOUND else 0
+
+
+def _task(walk: Walk, value: Any, holder: Holder) -> None:
+    task = sys.modules["_asyncio"].Task
+    coroutine: Any = None if task.done(value) else vars(task)["_coro"].__get__(value)
+    if kinds.short_name(type(coroutine)) == "coroutine" and kinds.module_name(type(coroutine)) == "builtins":
+        holder.role, holder.running = "task", tuple({*holder.running, coroutine.cr_code.co_name})
 
 
 def _simple_queue(walk: Walk, value: Any, holder: Holder) -> None:
@@ -87,6 +98,7 @@ def _simple_queue(walk: Walk, value: Any, holder: Holder) -> None:
 
 
 PROBES: dict[tuple[str, str], Probe] = {
+    ("_asyncio", "Task"): _task,
     ("asyncio", "Queue"): _queue,
     ("builtins", "BaseException"): _exception,
     ("builtins", "async_generator"): _suspended("ag_frame"),
@@ -97,6 +109,7 @@ PROBES: dict[tuple[str, str], Probe] = {
     ("collections", "deque"): _deque,
     ("functools", "_lru_cache_wrapper"): _lru_cache,
     ("itertools", "cycle"): _cycle,
+    ("multiprocessing", "Queue"): _queue,
     ("queue", "Queue"): _queue,
     ("_queue", "SimpleQueue"): _simple_queue,
 }

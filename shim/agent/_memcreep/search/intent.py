@@ -28,7 +28,7 @@ class Intent:
         self._libraries: dict[str, ast.AST | None] = {}
 
     def find_bound(self, holder: Holder) -> None:
-        """Gives a container the capacity that the user's code keeps it to, if there is one."""
+        """Gives a container the capacity that the code keeps it to, if there is one."""
         name = holder.scope[2] if holder.scope else attribute_of(holder.step)
         adding = stores.adding(holder, self._statements) if name and holder.items and not holder.capacity else []
         is_list, sizes = issubclass(type(holder.first), list), []
@@ -46,9 +46,9 @@ class Intent:
         while holder.parent and not holder.scope and not attribute_of(holder.step):
             holder = holder.parent
         name = holder.scope[2] if holder.scope else attribute_of(holder.step)
-        for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
+        for file, line in stores.frames_of(site):
             tree = self._tree(file, name) if name and (not holder.scope or file == holder.scope[0]) else None
-            found = carried.is_carried_over(tree, int(line), name, not holder.scope) if tree else None
+            found = carried.is_carried_over(tree, line, name, not holder.scope) if tree else None
             if found is not None:
                 return found
         return None

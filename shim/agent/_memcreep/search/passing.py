@@ -6,7 +6,7 @@ import sys
 
 from _memcreep import native
 from _memcreep.origins import installed_package, is_users
-from _memcreep.search import kinds
+from _memcreep.search import kinds, stores
 from _memcreep.syntax import FUNCTIONS, walk
 
 TYPE_CHECKING = False
@@ -30,8 +30,7 @@ def of_leaked_objects(statements: Statements) -> list[dict[str, object]]:
 
 
 def _users_place(site: int) -> tuple[str, int] | None:
-    frames = (frame.partition(" ") for frame in native.stack_of(site).splitlines())
-    return next(((file, int(line)) for line, _, file in frames if is_users(file)), None)
+    return next((place for place in stores.frames_of(site) if is_users(place[0])), None)
 
 
 def _calls(statements: Statements, file: str, line: int) -> dict[int, str | None]:

@@ -7,27 +7,29 @@ from __future__ import annotations
 
 from _memcreep import native
 from _memcreep.search import kinds, steps, stores
+from _memcreep.search.intent import Intent
+from _memcreep.search.libraries import Libraries
 from _memcreep.search.walk import note_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
     from _memcreep.search.census import Census, Holder, Place
-    from _memcreep.search.intent import Intent
     from _memcreep.search.statements import Statements
 
 # By a class's id, since its metaclass could do anything with a hash.
 _classes: dict[int, tuple[str, str | None, bool]] = {}
 
 
-def export(census: Census, statements: Statements, intent: Intent, with_libraries: bool) -> list[dict[str, object]]:
+def export(census: Census, statements: Statements, frames: list[FrameType], with_libraries: bool) -> list[dict[str, object]]:
     for holder in census.holders.values():
         native.add_counts(holder.id, holder.objects, holder.items)
     special = " ".join(str(number) for number, holder in census.holders.items() if holder.role and holder.items)
     chosen = [(census.complete(each[0]), *each[1:]) for each in native.choose(special, with_libraries)]
-    rows = []
-    for holder, is_suspect, replaced in chosen:
+    intent, libraries, rows = Intent(statements, frames), Libraries(frames), {}
+    for holder, is_suspect, replaced, weight, site in sorted(chosen, key=lambda each: -each[3]):
         read: dict[str, object] = {}
         try:
             if replaced >= 0:
@@ -36,11 +38,15 @@ def export(census: Census, statements: Statements, intent: Intent, with_librarie
                 intent.find_bound(holder)
                 stored_at, seen_at, read["stored_by"] = stores.of(holder, statements)
                 read["stored_at"], read["seen_at"] = _places(stored_at), _places(seen_at)
+                inside = seen_inside = stores.seen_in_libraries(holder)
+                if weight and (inside or not stored_at):
+                    inside, seen_inside = libraries.lines_of(holder, site)
+                read["stored_inside"], read["seen_inside"] = _places(inside), _places(seen_inside)
         except Exception as error:
             note_fault(error, "the lines of a holder")
         row = {key: it for key, it in {**_own_fields(holder), **read}.items() if it or key == "is_carried_over"}
-        rows.append({"parent": holder.parent and holder.parent.id, **row})
-    return rows
+        rows[holder.id] = {"parent": holder.parent and holder.parent.id, **row}
+    return [rows[holder.id] for holder, *_ in chosen]
 
 
 def _own_fields(holder: Holder) -> dict[str, Any]:

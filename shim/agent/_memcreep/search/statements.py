@@ -1,4 +1,4 @@
-"""The user's statements that may store into something, by the name of that thing. Only those that ran are given."""
+"""The statements that may store into something, by the name of that thing. Only those that ran are given."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
 
+    from _memcreep.search.census import Place
     from _memcreep.search.steps import Step
 else:
     import _ast as ast
@@ -57,6 +58,7 @@ class Statements:
         self._files: dict[str, tuple[ast.AST, set[int]]] = {}
         self._has_run: dict[tuple[str, int], bool] = {}
         self._stores: dict[str, list[Store]] = {}
+        self._calls: dict[str, list[Place]] = {}
         self._hooks: list[Store] = []
         self._retaining: list[Store] = []
         self._parameters: dict[str, list[str]] = {}
@@ -64,6 +66,15 @@ class Statements:
         self._passed: dict[str, list[tuple[str, int | str]]] = {}
         # For each name: the variables that are bound to it or to an item of it, with their functions.
         self._aliases: dict[str, list[tuple[str, str]]] = {}
+
+    def include(self, files: list[str]) -> None:
+        self._unread.update({file: _words(file, True) for file in files})
+        if files:
+            self._asked.clear()
+
+    def calling(self, function: str) -> list[Place]:
+        self._read(function)
+        return [place for place in self._calls.get(function, []) if self.has_run(*place)]
 
     def named(self, name: str) -> list[Store]:
         self._read(name)
@@ -163,6 +174,7 @@ class Statements:
 
     def _index_call(self, call: ast.Call, scope: Scope) -> None:
         function = name_of(call)
+        self._calls.setdefault(function, []).append((scope.file, call.lineno))
         values = [*call.args, *(keyword.value for keyword in call.keywords)]
         if function in _ADDING_FUNCTIONS and call.args:
             self._add(Store(ADDS, call.args[0], values[1:], call.lineno, scope))

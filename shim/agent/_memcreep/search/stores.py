@@ -1,4 +1,4 @@
-"""Finds the user's lines that store into a holder.
+"""Finds the lines that store into a holder, among the user's statements or among those of libraries.
 
 A container's own storage is allocated by the statement that stores into it, so where such a block was recorded, its
 stack is the answer. Otherwise the answer is inferred, from the statements that ran and name the holder.
@@ -7,7 +7,7 @@ stack is the answer. Otherwise the answer is inferred, from the statements that 
 from __future__ import annotations
 
 from _memcreep import native
-from _memcreep.origins import is_installed, is_users
+from _memcreep.origins import installed_package, is_installed, is_users
 from _memcreep.search import kinds
 from _memcreep.search.statements import ADDS, CALLS, REBINDS
 from _memcreep.search.steps import ITEM, attribute_of
@@ -38,7 +38,23 @@ def of(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place]
         # The loop that reads it only sets off the storing.
         made = _best([store for store in statements.named("cycle") if store.how == CALLS], holder)
         return made or seen, [place for place in seen if place in made or not made], None
-    candidates = _candidates(holder, statements)
+    inferred, seen = _weigh(holder, seen, statements, False)
+    return seen if seen and (inferred or not library) else inferred, seen, library
+
+
+def inside_libraries(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place]]:
+    """The lines of installed code that store, and those of them that were seen to."""
+    if holder.defined_at:
+        return [holder.defined_at] if is_installed(holder.defined_at[0]) else [], []
+    inferred, seen = _weigh(holder, seen_in_libraries(holder), statements, True)
+    return seen or inferred, seen
+
+
+def _weigh(holder: Holder, seen: list[Place], statements: Statements, is_inside: bool) -> tuple[list[Place], list[Place]]:
+    """The lines that the source points to, and those of the `seen` ones that it does not speak against."""
+    if holder.running:
+        return [place for function in holder.running for place in statements.calling(function)], []
+    candidates = _candidates(holder, statements, is_inside)
     inferred = _best(candidates, holder)
     # A container's last growth may have come from a line that copies it, or that adds only a number to it.
     is_added_to = any(store.how == ADDS and not (store.rebuilds or store.is_plain) for store in candidates)
@@ -47,33 +63,50 @@ def of(holder: Holder, statements: Statements) -> tuple[list[Place], list[Place]
     # One that is only ever rebuilt from itself is kept by that statement, wherever its storage was made.
     if candidates and all(store.how == ADDS and store.rebuilds for store in candidates):
         seen = [place for place in seen if place in inferred]
-    return seen if seen and (inferred or not library) else inferred, seen, library
+    return inferred, seen
 
 
 def adding(holder: Holder, statements: Statements) -> list[Place]:
-    """The user's statements that ran and add to a holder."""
-    return list(dict.fromkeys(_place(store) for store in _candidates(holder, statements) if store.how == ADDS))
+    """The statements that ran and add to a holder."""
+    candidates = _candidates(holder, statements, True)
+    return list(dict.fromkeys(_place(store) for store in candidates if store.how == ADDS))
+
+
+def frames_of(site: int) -> list[Place]:
+    """Innermost first, as far as any import that it is a part of."""
+    frames = []
+    for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
+        if file.startswith("<frozen importlib"):
+            break
+        frames.append((file, int(line)))
+    return frames
 
 
 def _seen(holder: Holder) -> tuple[list[Place], str | None]:
-    places, library = [], None
+    own = [next((place for place in frames_of(site) if is_users(place[0])), None) for site in holder.storage]
+    return list(dict.fromkeys(filter(None, own))), next((file for file, _ in seen_in_libraries(holder)), None)
+
+
+def seen_in_libraries(holder: Holder) -> list[Place]:
+    """The innermost installed line that was storing, and then the line of another package that had called it."""
+    places: list[Place] = []
     for site in holder.storage:
-        for line, _, file in (frame.partition(" ") for frame in native.stack_of(site).splitlines()):
-            if file.startswith("<frozen importlib"):
-                break
+        by_package: dict[str, Place] = {}
+        for file, line in frames_of(site):
             if is_users(file):
-                places.append((file, int(line)))
                 break
-            library = library or (file if is_installed(file) else None)
-    return list(dict.fromkeys(places)), library
+            if is_installed(file):
+                by_package.setdefault(installed_package(file), (file, line))
+        places += list(by_package.values())[:2]
+    return list(dict.fromkeys(places))
 
 
-def _candidates(holder: Holder, statements: Statements) -> list[Store]:
+def _candidates(holder: Holder, statements: Statements, is_inside: bool) -> list[Store]:
     if holder.role == "hooks":
         return [store for store in statements.hooks() if store.scope.repeats]
     if holder.closed_by:
         return _closing(*holder.closed_by, statements)
-    return _along_path(holder, statements)
+    return _along_path(holder, statements, is_inside)
 
 
 def _closing(owner: Holder, step: Step, statements: Statements) -> list[Store]:
@@ -85,8 +118,11 @@ def _closing(owner: Holder, step: Step, statements: Statements) -> list[Store]:
     return [store for store in stores if store.how != CALLS]
 
 
-def _along_path(holder: Holder, statements: Statements) -> list[Store]:
-    """Looks for stores into the last name on the path, and then for calls on the library objects before it."""
+def _along_path(holder: Holder, statements: Statements, is_inside: bool) -> list[Store]:
+    """Looks for stores into the last name on the path, and then for calls on the library objects before it.
+
+    Only a library's own code, which `is_inside` stands for, is taken to name its private attributes.
+    """
     keys: list[Step] = []
     direct = True
     link: Holder | None = holder
@@ -95,7 +131,7 @@ def _along_path(holder: Holder, statements: Statements) -> list[Store]:
         if link.step[0] in ("item", "key", "index"):
             keys.insert(0, link.step)
         elif attribute_of(link.step) or link.scope or link.step[0] in _CAPTURED:
-            private = owner and kinds.package_of(owner) and attribute_of(link.step).startswith("_")
+            private = not is_inside and owner and kinds.package_of(owner) and attribute_of(link.step).startswith("_")
             found = [] if private else _feeding(link, keys, direct, holder.root != "user", statements)
             # A linked list grows where its head is replaced.
             if not found and link.kind is owner:

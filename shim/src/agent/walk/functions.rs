@@ -259,7 +259,8 @@ function!(fn choose(api, c"sp", special: *const c_char, with_libraries: c_int) {
     let chosen = with(|walk| walk.choose(&special, with_libraries != 0)).unwrap_or_default();
     list(chosen.into_iter().map(|choice| {
         let replaced = choice.replaced.map_or(-1, |site| i64::from(site.0));
-        (api.Py_BuildValue)(c"IiL".as_ptr(), choice.id, c_int::from(choice.is_suspect), replaced)
+        let (bytes, site) = choice.heaviest.map_or((0, 0), |(bytes, site)| (bytes, site.0));
+        (api.Py_BuildValue)(c"IiLKI".as_ptr(), choice.id, c_int::from(choice.is_suspect), replaced, bytes, site)
     }))
 });
 

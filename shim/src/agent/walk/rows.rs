@@ -41,6 +41,8 @@ pub struct Choice {
     pub is_suspect: bool,
     /// The site of most of its bytes, if those have one age and so may be replaced in turn.
     pub replaced: Option<SiteId>,
+    /// The most bytes that one site has added at or under it since the warm-up, if they are enough to matter.
+    pub heaviest: Option<(u64, SiteId)>,
 }
 
 impl Walk {
@@ -92,15 +94,31 @@ impl Walk {
         let others = self.with_ancestors(weighed.keys().chain(self.storage.keys()).chain(&counted).copied());
         let chosen = Vec::from_iter(suspects.union(&others).copied());
         let replaced = largest_of_one_age(&weighed);
+        let heaviest = self.heaviest_sites(&weighed);
         let is_near =
             |id: &HolderId| self.paths[*id].root == Root::User && Some(id) < counted.get(NEAREST).or(Some(&NOBODY));
         let choice = |&id: &HolderId| {
             let is_suspect = suspects.contains(&id) || self.storage.contains_key(&id) || is_near(&id);
-            Choice { id, is_suspect, replaced: replaced.get(&id).copied() }
+            Choice { id, is_suspect, replaced: replaced.get(&id).copied(), heaviest: heaviest.get(&id).copied() }
         };
         let choices = chosen.iter().map(choice).collect();
         (self.findings.chosen, self.findings.weighed) = (chosen, weighed);
         choices
+    }
+
+    fn heaviest_sites(&self, weighed: &BTreeMap<HolderId, Holder>) -> Map<HolderId, (u64, SiteId)> {
+        let mut sums: Map<(HolderId, SiteId), u64> = Map::default();
+        for (id, holder) in weighed {
+            for ((site, bytes), _) in holder.blocks.iter().zip(&holder.ages).filter(|(_, ages)| **ages > 1) {
+                self.paths.ancestry(*id).for_each(|above| *sums.entry((above, *site)).or_default() += bytes);
+            }
+        }
+        let mut heaviest: Map<HolderId, (u64, SiteId)> = Map::default();
+        for ((id, site), bytes) in sums.into_iter().filter(|(_, bytes)| *bytes >= NEGLIGIBLE_BYTES) {
+            let known = heaviest.entry(id).or_insert((bytes, site));
+            *known = (bytes, site).max(*known);
+        }
+        heaviest
     }
 
     fn with_ancestors(&self, holders: impl Iterator<Item = HolderId>) -> BTreeSet<HolderId> {

@@ -64,6 +64,13 @@ pub struct Function {
     pub file: Rc<str>,
 }
 
+impl Function {
+    /// Whether it is a part of Python's import system.
+    pub fn is_importing(&self) -> bool {
+        self.file.starts_with("<frozen importlib")
+    }
+}
+
 /// A live code object. Its address identifies it only because [`PythonStacks::forget_code`] hears of its death.
 struct Code {
     function: u32,
