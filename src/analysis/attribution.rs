@@ -144,7 +144,9 @@ fn key<'a>(index: usize, holder: &'a GrowingHolder, timeline: &'a Timeline) -> K
     }
     // Any other library's leak is told apart by its line, as a checkout's would be.
     let is_plain = |place: &&Place| package_of(&place.file).is_some_and(|it| knowledge::of_package(it).is_none());
-    if let Some(place) = holder.stored_inside().iter().find(is_plain).filter(|_| holder.stored_at().is_empty() && !is_machinery) {
+    if let Some(place) =
+        holder.stored_inside().iter().find(is_plain).filter(|_| holder.stored_at().is_empty() && !is_machinery)
+    {
         return Key::Line(place);
     }
     if !is_machinery && (holder.root == Root::User || !holder.stored_at().is_empty()) && !is_inside_machinery(holder) {

@@ -58,6 +58,7 @@ pub struct Search {
     /// Of the last search that made one.
     pub scan: Scan,
     pub passed_on: Vec<PassedOn>,
+    pub hand_overs: Vec<(String, Place)>,
 }
 
 /// A variable of the user's is the user's, however it is reached. Only a cycle stays what it is.

@@ -10,7 +10,7 @@ use memcreep_format::{Owner, Place, Python, package_of};
 use super::causes::{self, Cause, Cycle, Evidence};
 use super::holders::GrowingHolder;
 use super::thresholds::{MOST_LISTED, NEGLIGIBLE, TRACE};
-use crate::knowledge;
+use crate::knowledge::{self, pools};
 use crate::store::stack::{PythonFrame, Stack};
 use crate::store::timeline::History;
 use crate::symbols::{Line, Names};
@@ -28,7 +28,8 @@ pub struct Lines {
 impl Lines {
     /// `holder` is the one that the finding names.
     pub fn of(evidence: &Evidence, cause: &Cause, holder: Option<&GrowingHolder>, names: &Names) -> Self {
-        let allocated_at = allocating_lines(evidence, names);
+        let mut allocated_at = allocating_lines(evidence, names);
+        allocated_at.extend(allocated_at.is_empty().then(|| handing_line(evidence, names)).flatten());
         let kept_at = kept_at(cause, holder, allocated_at.first(), evidence, names);
         let has_statement = !matches!(cause, Cause::CopyOnWrite { .. } | Cause::ThreadsPileUp);
         let inside = holder.filter(|_| has_statement).and_then(|it| storing_line(it, cause, evidence, names));
@@ -69,6 +70,21 @@ fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
     lines.into_iter().take(MOST_LISTED).map(with_rate).collect()
 }
 
+/// A pool's thread has no frame of the user's when it was given a library's function. If only one line hands that function
+/// to a pool, that line asked for the memory.
+fn handing_line(evidence: &Evidence, names: &Names) -> Option<Line> {
+    let rate_of = |name: &str| -> f64 {
+        let is_under = |site: &History| site.stack.called_by(pools::TASK_RUNNERS).is_some_and(|it| it.function == name);
+        evidence.sites.iter().filter(|(site, _)| is_under(site)).map(|(_, rate)| rate).sum()
+    };
+    let lines = evidence.search?.hand_overs.iter().map(|(name, place)| (place, rate_of(name)));
+    let [(place, rate)] = Vec::from_iter(lines.filter(|(_, rate)| *rate > evidence.growth.rate / 2.0))[..] else {
+        return None;
+    };
+    let line = Line::at(place.file.clone(), Some(place.line), names, evidence.process.began());
+    Some(Line { bytes_per_iteration: Some(rate.round() as u64), driven: true, ..line })
+}
+
 /// The line that makes most of the growth, if it has a real share. `storing` is the package that stores it.
 fn making_line(evidence: &Evidence, storing: Option<&str>, names: &Names) -> Option<Line> {
     let python = evidence.process.python.as_ref()?;
@@ -98,7 +114,9 @@ fn maker<'a>(stack: &'a Stack, storing: Option<&str>, python: &Python) -> Option
     let mut inside = stack.python().take_while(|frame| Some(*frame) != user);
     let storer = inside.find(|frame| package(frame).is_some_and(|(stores, _)| stores));
     let asks = |frame: &PythonFrame| Some(*frame) == user || package(frame).is_some_and(|(_, is_plain)| is_plain);
-    storer.or_else(|| stack.python().find(asks)).or_else(|| stack.python().find(|frame| package(frame).is_some()))
+    let has_file =
+        |frame: &PythonFrame| !frame.file.starts_with('<') && !python.launchers.iter().any(|it| it == frame.file);
+    storer.or_else(|| stack.python().find(asks)).or_else(|| stack.python().find(has_file))
 }
 
 fn kept_at(

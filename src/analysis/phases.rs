@@ -228,7 +228,8 @@ impl<'a> Phase<'a> {
 
     /// Whether its iterations are requests.
     fn serves(&self) -> bool {
-        self.watched().is_some_and(|watched| watched.serves) || Unit::of(&self.series.source, self.timeline) == Unit::Request
+        self.watched().is_some_and(|watched| watched.serves)
+            || Unit::of(&self.series.source, self.timeline) == Unit::Request
     }
 
     /// Whether nothing says that it is the job's work, and not loading or saving: it has only the timer's markers, or

@@ -44,6 +44,8 @@ pub struct JudgedProcess {
     pub was_in_loop: bool,
     /// Whether a pool may end it by a signal once its work is done.
     pub is_pooled: bool,
+    /// The function that it was started for, if `multiprocessing` started it.
+    pub target: Option<String>,
     pub has_failed: bool,
     /// Why its recording is not whole.
     pub gap: Option<Doubt>,
@@ -139,6 +141,7 @@ pub fn judge(recording: &Recording, rule: Rule, names: &Names) -> JudgedProcess 
         was_in_loop: recording.series.iter().any(|series| is_marked && series.running)
             || cut.iter().any(|phase| is_running(phase.series.id) || phase.series.within.is_some_and(is_running)),
         is_pooled: is_pooled(recording),
+        target: target(recording),
         has_failed: recording.status.is_some_and(|status| status != 0),
         gap: gap(recording, &cut, names),
         notes: unseen
@@ -298,6 +301,13 @@ fn remember_users_code(timeline: &Timeline, process: &Process, names: &Names) {
     for (file, line) in lines {
         names.source(file, line, process.began());
     }
+}
+
+/// A forked process has its parent's sites too, so its newest ones are asked first.
+fn target(recording: &Recording) -> Option<String> {
+    let marked = recording.timelines.iter().filter_map(|timeline| timeline.marked_at.as_ref());
+    let sites = recording.timelines.iter().flat_map(|timeline| timeline.sites.values().rev().map(|site| &site.stack));
+    marked.chain(sites).find_map(|stack| Some(stack.called_by(pools::PROCESS_STARTERS)?.function.to_owned()))
 }
 
 /// Whether the process belongs to a pool. The stack under its markers shows that, and without one, its command may.

@@ -1,5 +1,6 @@
 //! Gives every process of a job a verdict, or the reason why it has none.
 
+use memcreep_format::Memory;
 use memcreep_format::secrets::CommandLine;
 use serde::Serialize;
 
@@ -26,7 +27,10 @@ pub struct Listed {
     pub pid: u32,
     pub host: String,
     pub command: CommandLine,
+    pub target: Option<String>,
     pub role: Role,
+    /// At its last dump.
+    pub resident: Option<u64>,
     pub verdict: Verdict,
     /// Why it was not judged.
     pub doubt: Option<Doubt>,
@@ -37,7 +41,11 @@ impl Listed {
     pub fn of(judged: &JudgedProcess, role: Role, leaks: bool) -> Self {
         let doubt = judged.doubt().or_else(|| judged.lack_of_markers()).filter(|_| !leaks);
         let (pid, host, command) = (judged.process.pid, judged.process.host.clone(), judged.process.command.clone());
-        Self { pid, host, command, role, verdict: Verdict::of(leaks, doubt.is_some()), doubt }
+        let mut memories =
+            judged.main_phase().and_then(|phase| phase.dumps.as_ref()).into_iter().flat_map(|it| &it.memories);
+        let resident = memories.find(|course| course.memory == Memory::Host).and_then(|it| it.bytes.last().copied());
+        let (target, verdict) = (judged.target.clone(), Verdict::of(leaks, doubt.is_some()));
+        Self { pid, host, command, target, role, resident, verdict, doubt }
     }
 }
 
@@ -54,7 +62,8 @@ pub fn add_unrecorded(listed: &mut Vec<Listed>, launches: &[Launch]) -> Option<D
             false => Doubt::NoMarkers,
         };
         let role = if seen.is_unwatched { Role::Unwatched } else { Role::Helper };
-        listed.push(Listed { pid, host, command, role, verdict: Verdict::Inconclusive, doubt: Some(doubt) });
+        let (verdict, doubt) = (Verdict::Inconclusive, Some(doubt));
+        listed.push(Listed { pid, host, command, target: None, role, resident: None, verdict, doubt });
     }
     listed.iter().filter_map(|it| it.doubt.clone()).find(|doubt| matches!(doubt, Doubt::GrewUnseen(_)))
 }

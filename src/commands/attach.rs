@@ -50,7 +50,7 @@ pub fn execute(Arguments { pid, duration, choices, judging }: Arguments) -> Resu
         return tell(&analyse(&run, rule)?, &run);
     }
     let Choices { out, place, no_search, mine } = choices;
-    let request = Request { search: !no_search, requested_loop: place, mine, ..Request::default() };
+    let request = Request { search: !no_search, requested_loop: place, mine: mine.paths(), ..Request::default() };
     let mut visit = Visit::begin(target, out.as_deref(), request)?;
     watch(&mut visit, duration.map(Duration::from_secs_f64), rule);
     visit.leave();

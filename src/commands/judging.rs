@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use memcreep_format::variables;
 
 use crate::analysis::growth::Rule;
 use crate::launch::folder::DEFAULT_NAME;
@@ -36,6 +37,29 @@ impl Judging {
             rate_is_chosen: self.min_rate.is_some(),
         }
     }
+}
+
+/// The flag that changes whose code is whose.
+#[derive(clap::Args)]
+pub struct Mine {
+    /// Count this installed folder or file as your own code. May be given again
+    #[arg(long, value_name = "PATH", env = variables::MINE, value_delimiter = ':', value_parser = spellings)]
+    mine: Vec<[PathBuf; 2]>,
+}
+
+impl Mine {
+    pub fn paths(self) -> Vec<String> {
+        let mut paths = Vec::from_iter(self.mine.iter().flatten().map(|path| path.display().to_string()));
+        paths.dedup();
+        paths
+    }
+}
+
+/// Python may know the files by the path as it is given, or by where its links lead.
+fn spellings(text: &str) -> Result<[PathBuf; 2], String> {
+    let both =
+        std::fs::canonicalize(text).and_then(|real| Ok([std::path::absolute(text)?.components().collect(), real]));
+    both.map_err(|error| format!("expected a folder or a file: {error}"))
 }
 
 /// The run that a command is about.

@@ -13,6 +13,7 @@ use memcreep_format::variables;
 
 use super::gating::{self, Gating};
 use super::judging::Judging;
+use super::judging::Mine;
 use super::waiting::{analyse, settle_searches};
 use crate::gate::{Policy, Status};
 use crate::launch::{self, Plan};
@@ -72,9 +73,8 @@ pub struct Choices {
     /// Do not search for what holds the memory
     #[arg(long, env = variables::NO_SEARCH, value_parser = BoolishValueParser::new())]
     pub no_search: bool,
-    /// Count this installed folder or file as your own code. May be given again
-    #[arg(long, value_name = "PATH", env = variables::MINE, value_delimiter = ':', value_parser = existing)]
-    pub mine: Vec<String>,
+    #[command(flatten)]
+    pub mine: Mine,
 }
 
 pub fn execute(arguments: Arguments) -> Result<ExitCode> {
@@ -87,7 +87,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         (variables::INTERVAL, arguments.interval.map(|seconds| seconds.to_string())),
         (variables::SIGNAL, arguments.signal),
         (variables::NO_SEARCH, flag(arguments.choices.no_search)),
-        (variables::MINE, Some(arguments.choices.mine.join(":")).filter(|paths| !paths.is_empty())),
+        (variables::MINE, Some(arguments.choices.mine.paths().join(":")).filter(|paths| !paths.is_empty())),
     ];
     let variables = settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let plan = Plan { command: arguments.command, out: arguments.choices.out, job: arguments.job, variables };
@@ -147,13 +147,6 @@ fn loop_place(text: &str) -> Result<String, String> {
         .rsplit_once(':')
         .is_some_and(|(file, line)| !file.is_empty() && line.parse::<u32>().is_ok_and(|line| line > 0));
     valid.then(|| text.to_owned()).ok_or("expected a file and a line, such as train.py:38".into())
-}
-
-/// Python may know the files by the path as it is given, or by where its links lead.
-fn existing(text: &str) -> Result<String, String> {
-    let both = std::fs::canonicalize(text).and_then(|real| Ok([std::path::absolute(text)?, real]));
-    let [given, real] = both.map_err(|error| format!("expected a folder or a file: {error}"))?;
-    Ok(if given == real { real.display().to_string() } else { format!("{}:{}", given.display(), real.display()) })
 }
 
 pub fn seconds(text: &str) -> Result<f64, String> {

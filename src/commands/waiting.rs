@@ -29,7 +29,12 @@ pub fn analyse(folder: &Path, rule: Rule) -> Result<Report> {
 
 /// `root` is where the job's files are, if its file system is not ours.
 pub fn analyse_under(folder: &Path, root: Option<PathBuf>, rule: Rule) -> Result<Report> {
-    Reader { folder, root, rule, ends_searches: false }.report()
+    Reader { folder, root, rule, mine: &[], ends_searches: false }.report()
+}
+
+/// `mine` is as in [`Run`].
+pub fn analyse_as(folder: &Path, mine: &[String], rule: Rule) -> Result<Report> {
+    Reader { folder, root: None, rule, mine, ends_searches: false }.report()
 }
 
 /// For the command that has started the searches: waits for those that are needed, and ends the rest. Gives the report,
@@ -39,13 +44,14 @@ pub fn settle_searches(folder: &Path, root: Option<PathBuf>, rule: Rule) -> Opti
     let run = Run::open(folder).ok().filter(|run| !run.running_searches().is_empty())?;
     // Where several launches share the folder, the last to end does that.
     let is_last = run.launches.iter().all(|launch| !launch.is_running || launch.pid == std::process::id());
-    Reader { folder, root, rule, ends_searches: is_last }.report().ok()
+    Reader { folder, root, rule, mine: &[], ends_searches: is_last }.report().ok()
 }
 
 struct Reader<'a> {
     folder: &'a Path,
     root: Option<PathBuf>,
     rule: Rule,
+    mine: &'a [String],
     ends_searches: bool,
 }
 
@@ -53,7 +59,7 @@ impl Reader<'_> {
     fn report(&self) -> Result<Report> {
         let (mut progress, mut interrupts) = (Progress::new(), None);
         loop {
-            let run = Run::open(self.folder)?;
+            let run = Run { mine: self.mine.to_vec(), ..Run::open(self.folder)? };
             let (searches, began) = (run.running_searches(), Instant::now());
             if searches.is_empty() {
                 return Ok(self.read(&run, &progress));

@@ -1,4 +1,4 @@
-//! Pools of processes, which end their idle workers by a signal.
+//! Pools of processes, which end their idle workers by a signal, and pools of threads.
 
 use super::Function;
 
@@ -15,3 +15,9 @@ pub const WORKERS: &[Function] = &[
 
 /// Words in the command of a process that may be such a worker, for when its stack is not known.
 pub const COMMANDS: &[&str] = &["multiprocessing", "loky", "/ray/_private/workers/"];
+
+/// What calls the function that a new process was given, and the function that a pool of threads was.
+pub const PROCESS_STARTERS: &[Function] =
+    &[("/multiprocessing/process.py", "run"), ("/multiprocess/process.py", "run")];
+pub const TASK_RUNNERS: &[Function] =
+    &[("/concurrent/futures/thread.py", "run"), ("/anyio/_backends/", "run"), ("/multiprocessing/pool.py", "worker")];

@@ -6,6 +6,7 @@ pub mod dump;
 pub mod export;
 mod file;
 pub mod html;
+mod kinds;
 pub mod notice;
 mod oom;
 mod overview;

@@ -6,7 +6,7 @@ use memcreep_format::Memory;
 use memcreep_format::secrets::shell_word;
 
 use super::wording::{ending, headline};
-use super::{Page, label, oom, place, wording};
+use super::{Page, kinds, label, oom, place, wording};
 use crate::analysis::accounting::Accounting;
 use crate::analysis::process::Course;
 use crate::analysis::thresholds::{MIN_GROWTH, SUBSTANTIAL};
@@ -34,7 +34,8 @@ pub fn render(report: &Report, run: &Path) -> String {
             page.wrapped("memcreep: ", &format!("inconclusive. {}", report.reason.as_deref().unwrap_or_default()))
         }
     }
-    phases(&mut page, report);
+    table(&mut page, "phases", &wording::phases(report));
+    table(&mut page, "processes", &kinds::rows(report));
     peaks(&mut page, report);
     let facts = [report.markers.as_ref().and_then(wording::markers), report.ending.and_then(ending)];
     let facts: String = facts.into_iter().flatten().map(|sentence| sentence + " ").collect();
@@ -51,13 +52,12 @@ pub fn render(report: &Report, run: &Path) -> String {
     page.into_text()
 }
 
-fn phases(page: &mut Page, report: &Report) {
-    let rows = wording::phases(report);
+fn table(page: &mut Page, name: &str, rows: &[[String; 3]]) {
     let [at_width, extent_width] = [0, 1].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
     for (index, [at, extent, outcome]) in rows.iter().enumerate() {
         page.line(format!(
             "{}{at:at_width$}   {extent:extent_width$}   {outcome}",
-            label(if index == 0 { "phases" } else { "" })
+            label(if index == 0 { name } else { "" })
         ));
     }
 }
@@ -124,7 +124,15 @@ fn leaks(page: &mut Page, report: &Report) {
 fn details(page: &mut Page, finding: &Finding) {
     let first = finding.allocated_at.first();
     let (stored, made) = (finding.stored_inside(), finding.made_inside());
-    let width = finding.kept_at.iter().chain(first).chain(stored).chain(made).map(|line| place(line).chars().count()).max().unwrap_or(0);
+    let width = finding
+        .kept_at
+        .iter()
+        .chain(first)
+        .chain(stored)
+        .chain(made)
+        .map(|line| place(line).chars().count())
+        .max()
+        .unwrap_or(0);
     let quote = |page: &mut Page, name: &str, line: &Line, aside: Option<String>| {
         let function = line.function.as_ref().filter(|_| line.line.is_some()).map(|function| format!("in {function}"));
         let code = line.code().map(str::to_owned).or(function).unwrap_or_default();
@@ -153,7 +161,12 @@ fn details(page: &mut Page, finding: &Finding) {
             .filter(|_| others > 0)
             .map(|rate| format!("{} per {}, and {}", Bytes::of(rate), finding.unit, counted(others, "more line")));
         let facts = share.into_iter().chain(line.driven.then(|| "by other threads, while this line ran".to_owned()));
-        quote(page, if made.is_some() { "your call" } else { "allocated at" }, line, facts.reduce(|a, b| format!("{a}; {b}")));
+        quote(
+            page,
+            if made.is_some() { "your call" } else { "allocated at" },
+            line,
+            facts.reduce(|a, b| format!("{a}; {b}")),
+        );
     }
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));

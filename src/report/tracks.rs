@@ -45,7 +45,7 @@ pub fn load(run: &Run, report: &Report) -> Vec<Track> {
         is_rank(track) || track.failure.is_some() || track.is_worker() && track.timeline.points.len() > 1
     };
     let mut tracks: Vec<_> =
-        run.folders.par_iter().filter_map(|folder| Track::load(folder, report).filter(wanted)).collect();
+        run.folders.par_iter().filter_map(|folder| Track::load(folder, run, report).filter(wanted)).collect();
     // Every worker copies some of its parent's pages. They would only distract from another leak.
     if report.findings.iter().all(|finding| finding.cause != Some("copy-on-write")) {
         tracks.iter_mut().for_each(|track| track.timeline.sites.retain(|_, site| site.kind != Kind::Copied));
@@ -113,8 +113,8 @@ pub fn live(site: &History) -> f64 {
 }
 
 impl Track {
-    fn load(folder: &std::path::Path, report: &Report) -> Option<Self> {
-        let recording = Recording::load(folder);
+    fn load(folder: &std::path::Path, run: &Run, report: &Report) -> Option<Self> {
+        let recording = Recording::load_as(folder, &run.mine);
         let (process, all) = (&recording.process, &recording.timelines);
         let is_shown = |timeline: &&Timeline| {
             report.ranks.iter().filter(|rank| rank.host == process.host).any(|rank| {

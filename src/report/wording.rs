@@ -157,6 +157,10 @@ pub fn notes(report: &Report) -> Vec<String> {
     let facts = [report.markers.as_ref().and_then(markers), report.ending.and_then(ending)];
     let skipped = report.problems.iter().map(|problem| format!("Skipped {problem}"));
     let phases = phases(report).into_iter().map(|[at, extent, outcome]| format!("Phase: {at}, {extent}, {outcome}."));
+    let kinds = super::kinds::rows(report)
+        .into_iter()
+        .map(|[name, count, outcome]| format!("Processes: {name}, {count}, {outcome}."));
+    let phases = phases.chain(kinds);
     let peaks = peaks(report).map(|one| format!("Peak: {}.", peak(one)));
     facts.into_iter().flatten().chain(phases).chain(peaks).chain(report.notes.iter().cloned()).chain(skipped).collect()
 }

@@ -16,6 +16,7 @@ pub struct Reader {
     bases: HashMap<PathBuf, Arc<Dump>>,
     /// The whole dump that the last one built on, and the longest tables that begin with its.
     tables: Option<(PathBuf, Arc<Tables>)>,
+    mine: Vec<String>,
 }
 
 /// A dump, and those that it builds on.
@@ -27,6 +28,11 @@ struct Chain {
 }
 
 impl Reader {
+    /// One that counts these installed paths as the user's.
+    pub fn claiming(mine: &[String]) -> Self {
+        Self { mine: mine.to_vec(), ..Self::default() }
+    }
+
     pub fn whole(&mut self, path: &Path) -> Result<Dump, ReadError> {
         let chain = self.chain(path)?;
         let blame = chain.blame(path);
@@ -57,8 +63,9 @@ impl Reader {
 
     fn chain(&mut self, path: &Path) -> Result<Chain, ReadError> {
         // No older dump builds on this one.
-        let newest =
+        let mut newest =
             self.bases.remove(path).map_or_else(|| read::dump_file(path), |it| Ok(Arc::unwrap_or_clone(it)))?;
+        super::mine::claim_frames(&mut newest, &self.mine);
         let (mut next, mut chain) = (newest.base, Chain { newest, bases: Vec::new(), root: path.to_owned() });
         let failure = |cause| ReadError { path: path.to_owned(), cause };
         while let Some(name) = next.map(files::dump) {

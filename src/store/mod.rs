@@ -6,6 +6,7 @@ pub mod dumps;
 mod format1;
 pub mod launch;
 pub mod liveness;
+mod mine;
 pub mod read;
 pub mod searches;
 pub mod series;
@@ -29,12 +30,14 @@ const TRIALS: &str = "leak-tests";
 /// A process's folder has a dump under one of these names.
 const EVIDENCE: [&str; 4] = [files::DUMP_PREFIX, files::PEAK_PREFIX, files::FAILURE, files::REFUSAL];
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Run {
     pub path: PathBuf,
     pub launches: Vec<Launch>,
     /// The processes' folders.
     pub folders: Vec<PathBuf>,
+    /// Installed folders and files to count as the user's, beside those that did when it was recorded.
+    pub mine: Vec<String>,
     /// Files that could not be read. The rest of the run is still usable.
     pub problems: Vec<ReadError>,
 }
@@ -79,7 +82,7 @@ impl Run {
         if path.is_file() {
             bail!("{} is a file. Give the folder of a run, or read one dump with `memcreep show`", path.display());
         }
-        let mut run = Self { path: path.to_owned(), launches: Vec::new(), folders: Vec::new(), problems: Vec::new() };
+        let mut run = Self { path: path.to_owned(), ..Self::default() };
         run.add(path, MOST_DEPTH).with_context(|| format!("cannot read the run {}", path.display()))?;
         if run.launches.is_empty() && run.folders.is_empty() && run.problems.is_empty() {
             bail!("{} holds no memcreep run. Record one with `memcreep run -o FOLDER -- COMMAND`", path.display());
@@ -121,9 +124,14 @@ impl Run {
 
 impl Recording {
     pub fn load(folder: &Path) -> Self {
+        Self::load_as(folder, &[])
+    }
+
+    /// `mine` is as in [`Run`].
+    pub fn load_as(folder: &Path, mine: &[String]) -> Self {
         let mut recording = Self::default();
         let entries = list(folder).unwrap_or_default();
-        let (mut process, mut format, mut reader) = (None, 0, dumps::Reader::default());
+        let (mut process, mut format, mut reader) = (None, 0, dumps::Reader::claiming(mine));
         let dumps = named(&entries, files::DUMP_PREFIX, ".json").rev().filter_map(|path| {
             let (mut dump, tables) = recording.keep(reader.read(path))?;
             recording.notes.extend(std::mem::take(&mut dump.notes));
@@ -145,6 +153,7 @@ impl Recording {
         recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")
             .filter_map(|path| recording.keep(read::census(path)))
             .collect();
+        recording.censuses.iter_mut().for_each(|census| mine::claim_lines(census, mine));
         // The first files of format 2 have no ages either.
         if recording.censuses.iter().flat_map(|it| &it.holders).any(|it| it.ages.len() < it.blocks.len()) || format == 1
         {
@@ -158,6 +167,8 @@ impl Recording {
         recording.status = read::json(&folder.join(files::EXIT), "exit record").ok().map(|exit: Exit| exit.status);
         recording.killed = recording.keep(read::json(&folder.join(files::KILLED), "record of a death"));
         recording.was_stopped = folder.join(files::STOPPED).exists();
+        let lone = recording.failure.iter_mut().chain(&mut recording.refusal).chain(&mut recording.peaks);
+        lone.for_each(|dump| mine::claim_frames(dump, mine));
         let others = recording.failure.iter().chain(&recording.refusal).chain(&recording.peaks);
         recording.process = process.or_else(|| others.map(|dump| dump.process.clone()).next()).unwrap_or_default();
         recording

@@ -10,6 +10,8 @@ pub struct Tables {
     /// Each with whether it is in the user's own Python.
     frames: Vec<(Frame, bool)>,
     modules: Vec<Module>,
+    /// Whether the program that was given with `-c` only starts a library's process.
+    is_spawned: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +41,12 @@ impl Tables {
             (frame, is_users)
         });
         let (stacks, modules) = (std::mem::take(&mut dump.stacks), std::mem::take(&mut dump.modules));
-        Arc::new(Self { stacks, frames: frames.collect(), modules })
+        Arc::new(Self {
+            stacks,
+            frames: frames.collect(),
+            modules,
+            is_spawned: python.owner_of("<string>") != Owner::Typed,
+        })
     }
 
     /// Evidence for tests: a stack of Python frames, given as file, function and line with the outermost first.
@@ -50,7 +57,7 @@ impl Tables {
             (Frame::Python { function: function.into(), file: file.into(), line, entry: false }, is_users)
         };
         let stacks = (0..frames.len() as u32).map(|index| (index, index.checked_sub(1).map(StackId))).collect();
-        let tables = Arc::new(Self { stacks, frames: frames.iter().map(frame).collect(), modules: Vec::new() });
+        let tables = Arc::new(Self { stacks, frames: frames.iter().map(frame).collect(), ..Self::default() });
         Stack { tables, python: frames.len().checked_sub(1).map(|last| StackId(last as u32)), ..Stack::default() }
     }
 
@@ -97,13 +104,11 @@ impl Stack {
 
     /// The innermost frame of the user's own Python. A program given by `-c` or typed in has only such names.
     pub fn user_frame(&self) -> Option<PythonFrame<'_>> {
-        let typed = |frame: &PythonFrame| Python::default().owner_of(frame.file) == Owner::Typed;
-        self.python().find(|frame| frame.is_users).or_else(|| {
-            let (outermost, callee) = self.python().fold((None, None), |(inner, _), frame| (Some(frame), inner));
-            // That is also how `multiprocessing` starts a new interpreter.
-            let is_spawned = callee.is_some_and(|it| it.file.contains("/multiprocessing/"));
-            outermost.filter(|it| typed(it) && !is_spawned).and(self.python().find(typed))
-        })
+        let typed =
+            |frame: &PythonFrame| !self.tables.is_spawned && Python::default().owner_of(frame.file) == Owner::Typed;
+        self.python()
+            .find(|frame| frame.is_users)
+            .or_else(|| self.python().last().filter(typed).and(self.python().find(typed)))
     }
 
     /// The installed packages that the allocation went through after it left the user's code, innermost first.
@@ -124,15 +129,25 @@ impl Stack {
     /// Whether it passes through any of these functions of libraries. Each is a part of a file's path and a name, or an
     /// empty name for any function there.
     pub fn calls(&self, functions: &[(&str, &str)]) -> bool {
-        self.python().filter(|frame| !frame.is_users).any(|frame| {
-            functions
-                .iter()
-                .any(|(part, name)| (name.is_empty() || frame.function == *name) && frame.file.contains(part))
-        })
+        self.python().any(|frame| frame.is_among(functions))
+    }
+
+    /// The frame that the innermost of these functions has called.
+    pub fn called_by(&self, functions: &[(&str, &str)]) -> Option<PythonFrame<'_>> {
+        self.python()
+            .zip(self.python().skip(1))
+            .find(|(_, caller)| caller.is_among(functions))
+            .map(|(callee, _)| callee)
     }
 }
 
 impl PythonFrame<'_> {
+    fn is_among(&self, functions: &[(&str, &str)]) -> bool {
+        let is_it =
+            |(part, name): &(&str, &str)| (name.is_empty() || self.function == *name) && self.file.contains(part);
+        !self.is_users && functions.iter().any(is_it)
+    }
+
     pub fn place(&self) -> Place {
         Place { file: self.file.to_owned(), line: self.line }
     }

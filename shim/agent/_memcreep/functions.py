@@ -39,6 +39,8 @@ def among(values: list[Any], depth: int = _MOST_DEPTH) -> list[FunctionType]:
 
 def of_file(file: str) -> list[FunctionType]:
     modules = [native.attributes(module) or {} for module in list(sys.modules.values())]
-    own = [variables for variables in modules if type(variables.get("__file__")) is str and variables["__file__"] == file]
+    own = [
+        variables for variables in modules if type(variables.get("__file__")) is str and variables["__file__"] == file
+    ]
     found = among([value for variables in own for value in list(variables.values())])
     return list(dict.fromkeys(function for function in found if function.__code__.co_filename == file))

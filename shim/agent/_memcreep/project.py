@@ -49,6 +49,14 @@ def meet_script(file: str) -> None:
             _of_script.append(str(imports[0].module).partition(".")[0])
 
 
+def meet_typed(program: bytes) -> bool:
+    """Hears what `python -c` was given. Gives whether that is how `multiprocessing` starts a new interpreter."""
+    is_spawned = program.replace(b"import sys; ", b"", 1).startswith(b"from multiprocess") and b"\n" not in program
+    if is_spawned and b"main(" in program:
+        origins.add_launcher("<string>")
+    return not origins.is_users("<string>")
+
+
 def meet_command(package: str) -> None:
     """Hears which package `python -m` has run."""
     _of_script.append(package)

@@ -34,6 +34,9 @@ pub struct Census {
     /// For the lines that make leaked objects.
     #[serde(default)]
     pub passed_on: Vec<PassedOn>,
+    /// The user's lines that ran and hand a function to a pool of threads, each with a name in its arguments.
+    #[serde(default)]
+    pub hand_overs: Vec<(String, Place)>,
     /// What went wrong with single objects, or with the whole search if that has [failed](Stop::Failed).
     #[serde(default)]
     pub faults: Vec<String>,

@@ -54,7 +54,12 @@ mod tests {
     #[test]
     fn every_kind_of_file_has_its_owner() {
         let mine = vec!["/lib/python3.12/site-packages/project".into()];
-        let python = Python { stdlib: "/lib/python3.12".into(), mine, launchers: vec!["/bin/serve".into()], ..Python::default() };
+        let python = Python {
+            stdlib: "/lib/python3.12".into(),
+            mine,
+            launchers: vec!["/bin/serve".into()],
+            ..Python::default()
+        };
         for (file, owner) in [
             ("/home/my-packages/lib/python3/train.py", Owner::User),
             ("/lib/python3.12/site-packages/project/train.py", Owner::User),

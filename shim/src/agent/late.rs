@@ -8,9 +8,7 @@ use memcreep_format::attach::Request;
 
 use super::api::{Api, Object};
 use super::entry::{self, Entry};
-use super::{
-    OBJECTS_PAUSED, RUNNING, allocator, boot, call_soon, collector, pending, stop, tracing,
-};
+use super::{OBJECTS_PAUSED, RUNNING, allocator, boot, call_soon, collector, pending, stop, tracing};
 
 const NOT_TRIED: u8 = 0;
 const READY: u8 = 1;

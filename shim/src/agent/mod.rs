@@ -23,15 +23,14 @@ mod sources;
 mod tracing;
 mod walk;
 
-use std::ffi::{CStr, c_int, c_void};
-use std::ptr::null_mut;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use pending::call_soon;
 use api::{Api, ModuleDefinition, Object, Slot};
 use entry::Entry;
 use memcreep_format::{Python, SeriesId};
+pub use pending::call_soon;
 
 use crate::ledger::storage;
 use crate::recorder;

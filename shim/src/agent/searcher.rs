@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 
-use memcreep_format::{Census, Holder, Lines, PassedOn, Stop};
+use memcreep_format::{Census, Holder, Lines, PassedOn, Place, Stop};
 use once_cell::race::OnceBox;
 use serde::Deserialize;
 
@@ -33,6 +33,7 @@ struct Found {
     holders: Vec<Holder>,
     graphs_retained: Vec<Lines>,
     passed_on: Vec<PassedOn>,
+    hand_overs: Vec<(String, Place)>,
     /// The exception that ended the search.
     error: Option<String>,
 }
@@ -92,7 +93,7 @@ impl Task {
     unsafe fn carry_out(&self) -> ! {
         // SAFETY: the caller's promise.
         let found = if Api::is_loaded() { unsafe { ask_agent() } } else { (walk::scan(), Ok(Found::default())).1 };
-        let Found { mut holders, graphs_retained, passed_on, error } =
+        let Found { mut holders, graphs_retained, passed_on, hand_overs, error } =
             found.unwrap_or_else(|error| Found { error: Some(error), ..Found::default() });
         let (stopped, mut findings) = walk::finish();
         findings.complete(&mut holders);
@@ -106,6 +107,7 @@ impl Task {
             graphs_retained,
             reaches,
             passed_on,
+            hand_overs,
             stopped,
             faults,
             ..self.census

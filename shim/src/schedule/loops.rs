@@ -229,8 +229,8 @@ impl Loops {
         order(outer) < order(inner)
     }
 
-    pub fn covers(&self, function: &Function, line: u32) -> bool {
-        self.enclosing(function, line).next().is_some()
+    pub fn first_lines_around<'a>(&'a self, function: &'a Function, line: u32) -> impl Iterator<Item = u32> {
+        self.enclosing(function, line).map(|id| self.watched[id].description.line)
     }
 
     /// Whether the job's work is known: the stack is inside a loop that repeats, and that was found in the source or
@@ -253,7 +253,8 @@ impl Loops {
         stack: Option<Stack>,
         tree: &'a Tree,
     ) -> impl Iterator<Item = &'a Series> {
-        let around = stacks.python.lines(&stacks.tree, stack).flat_map(|(function, line)| self.enclosing(function, line));
+        let around =
+            stacks.python.lines(&stacks.tree, stack).flat_map(|(function, line)| self.enclosing(function, line));
         let series = around.filter_map(|id| Some(&tree[self.watched[id].latest?]));
         series.filter(|series| !series.is_mere_frame() && !series.muted)
     }

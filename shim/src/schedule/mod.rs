@@ -351,7 +351,8 @@ impl Schedule {
             || self.family.is_led(now, &self.tree)
             || self.loops.has_work(stacks, stacks.python.driver_last_seen(), now, &self.tree);
         let stack = (!is_known && !self.is_finished).then(|| stacks.python.current(&mut stacks.tree)).flatten();
-        let is_other_work = |(function, _): (&Function, u32)| function.is_importing() || self.known_frames.is_worker(function);
+        let is_other_work =
+            |(function, _): (&Function, u32)| function.is_importing() || self.known_frames.is_worker(function);
         if let Some(stack) = stack
             && !self.loops.is_inside_any(stacks, Some(stack), &self.tree)
             && !stacks.python.lines(&stacks.tree, Some(stack)).any(is_other_work)
@@ -365,8 +366,9 @@ impl Schedule {
     pub fn take_lead(&mut self, stacks: &Stacks) -> Option<(CString, usize)> {
         let (stack, staying) = self.scout.take_lead()?;
         let mut frames = Vec::from_iter(stacks.python.lines(&stacks.tree, Some(stack)).map(|(function, line)| {
-            let is_watched = u8::from(self.loops.covers(function, line));
-            format!("{is_watched}\t{line}\t{}\t{}", function.name, function.file).replace(['\n', '\r'], "?")
+            let watched =
+                String::from_iter(self.loops.first_lines_around(function, line).map(|line| format!("{line} ")));
+            format!("{watched}\t{line}\t{}\t{}", function.name, function.file).replace(['\n', '\r'], "?")
         }));
         frames.reverse();
         Some((CString::new(frames.join("\n")).ok()?, staying))
@@ -509,7 +511,9 @@ impl Schedule {
         let can_be_judged = |id: SeriesId| tree[id].markers >= LEAST_MARKERS as u64;
         let has_lasted =
             |id: &SeriesId| self.family.is_first() || can_be_judged(*id) && tree[*id].span() >= A_WHILE / 2;
-        let longest_written = tree.ids().filter(|id| tree[*id].writing).map(|id| tree[id].span()).max();
+        // A library's loop may have been only the loading.
+        let is_main = |id: &SeriesId| tree[*id].writing && !(tree[*id].is_discovered() && tree[*id].is_doubtful());
+        let longest_written = tree.ids().filter(is_main).map(|id| tree[id].span()).max();
         let outermost = tree.ids().filter(|id| is_held(id) && has_lasted(id) && tree.is_outermost(*id));
         let main = outermost
             .filter(|id| Some(tree[*id].span()) > longest_written)

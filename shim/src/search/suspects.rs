@@ -100,6 +100,12 @@ impl Suspects {
         ((offset as u64) < self.all[index].block.size).then_some(index)
     }
 
+    /// Whether an object lives in a block of the size from which all are recorded.
+    #[inline]
+    pub fn is_large(&self, object: usize) -> bool {
+        self.object_at(object).is_some_and(|index| self.all[index].block.size >= crate::ledger::sampler::LARGE as u64)
+    }
+
     /// Gives `holder` that block.
     #[inline]
     pub fn claim_object(&mut self, holder: u32, object: usize) {

@@ -7,7 +7,13 @@ use crate::symbols::Line;
 
 /// `lines` are the user's allocating and keeping lines. A leak that `is_in_library` fits an entry for a `library-leak`,
 /// whatever its own cause.
-pub fn find(evidence: &Evidence, cause: &Cause, is_in_library: bool, holder: Option<&Path>, lines: &[&Line]) -> Option<&'static KnownLeak> {
+pub fn find(
+    evidence: &Evidence,
+    cause: &Cause,
+    is_in_library: bool,
+    holder: Option<&Path>,
+    lines: &[&Line],
+) -> Option<&'static KnownLeak> {
     let is_users = evidence.holder.is_some_and(|holder| holder.is_mine() && evidence.is_stored_by_user());
     let names = || holder.into_iter().flat_map(|path| &path.steps).filter_map(|step| step.name());
     let sources = || lines.iter().filter_map(|line| line.source.as_ref());

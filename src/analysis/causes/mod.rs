@@ -262,7 +262,10 @@ impl Evidence<'_> {
     pub fn file_in(&self, package: &str) -> Option<&str> {
         let places = self.holder.into_iter().flat_map(|holder| holder.stored_inside().iter().chain(holder.stored_at()));
         let storing = self.holder.and_then(|holder| holder.last().stored_by.as_deref());
-        let mut files = places.map(|place| place.file.as_str()).chain(storing).chain(self.sites.iter().flat_map(|(site, _)| site.stack.library_files()));
+        let mut files = places
+            .map(|place| place.file.as_str())
+            .chain(storing)
+            .chain(self.sites.iter().flat_map(|(site, _)| site.stack.library_files()));
         files.find(|file| package_of(file).is_some_and(|own| own.replace('/', ".") == package))
     }
 

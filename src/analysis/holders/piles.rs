@@ -85,7 +85,9 @@ pub fn owners_of_growth(tree: &Tree, timeline: &Timeline, iteration: u64) -> Vec
     for (index, holder) in tree.holders.iter().enumerate() {
         // The memory behind a tensor is the tensor's.
         let named = tree.ancestry(index).find(|at| !matches!(tree.holders[*at].step, Step::Link(_))).unwrap_or(index);
-        found.extend(holder.blocks.iter().filter(owns).map(|(site, _)| (tree.container(named), *site)));
+        // Items that are each made from themselves grow in size, whatever their container does.
+        let owner = if holder.is_carried_over == Some(true) { named } else { tree.container(named) };
+        found.extend(holder.blocks.iter().filter(owns).map(|(site, _)| (owner, *site)));
     }
     found
 }

@@ -50,6 +50,7 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
         carried_over,
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
+        hand_overs: last.census.hand_overs.clone(),
         scan: scanned.map(|seen| Scan::of(seen.census, &seen.tree)).unwrap_or_default(),
         passed_on: scanned.map(|seen| seen.census.passed_on.clone()).unwrap_or_default(),
     })
@@ -99,12 +100,14 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
 
 /// Not every block of a container's storage is recorded, so only an earlier search may have seen who stores.
 fn with_lines_seen(mut holder: GrowingHolder, earlier: &[&Seen]) -> GrowingHolder {
-    let before = Vec::from_iter(earlier.iter().filter_map(|it| Some(&it.census.holders[it.tree.find(holder.path.iter())?])));
+    let before =
+        Vec::from_iter(earlier.iter().filter_map(|it| Some(&it.census.holders[it.tree.find(holder.path.iter())?])));
     let Some(now) = holder.path.last_mut() else { return holder };
     if let Some(&then) = before.iter().find(|then| !then.seen_at.is_empty()).filter(|_| now.seen_at.is_empty()) {
         Holder { seen_at: now.seen_at, stored_at: now.stored_at, stored_by: now.stored_by, .. } = then.clone();
     }
-    if let Some(&then) = before.iter().find(|then| !then.seen_inside.is_empty()).filter(|_| now.seen_inside.is_empty()) {
+    if let Some(&then) = before.iter().find(|then| !then.seen_inside.is_empty()).filter(|_| now.seen_inside.is_empty())
+    {
         Holder { seen_inside: now.seen_inside, stored_inside: now.stored_inside, .. } = then.clone();
     }
     holder

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::commands::judging::{Judging, WhichRun};
-use crate::commands::waiting::analyse;
+use crate::commands::judging::{Judging, Mine, WhichRun};
+use crate::commands::waiting::analyse_as;
 use crate::commands::{output, print, print_json};
 use crate::report::answer::Report;
 use crate::report::export::{folded, markdown, pprof, prometheus, table};
@@ -31,6 +31,8 @@ pub struct Arguments {
     /// Give each holder's path from its root, where it would be shortened
     #[arg(long)]
     whole_paths: bool,
+    #[command(flatten)]
+    mine: Mine,
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
@@ -66,15 +68,16 @@ struct Files {
     prometheus: Option<PathBuf>,
 }
 
-pub fn execute(Arguments { run, json, no_source, whole_paths, judging, files }: Arguments) -> Result<ExitCode> {
+pub fn execute(Arguments { run, json, no_source, whole_paths, mine, judging, files }: Arguments) -> Result<ExitCode> {
     let paths = files.paths();
     output::ensure_apart(&paths, json)?;
     let folder = run.folder()?;
-    let mut report = analyse(&folder, judging.rule())?;
+    let mine = mine.paths();
+    let mut report = analyse_as(&folder, &mine, judging.rule())?;
     for finding in report.findings.iter_mut().filter(|_| whole_paths) {
         finding.held_by = finding.holder_path.clone();
     }
-    let run = Run::open(&folder)?;
+    let run = Run { mine, ..Run::open(&folder)? };
     let names = Names::of_run(&run);
     let quoting = Quoting::new(&run, &names, !no_source);
     quoting.redact(&mut report);

@@ -188,7 +188,8 @@ pub fn fix(leak: &Leak) -> String {
         let name = installed_name(library);
         format!(" That is a change to {name}: try its newest version, or send this report to its maintainers.")
     });
-    leak.known.map_or_else(|| remedy(leak) + &blame.unwrap_or_default(), |known| known.cure.clone()) + if others.is_empty() { "" } else { &too }
+    leak.known.map_or_else(|| remedy(leak) + &blame.unwrap_or_default(), |known| known.cure.clone())
+        + if others.is_empty() { "" } else { &too }
 }
 
 fn remedy(leak: &Leak) -> String {

@@ -173,6 +173,9 @@ pub struct Markers {
     /// Whether the loop was found while it ran, so that the count lacks its first iterations.
     #[serde(skip)]
     pub was_found: bool,
+    /// Whether nothing says that this is the job's work, and not its loading.
+    #[serde(skip)]
+    pub is_stretch: bool,
     #[serde(skip)]
     pub counts_calls: bool,
     #[serde(skip)]
@@ -216,7 +219,11 @@ pub struct ProcessSummary {
     pub pid: u32,
     pub host: String,
     pub command: CommandLine,
+    /// The function that `multiprocessing` started it for.
+    pub target: Option<String>,
     pub role: processes::Role,
+    /// At its last dump.
+    pub resident: Option<u64>,
     pub verdict: Verdict,
     /// Why it was not judged.
     pub reason: Option<String>,
@@ -224,8 +231,8 @@ pub struct ProcessSummary {
 
 impl ProcessSummary {
     fn of(listed: &Listed) -> Self {
-        let Listed { pid, host, command, role, verdict, doubt } = listed.clone();
-        Self { pid, host, command, role, verdict, reason: doubt.as_ref().map(notes::doubt) }
+        let Listed { pid, host, command, target, role, resident, verdict, doubt } = listed.clone();
+        Self { pid, host, command, target, role, resident, verdict, reason: doubt.as_ref().map(notes::doubt) }
     }
 }
 
@@ -234,7 +241,7 @@ impl Report {
     /// `on_process` is called as each process is done, from any thread.
     pub fn of(run: &Run, rule: Rule, names: &Names, on_process: impl Fn() + Sync) -> Self {
         let read = |folder: &std::path::PathBuf| {
-            let recording = Recording::load(folder).seen_by(&run.launches);
+            let recording = Recording::load_as(folder, &run.mine).seen_by(&run.launches);
             let judged = process::judge(&recording, rule, names);
             let states = (DeviceState::all_of(&recording), HostState::of(&recording, &judged, names));
             on_process();
@@ -396,6 +403,7 @@ impl Markers {
             counted: phase.iterations,
             is_final: phase.has_ended,
             was_found,
+            is_stretch: phase.is_stretch,
             counts_calls: matches!(phase.unit, Unit::Request | Unit::CallOf(_)),
             outer_iterations: phase.outer_iterations,
         }

@@ -6,6 +6,7 @@ use memcreep_format::{Link, Role, Root, Step};
 use crate::analysis::holders::Path;
 
 const LONGEST: usize = 160;
+const MOST_NESTED: usize = 5;
 
 /// From the user's own class or function, where the way to that winds through a library.
 pub fn short(path: &Path) -> String {
@@ -17,6 +18,11 @@ pub fn short(path: &Path) -> String {
 pub fn whole(path: &Path) -> String {
     let all = path.steps.iter().chain(&path.below).enumerate();
     let mut steps: Vec<_> = all.map(|(index, next)| step(next, index == 0)).collect();
+    // A chain of tuples has a step for each link.
+    if let Some(start) = steps.windows(MOST_NESTED + 1).position(|run| run.iter().all(|step| step == "[*]")) {
+        let links = steps[start..].iter().take_while(|step| *step == "[*]").count();
+        steps.splice(start + 2..start + links, ["…".into()]);
+    }
     let length = |steps: &[String]| steps.iter().map(|step| step.chars().count()).sum::<usize>();
     while length(&steps) > LONGEST && steps.len() > path.steps.len() + 1 {
         steps.pop();

@@ -62,7 +62,8 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
         let code = line.code().into_iter().map(|source| leaf("code", source));
         element("div class=other", [text(format!("and {}, {} ", place(line), rate(line)))].into_iter().chain(code))
     });
-    let stored = finding.stored_inside().map(|it| source("Stored at", it, wording::certainty(it).unwrap_or_default(), quoting));
+    let stored =
+        finding.stored_inside().map(|it| source("Stored at", it, wording::certainty(it).unwrap_or_default(), quoting));
     let made = finding.made_inside().map(|line| source("Made at", line, &rate(line), quoting));
     card(words, stored.into_iter().chain(made).chain(kept).chain(allocated).chain(others).collect())
 }

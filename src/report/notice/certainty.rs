@@ -22,6 +22,8 @@ pub struct Progress {
     pub seconds: f64,
     /// The iterations are the steps inside the first three passes of an outer loop.
     pub in_first_passes: bool,
+    /// A library is filling memory before any training or any request, as when a server loads its model.
+    pub may_be_loading: bool,
     pub iterations_left: Option<f64>,
 }
 
@@ -30,7 +32,7 @@ pub fn is_certain(finding: &Finding, progress: Progress) -> bool {
 }
 
 fn judge(cause: Option<&str>, unit: &str, progress: Progress) -> bool {
-    let Progress { iterations, seconds, in_first_passes, iterations_left } = progress;
+    let Progress { iterations, seconds, in_first_passes, may_be_loading, iterations_left } = progress;
     let nearly_full = iterations_left.is_some_and(|left| left <= NEARLY_FULL * iterations);
     let has_lasted = match unit {
         _ if PASSES.contains(&unit) => iterations >= PASSES_OF_GROWTH && seconds >= LEAST_SECONDS,
@@ -38,15 +40,21 @@ fn judge(cause: Option<&str>, unit: &str, progress: Progress) -> bool {
         _ => iterations >= ITERATIONS_OF_GROWTH && seconds >= SECONDS_OF_STEPS,
     };
     // What steps pile up, even by mistake, is often dropped when their epoch ends.
-    nearly_full || !in_first_passes && (has_lasted || cause.is_some_and(|cause| MISTAKES.contains(&cause)))
+    nearly_full
+        || !in_first_passes && (has_lasted && !may_be_loading || cause.is_some_and(|cause| MISTAKES.contains(&cause)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const EARLY: Progress =
-        Progress { iterations: 4.0, seconds: 600.0, in_first_passes: false, iterations_left: Some(1e4) };
+    const EARLY: Progress = Progress {
+        iterations: 4.0,
+        seconds: 600.0,
+        in_first_passes: false,
+        may_be_loading: false,
+        iterations_left: Some(1e4),
+    };
 
     #[test]
     fn a_mistake_is_certain_at_once_and_a_container_after_a_while() {
@@ -54,6 +62,12 @@ mod tests {
         assert!(!judge(Some("growing-container"), "epoch", EARLY));
         assert!(judge(Some("growing-container"), "epoch", Progress { iterations: 8.0, ..EARLY }));
         assert!(!judge(None, "step", Progress { iterations: 5000.0, seconds: 10.0, iterations_left: None, ..EARLY }));
+    }
+
+    #[test]
+    fn a_model_may_take_long_to_load() {
+        let long = Progress { iterations: 600.0, ..EARLY };
+        assert!(judge(None, "second", long) && !judge(None, "second", Progress { may_be_loading: true, ..long }));
     }
 
     #[test]

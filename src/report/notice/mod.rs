@@ -109,8 +109,10 @@ fn warning(run: &Run, rule: Rule) -> Option<Vec<String>> {
         let iterations = markers.iterations.saturating_sub(finding.since_iteration + 1) as f64;
         let iterations_left = report.forecast.filter(|_| *index == 0).map(|forecast| forecast.iterations);
         let seconds = iterations * finding.seconds_per_iteration;
-        is_of_lead_phase
-            && certainty::is_certain(finding, Progress { iterations, seconds, in_first_passes, iterations_left })
+        let is_users = finding.kept_at.is_some() && finding.library.is_none();
+        let may_be_loading = markers.is_stretch && report.python.is_some() && !is_users;
+        let progress = Progress { iterations, seconds, in_first_passes, may_be_loading, iterations_left };
+        is_of_lead_phase && certainty::is_certain(finding, progress)
     };
     let (index, finding) = report.findings.iter().enumerate().find(is_certain)?;
     let forecast = wording::forecast(&report).filter(|_| index == 0).unwrap_or_default();

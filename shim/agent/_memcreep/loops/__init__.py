@@ -46,7 +46,8 @@ class Watcher:
         arguments = getattr(sys.modules["sys"], "argv", [""])
         if arguments[0] == "-c" and code.co_filename == "<string>":
             words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
-            return self._instrument(code, words[-len(arguments)]) if len(words) > len(arguments) else code
+            program = words[-len(arguments)] if len(words) > len(arguments) else b""
+            return code if not program or project.meet_typed(program) else self._instrument(code, program)
         project.meet_script(code.co_filename)
         # A program that embeds Python may run a file outside `__main__`, which is where the new code would run.
         if code.co_filename == (native.attributes(sys.modules.get("__main__")) or {}).get("__file__"):

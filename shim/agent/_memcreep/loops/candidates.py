@@ -115,7 +115,9 @@ def _in_a_row(block: list[ast.stmt]) -> list[tuple[list[ast.stmt], ast.stmt]]:
     found = []
     for node in block:
         is_wrapper = isinstance(node, (ast.Try, ast.With, ast.AsyncWith))
-        found += _in_a_row(getattr(node, "body")) + _in_a_row(getattr(node, "orelse", [])) if is_wrapper else [(block, node)]
+        found += (
+            _in_a_row(getattr(node, "body")) + _in_a_row(getattr(node, "orelse", [])) if is_wrapper else [(block, node)]
+        )
     return found
 
 
@@ -127,7 +129,9 @@ def _receives(node: ast.AST) -> bool:
 
 def _is_waiting(node: ast.AST) -> bool:
     """A string's `join` has an argument."""
-    return isinstance(node, ast.Call) and name_of(node) in _WAITING_CALLS and not (name_of(node) == "join" and node.args)
+    return (
+        isinstance(node, ast.Call) and name_of(node) in _WAITING_CALLS and not (name_of(node) == "join" and node.args)
+    )
 
 
 def is_trainer(code: CodeType) -> bool:

@@ -39,9 +39,9 @@ _ALLOWANCE_SECONDS, _SHARE = 0.5, 0.005
 
 class Frame:
     def __init__(self, text: bytes) -> None:
-        is_watched, line, self.function, self.file = text.decode(errors="replace").split("\t", 3)
-        # Whether it stands in a loop or a function that is already watched.
-        self.is_watched, self.line = is_watched == "1", int(line)
+        watched, line, self.function, self.file = text.decode(errors="replace").split("\t", 3)
+        # The first lines of the loops around it, and of its function, as far as they are watched already.
+        self.watched, self.line = set(map(int, watched.split())), int(line)
         self.is_pythons = self.file[:1] == "<" or self.file.startswith(f"{STDLIB}/") and not is_installed(self.file)
 
 
@@ -67,7 +67,8 @@ class Place:
 
 
 _seconds = 0.0
-_watched: set[tuple[str, int]] = set()
+# By its file and first line, for all that was tried.
+_is_watched: dict[tuple[str, int], bool] = {}
 
 
 def follow(lead: tuple[bytes, int]) -> None:
@@ -93,23 +94,24 @@ def _watch_all(frames: list[Frame], staying: int) -> None:
         if place.is_left_alone or nested >= _MOST_NESTED:
             return
         is_staying = depth < staying
-        if place.function and not frame.is_watched and (around or repeats_calls and is_staying):
+        if place.function and (around or repeats_calls and is_staying):
             calls = candidates.Loop(place.function, frame.function, frame.file, None)
             if not around or candidates.stands_for(calls, around):
-                _watch(calls)
+                _watch(calls, frame)
         repeats_calls, around = place.maps and not nested, None
         for loop in place.loops[: _MOST_NESTED - nested] if is_staying else ():
             if loop.may_poll:
                 return
             nested += 1
-            around = None if frame.is_watched or _watch(loop) else loop
+            around = None if _watch(loop, frame) else loop
 
 
-def _watch(loop: Loop) -> bool:
-    loop.is_discovered = True
-    if (loop.file, loop.first_line) not in _watched and watch_running(loop):
-        _watched.add((loop.file, loop.first_line))
-    return (loop.file, loop.first_line) in _watched
+def _watch(loop: Loop, frame: Frame) -> bool:
+    """Gives whether it is watched now."""
+    loop.is_discovered, place = True, (loop.file, loop.first_line)
+    if loop.first_line not in frame.watched and place not in _is_watched:
+        _is_watched[place] = watch_running(loop)
+    return _is_watched.get(place, True)
 
 
 def _parse_function(frame: Frame) -> ast.Module | None:
@@ -124,7 +126,9 @@ def _parse_function(frame: Frame) -> ast.Module | None:
         return None
     first, margin = starts[-1], _margin(lines[starts[-1]])
     after = (
-        at for at in range(frame.line, len(lines)) if _margin(lines[at]) <= margin and lines[at].lstrip()[:1] not in b"#)"
+        at
+        for at in range(frame.line, len(lines))
+        if _margin(lines[at]) <= margin and lines[at].lstrip()[:1] not in b"#)"
     )
     last = next(after, len(lines))
     while first and lines[first - 1][margin:].startswith(b"@"):

@@ -54,7 +54,11 @@ def events_of(code: CodeType) -> int:
 
 def add_events(code: CodeType, events: int) -> None:
     _watched[id(code)] = ref(code)
-    _real["set_local_events"](_id, code, events_of(code) | events)
+    before = events_of(code)
+    # The instructions that have run were switched off, and only this switches them on again.
+    if before & events:
+        _real["set_local_events"](_id, code, before & ~events)
+    _real["set_local_events"](_id, code, before | events)
 
 
 def release() -> None:

@@ -42,7 +42,7 @@ def _search() -> Iterator[bytes | None]:
     statements = Statements(roots.user_files(frames, modules))
     holders = rows.export(walk.census, statements, frames, lacks_holders)
     found = {"holders": holders, "graphs_retained": statements.retaining_graphs()}
-    yield encode({**found, "passed_on": _passed_on(statements)})
+    yield encode({**found, "hand_overs": statements.hand_overs(), "passed_on": _passed_on(statements)})
 
 
 def _passed_on(statements: Statements) -> list[dict[str, object]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from _memcreep import native
-from _memcreep.origins import base_name, is_users
+from _memcreep.origins import base_name, is_installed, is_users
 from _memcreep.search import kinds, steps
 
 TYPE_CHECKING = False
@@ -61,10 +61,15 @@ def offer_all(walk: Walk, frames: list[FrameType], modules: list[tuple[str, obje
         _offer_stack(walk, "user" if frame in users else "library", frame)
     yield
     for frame in frames:
-        if frame not in users:
+        if is_installed(frame.f_code.co_filename) and frame not in users:
             _offer_locals(walk, "library", frame)
     yield
     native.offer_libraries()
+    yield
+    # The standard library's threads have names of their own for the insides of a queue or a pool.
+    for frame in frames:
+        if not is_installed(frame.f_code.co_filename) and frame not in users:
+            _offer_locals(walk, "library", frame)
     native.offer_unreachable()
     yield
 

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 _classes: dict[int, tuple[str, str | None, bool]] = {}
 
 
-def export(census: Census, statements: Statements, frames: list[FrameType], with_libraries: bool) -> list[dict[str, object]]:
+def export(
+    census: Census, statements: Statements, frames: list[FrameType], with_libraries: bool
+) -> list[dict[str, object]]:
     for holder in census.holders.values():
         native.add_counts(holder.id, holder.objects, holder.items)
     special = " ".join(str(number) for number, holder in census.holders.items() if holder.role and holder.items)

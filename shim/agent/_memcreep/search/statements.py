@@ -21,6 +21,7 @@ _ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right", "setat
 _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
 _JUMPS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
 _KEEP_THE_GRAPH = ("retain_graph", "create_graph")
+_HANDING_OVER = ("submit", "to_thread", "run_in_executor", "run_in_threadpool", "apply_async")
 _MOST_FILES = 2000
 # Parsing is most of a search's time in a large project. So past its first files, which are the running ones, a file is
 # parsed only for a name that it has within some lines of one that is known to have run.
@@ -59,6 +60,7 @@ class Statements:
         self._has_run: dict[tuple[str, int], bool] = {}
         self._stores: dict[str, list[Store]] = {}
         self._calls: dict[str, list[Place]] = {}
+        self._handed: list[tuple[str, Place]] = []
         self._hooks: list[Store] = []
         self._retaining: list[Store] = []
         self._parameters: dict[str, list[str]] = {}
@@ -90,6 +92,11 @@ class Statements:
             self._read(word)
         calls = self._ran(self._retaining)
         return [{"file": call.scope.file, "first": call.scope.line, "line": call.line} for call in calls]
+
+    def hand_overs(self) -> list[tuple[str, dict[str, object]]]:
+        for word in _HANDING_OVER:
+            self._read(word)
+        return [(name, {"file": file, "line": line}) for name, (file, line) in self._handed if self.has_run(file, line)]
 
     def through_aliases(self, name: str) -> list[Store]:
         aliases = list(self._aliases.get(name, ()))
@@ -176,6 +183,8 @@ class Statements:
         function = name_of(call)
         self._calls.setdefault(function, []).append((scope.file, call.lineno))
         values = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if function in _HANDING_OVER:
+            self._handed += [(name_of(value), (scope.file, call.lineno)) for value in call.args[:2] if name_of(value)]
         if function in _ADDING_FUNCTIONS and call.args:
             self._add(Store(ADDS, call.args[0], values[1:], call.lineno, scope))
         elif values:

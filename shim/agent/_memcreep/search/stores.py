@@ -50,7 +50,9 @@ def inside_libraries(holder: Holder, statements: Statements) -> tuple[list[Place
     return seen or inferred, seen
 
 
-def _weigh(holder: Holder, seen: list[Place], statements: Statements, is_inside: bool) -> tuple[list[Place], list[Place]]:
+def _weigh(
+    holder: Holder, seen: list[Place], statements: Statements, is_inside: bool
+) -> tuple[list[Place], list[Place]]:
     """The lines that the source points to, and those of the `seen` ones that it does not speak against."""
     if holder.running:
         return [place for function in holder.running for place in statements.calling(function)], []
@@ -132,7 +134,7 @@ def _along_path(holder: Holder, statements: Statements, is_inside: bool) -> list
             keys.insert(0, link.step)
         elif attribute_of(link.step) or link.scope or link.step[0] in _CAPTURED:
             private = not is_inside and owner and kinds.package_of(owner) and attribute_of(link.step).startswith("_")
-            found = [] if private else _feeding(link, keys, direct, holder.root != "user", statements)
+            found = [] if private else _feeding(link, keys, direct, holder.root != "user" and not is_inside, statements)
             # A linked list grows where its head is replaced.
             if not found and link.kind is owner:
                 link = link.parent

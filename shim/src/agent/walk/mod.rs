@@ -200,7 +200,9 @@ impl Walk {
     fn offer(&mut self, object: Object, parent: HolderId, step: Step) -> Option<HolderId> {
         self.spend(1);
         let plan = self.plans.of(object, &mut self.names);
-        if matches!(plan.shape, Shape::Atom) {
+        // An attribute or a field may be a string that grows, and then its name is the answer.
+        let is_named = matches!(step, Step::Attribute(_) | Step::Key(_));
+        if matches!(plan.shape, Shape::Atom) && !(is_named && self.suspects.is_large(object.address())) {
             self.suspects.claim_object(parent, object.address());
             return None;
         }
