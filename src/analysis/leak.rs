@@ -83,7 +83,8 @@ impl Leak {
         let is_plain = matches!(diagnosis.cause, Cause::GrowingContainer(_, Container::Plain | Container::Table));
         let owner = blamed.or(evidence.owning_package().filter(|_| is_plain)).or(known.map(|it| it.package.as_str()));
         // The package that the command runs counts as the user's code, and has a version all the same.
-        let owner = owner.or(lines.kept_at.as_ref().and_then(|line| package_of(&line.file)));
+        let running = lines.kept_at.as_ref().and_then(|line| package_of(&line.file));
+        let owner = owner.or(running.filter(|package| evidence.process.packages.contains_key(*package)));
         let is_librarys_fault = blamed.is_some() && diagnosis.cause.library().is_none();
         let mut library = diagnosis.cause.library().cloned().or_else(|| Some(evidence.library(owner?)));
         if let Some(library) = &mut library

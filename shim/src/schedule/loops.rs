@@ -173,15 +173,18 @@ impl Loops {
     /// Follows the frames inwards, and finds or makes the series of each loop on the way.
     fn nest(&mut self, id: LoopId, frames: &[(&Function, u32)], now: Duration, tree: &mut Tree) -> Option<SeriesId> {
         let (mut within, mut way, mut met) = (None, rustc_hash::FxHasher::default(), Vec::new());
-        let is_discovered = self.watched[id].description.discovered;
+        let is_declared = |id: &LoopId| !self.watched[*id].description.discovered;
+        // A discovered loop does not take the place of a callback or a loop inside it that was found in the source.
+        let declared_at = frames.iter().position(|&(function, line)| self.enclosing(function, line).any(|it| is_declared(&it)));
+        // Loops are discovered at any time, and the way to a series must stay the same.
+        let has_declared = |file: &str| self.by_file.get(file).is_some_and(|loops| loops.iter().any(is_declared));
+        let is_on_the_way = Vec::from_iter(frames.iter().map(|(function, _)| has_declared(&function.file)));
         for (depth, &(function, line)) in frames.iter().enumerate().rev() {
-            if !self.by_file.contains_key(&*function.file) {
-                continue;
-            }
-            // A library's loop that was discovered before the user's callback began to repeat does not take its place.
-            let may_enclose = |outer: &LoopId| !self.watched[*outer].description.discovered || is_discovered;
-            let is_outside = |outer: &LoopId| depth > 0 || self.encloses(*outer, id);
-            let mut around = Vec::from_iter(self.enclosing(function, line).filter(may_enclose).filter(is_outside));
+            let may_enclose = |outer: &LoopId| {
+                let is_inside_all = declared_at.is_none_or(|declared| depth < declared);
+                (is_inside_all || !self.watched[*outer].description.discovered) && (depth > 0 || self.encloses(*outer, id))
+            };
+            let mut around = Vec::from_iter(self.enclosing(function, line).filter(may_enclose));
             around.extend((depth == 0).then_some(id));
             for outer in around {
                 if met.contains(&outer) {
@@ -192,7 +195,9 @@ impl Loops {
                 met.push(outer);
                 within = Some(self.find_or_add(outer, within, std::mem::take(&mut way).finish(), now, tree)?);
             }
-            (function, line).hash(&mut way);
+            if is_on_the_way[depth] {
+                (function, line).hash(&mut way);
+            }
         }
         within
     }

@@ -13,7 +13,7 @@ fn examined(recording: &Recording) -> Found {
 /// The line and the MiB per iteration of each leak.
 fn leaks(sketch: Sketch) -> Vec<(Option<u32>, f64)> {
     let found = examined(&recording([sketch]));
-    found.leaks.iter().map(|leak| (leak.allocated_at[0].line, leak.growth.rate / MIB)).collect()
+    found.leaks.iter().map(|leak| (leak.lines.allocated_at[0].line, leak.growth.rate / MIB)).collect()
 }
 
 #[test]

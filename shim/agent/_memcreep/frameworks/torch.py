@@ -136,6 +136,14 @@ def _graph(walk: Walk, start: Any, holder: Holder) -> None:
             if following is not None:
                 reach(following)
         _saved_tensors(walk, node, holder)
+        _leaf(walk, node, holder)
+
+
+def _leaf(walk: Walk, node: Any, graph: Holder) -> None:
+    """A graph keeps each tensor that it is to give a gradient to. A parameter is its model's."""
+    leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
+    if type(leaf) is sys.modules["torch"].Tensor and walk.offer(leaf, graph, ("attribute", "variable")):
+        walk.census.child(graph, ("attribute", "variable"))
 
 
 def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:

@@ -223,6 +223,9 @@ def _split(node: ast.AST) -> tuple[ast.AST, list[Step]]:
     """The named thing in `x.name["a"].setdefault(b, [])`, and the keys after it as steps."""
     keys: list[Step] = []
     while True:
+        attribute = _attribute_by_name(node)
+        if attribute:
+            return attribute, keys
         if isinstance(node, ast.Subscript):
             key, node = constant(node.slice), node.value
             keys.insert(0, ("key", key) if isinstance(key, str) else ITEM)
@@ -235,6 +238,22 @@ def _split(node: ast.AST) -> tuple[ast.AST, list[Step]]:
             node = node.func.value
         else:
             return node, keys
+
+
+def _attribute_by_name(node: ast.AST) -> ast.Attribute | None:
+    """`x.name`, where it is written as `getattr(x, "name")`, or as an entry of `x.__dict__` or `vars(x)`."""
+    table: ast.AST | None = None
+    if isinstance(node, ast.Subscript):
+        table, key = node.value, constant(node.slice)
+    elif isinstance(node, ast.Call) and name_of(node) == "getattr" and len(node.args) > 1:
+        table, key = ast.Attribute(node.args[0], "__dict__", ast.Load()), constant(node.args[1])
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
+        table, key = node.func.value if node.func.attr in ("setdefault", "get") else None, constant(node.args[0])
+    if table is None or not isinstance(key, str):
+        return None
+    if isinstance(table, ast.Call) and name_of(table) == "vars" and table.args:
+        return ast.Attribute(table.args[0], key, ast.Load())
+    return ast.Attribute(table.value, key, ast.Load()) if isinstance(table, ast.Attribute) and table.attr == "__dict__" else None
 
 
 def _is_false(node: ast.expr) -> bool:

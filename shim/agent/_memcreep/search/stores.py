@@ -123,7 +123,8 @@ def _closing(owner: Holder, step: Step, statements: Statements) -> list[Store]:
 def _along_path(holder: Holder, statements: Statements, is_inside: bool) -> list[Store]:
     """Looks for stores into the last name on the path, and then for calls on the library objects before it.
 
-    Only a library's own code, which `is_inside` stands for, is taken to name its private attributes.
+    Only a library's own code, which `is_inside` stands for, is taken to name its private attributes. There the
+    statement itself is wanted, and no call that leads to it.
     """
     keys: list[Step] = []
     direct = True
@@ -139,7 +140,7 @@ def _along_path(holder: Holder, statements: Statements, is_inside: bool) -> list
             if not found and link.kind is owner:
                 link = link.parent
                 continue
-            if found or not owner or link.mine or kinds.is_users_class(owner):
+            if found or is_inside or not owner or link.mine or kinds.is_users_class(owner):
                 return found
             keys, direct = [], False
         link = link.parent
