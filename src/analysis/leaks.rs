@@ -20,7 +20,7 @@ use super::holders::{self, Anchor, GrowingHolder, Search};
 use super::leak::Leak;
 use super::notes::{Doubt, Note, Pace, Rise};
 use super::phases::Unit;
-use super::thresholds::{ALIKE, LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE};
+use super::thresholds::{ALIKE, ERRORS, LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE};
 use crate::statistics;
 use crate::store::Recording;
 use crate::store::cohorts::Cohort;
@@ -99,9 +99,12 @@ impl Finder<'_> {
         grown.sort_by(|a, b| b.1.growth.added.total_cmp(&a.1.growth.added));
         let (mut explained, mut small, before) = (Vec::new(), Vec::new(), found.leaks.len());
         for (group, part) in grown {
+            // Beside a larger leak samples are sparse, and their error alone can lift small growth over the limit.
+            let doubt = if found.leaks.len() > before { ERRORS * part.growth.error } else { 0.0 };
+            let surely = Growth { added: part.growth.added * (1.0 - doubt), ..part.growth };
             if let Some(bounded) = self.bounded(memory, group, &part) {
                 found.notes.extend((part.growth.added >= NOTABLE).then(|| Note::Bounded(bounded.into())));
-            } else if self.is_leak(memory, &part.growth) {
+            } else if self.is_leak(memory, &surely) {
                 self.claim(memory, &part, Some(group), found);
             } else {
                 small.push((group, part));

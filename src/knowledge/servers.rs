@@ -14,6 +14,7 @@ pub const DISPATCHERS: &[Function] = &[
     ("/flask/app.py", "dispatch_request"),
     ("/django/core/handlers/", ""),
     ("/aiohttp/web_app.py", ""),
+    ("/aiohttp/web_protocol.py", "_handle_request"),
     ("/tornado/web.py", "_execute"),
     ("/grpc/_server.py", ""),
 ];

@@ -42,7 +42,7 @@ impl Searching {
             Source::Timer => series.span() < A_WHILE,
             _ => false,
         };
-        (series.writing || !is_early) && !self.latest.is_some_and(is_beside)
+        (series.writing || !is_early) && !series.may_be_passing() && !self.latest.is_some_and(is_beside)
     }
 
     /// The series to search for now that `left` is over, or else the whole process. Its variables are about to go.
@@ -56,7 +56,7 @@ impl Searching {
                 tree.is_outermost(left) && !goes_on && 2 * shared > tree[*id].span()
             };
             // What dies with one pass of an inner loop is a leak only if that pass was the whole job.
-            let is_whole = || tree.around(*id).all(|outer| tree[outer].markers == 1);
+            let is_whole = || !tree[*id].may_be_passing() && tree.around(*id).all(|outer| tree[outer].markers == 1);
             left.is_none_or(|left| if left == *id { is_whole() } else { is_covered(left) })
         };
         let wants = |id: &SeriesId| tree[*id].trigger.wants_last_search(tree[*id].iteration) && tree.is_wanted(*id);

@@ -109,6 +109,13 @@ impl Series {
         !self.optimized && self.watched().is_some_and(|watched| !watched.trains && !watched.requested)
     }
 
+    /// Whether it is a library's loop that has not yet lasted longer than a step of loading does, and neither trains nor
+    /// serves. Nearly every job has some before its work, and they grow.
+    pub fn may_be_passing(&self) -> bool {
+        let is_plain = self.watched().is_some_and(|watched| watched.discovered && !watched.serves);
+        is_plain && self.is_doubtful() && self.busy < super::A_WHILE
+    }
+
     /// Whether the program is known to be inside it. Only a statement's end can be seen.
     pub fn is_running(&self) -> bool {
         let is_statement = self.watched().is_some() && !self.source.is_cells() && !self.counts_calls();

@@ -21,7 +21,9 @@ pub fn doubt(doubt: &Doubt) -> String {
     match doubt {
         Doubt::Unwatched(reason) => format!("The command could not be watched: {reason}."),
         Doubt::NoDump => {
-            "No process left a readable dump. The command may have ended at once, or cleared LD_PRELOAD.".into()
+            "No process left a readable dump. Either none ran a loop, or worked for more than a moment after its imports, \
+             or the command cleared LD_PRELOAD."
+                .into()
         }
         Doubt::CutShort => "The job was cut short. Its dumps show no leak, but not what came after the last.".into(),
         Doubt::Stopped => "Recording stopped while the job went on, so the rest of it was not seen. A full disk does \

@@ -17,7 +17,7 @@ train, check = (DataLoader(TensorDataset(torch.randn(rows, 512), torch.randn(row
 trainer = create_supervised_trainer(model, optimizer, nn.MSELoss(), device="cuda")
 evaluator = create_supervised_evaluator(model, {"loss": Loss(nn.MSELoss())}, device="cuda")
 trainer.add_event_handler(Events.ITERATION_STARTED, LinearCyclicalScheduler(optimizer, "lr", 0.01, 0.001, 40))
-trainer.add_event_handler(Events.EPOCH_COMPLETED, evaluator.run, check)
+trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: evaluator.run(check))
 RunningAverage(output_transform=float).attach(trainer, "average")
 Timer().attach(trainer)
 with main_work():

@@ -5,6 +5,7 @@ A file may define any of these, and imports nothing from `search`, as it is load
 - `OPTIMIZERS`: pairs of a part of a path and a function, which run a backward pass or update weights.
 - `WORKERS`: the same, for the main functions of processes that only serve another.
 - `LOOPS`: by the end of a file's path, the function and the unit of a training loop whose header names no unit.
+- `COMPILERS`: parts of the paths of its compiler, whose loops are never the job's.
 - `BEFORE_IMPORT`: by a module's name, a function to call just before that module runs.
 - `RANKS`: functions that give this process's rank, once the framework has one.
 - `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
@@ -29,6 +30,7 @@ _met: set[str] = set()
 _announced: set[str] = set()
 _ranks: list[Callable[[], int | None]] = []
 loops: dict[str, tuple[str, str]] = {}
+compilers: list[str] = []
 before_import: dict[str, Callable[[], None]] = {}
 
 
@@ -40,6 +42,7 @@ def meet(package: str) -> None:
             if name in package and name not in _announced:
                 _announced.add(name)
                 loops.update(_table(name, "LOOPS"))
+                compilers.extend(_table(name, "COMPILERS"))
                 _ranks.extend(_table(name, "RANKS"))
                 before_import.update(_table(name, "BEFORE_IMPORT"))
                 native.add_known_frames(

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from _memcreep.search.walk import Walk
 
 # A compiled step passes through it only while it is traced, in its loop's first iteration.
+COMPILERS = ["/jax/_src/"]
 OPTIMIZERS = [("/jax/", "value_and_grad_f")]
 
 

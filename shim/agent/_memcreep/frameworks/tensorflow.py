@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from _memcreep.search.probes import Probe
     from _memcreep.search.walk import Walk
 
+COMPILERS = ["/python/autograph/", "/python/eager/", "/python/framework/"]
 OPTIMIZERS = [("/eager/backprop.py", "gradient"), ("keras/", "apply_gradients")]
 
 # Roughly what an operation takes in small native blocks, with the session's copies of it.

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from _memcreep.search.steps import Step
     from _memcreep.search.walk import Walk
 
+COMPILERS = ["/torch/_dynamo/", "/torch/_inductor/", "/torch/_functorch/", "/torch/fx/", "/torch/jit/"]
 OPTIMIZERS = [("/torch/autograd/", "backward"), ("/torch/optim/", "step")]
 WORKERS = [("/torch/utils/data/", "_worker_loop")]
 

@@ -152,6 +152,9 @@ def find_loops(tree: ast.Module, source: bytes, file: str, request: Request | No
     is_library = is_installed(file)
     loops = _loops(tree, file, compiled_functions(tree, source), None if is_library else _only_called(tree))
     loops = [loop for loop in loops if loop.calls and not (loop.yields or loop.only_polls)]
+    steps = _optimizing_functions(tree) if b"apply_" in source else set()
+    for loop in loops:
+        loop.optimizes |= bool(loop.calls & steps)
     if b"memcreep" in source and _marks_itself(tree):
         for loop in loops:
             loop.is_superseded = True
@@ -232,6 +235,12 @@ def compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
         calls = [node for node in walk(tree) if isinstance(node, ast.Call) and name_of(node) in _COMPILERS]
         names.update(name_of(argument) for call in calls for argument in call.args)
     return names
+
+
+def _optimizing_functions(tree: ast.Module) -> set[str]:
+    """A compiled step runs its optimizer's Python only when it is traced, so only the source shows that a loop trains."""
+    compiled = [node for node in tree.body if isinstance(node, FUNCTIONS) and _decorators(node) & _COMPILERS]
+    return {node.name for node in compiled if any(name_of(inner) in _OPTIMIZING_CALLS for inner in walk(node))}
 
 
 def _marks_itself(tree: ast.Module) -> bool:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import sys
 import time
 
-from _memcreep import syntax
+from _memcreep import frameworks, syntax
 from _memcreep.loops import candidates
 from _memcreep.origins import STDLIB, is_installed, read_source
 
@@ -90,8 +90,10 @@ def _watch_all(frames: list[Frame], staying: int) -> None:
         if frame.is_pythons or frame.function.endswith(("comp>", "<genexpr>", "<lambda>")):
             repeats_calls, around = not nested, around if not frame.is_pythons else None
             continue
+        if nested >= _MOST_NESTED or any(part in frame.file for part in frameworks.compilers):
+            return
         place = Place(frame)
-        if place.is_left_alone or nested >= _MOST_NESTED:
+        if place.is_left_alone:
             return
         is_staying = depth < staying
         if place.function and (around or repeats_calls and is_staying):
