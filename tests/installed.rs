@@ -140,6 +140,8 @@ fn loops_are_found_in_functions_generators_coroutines_and_threads() {
          await asyncio.sleep(0)\ndef main():\n    asyncio.run(turns())\n",
         "import threading\ndef turns():\n    for _ in range(150):\n        work(1 << 18)\ndef main():\n    \
          thread = threading.Thread(target=turns)\n    thread.start()\n    while thread.is_alive():\n        time.sleep(0.05)\n",
+        "import threading\ndef turns():\n    for _ in range(150):\n        work(1 << 18)\ndef main():\n    \
+         thread = threading.Thread(target=turns)\n    thread.start()\n    thread.join()\n",
         "def main():\n    [work(1 << 18) for _ in range(150)]\n",
     ];
     for driver in drivers {
@@ -288,4 +290,47 @@ if __name__ == '__main__':
         let has_row = |parts: [&str; 3]| text.lines().any(|row| parts.iter().all(|part| row.contains(part)));
         assert!(has_row(["job.py", "1 process", "no leak"]) && has_row(["simulate()", "2 workers", "leaks"]), "{text}");
     });
+}
+
+#[test]
+fn what_one_call_collects_is_a_leak_only_if_it_is_never_used() {
+    let library = "import time\ndef solve():\n    steps = []\n    for _ in range(250):\n        time.sleep(0.01)\n        \
+        steps.append(bytes(1 << 17))\n    return steps\n";
+    for (ending, verdict) in [("return steps", "clean"), ("return len(steps)", "leak")] {
+        with_library(&library.replace("return steps", ending), "core.solve()", |report, _| {
+            assert_eq!(report["verdict"], verdict, "{report:#}");
+        });
+    }
+}
+
+/// The job's variables die with its function, its forked children exit, and its audit hook sees no reason to end it.
+#[test]
+fn the_job_does_not_notice_that_loops_are_discovered() {
+    let library = "import time\ndef make():\n    time.sleep(0.002)\n    return bytes(1 << 17)\ndef work(turns):\n    \
+        for _ in range(turns):\n        make()\ndef more(turns):\n    for _ in range(turns):\n        make()\n";
+    let job = "\
+import gc, os, signal, sys, threading, weakref
+class Model: pass
+def train():
+    model = Model()
+    core.work(200)
+    return weakref.ref(model)
+gc.disable()
+assert train()() is None
+def fork(_):
+    child = os.fork()
+    if not child:
+        signal.alarm(20)
+        sys.exit()
+    return os.waitpid(child, 0)[1]
+threading.stack_size(1 << 16)
+thread = threading.Thread(target=core.more, args=[300])
+thread.start()
+assert not any(map(fork, range(10)))
+thread.join()";
+    let refusing = "import sys\ndef refuse(event, _):\n    assert event not in ('compile', 'exec')\n\
+        getattr(sys, 'addaudithook', id)(refuse)\ncore.work(200)";
+    for job in [job, refusing] {
+        with_library(library, job, |report, _| assert_eq!(report["ending"], json!({"exit": 0}), "{report:#}"));
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! - A block fenced as ```` ```python title="train.py" ```` (in any language) is saved under that name.
 //! - In a ```` ```console ```` block, each line after `$ ` is run by `sh` and must succeed. `memcreep` is the one
-//!   under test, and `python` is `python3`, or has PyTorch on a page with a file that begins by importing it.
+//!   under test, and `python` is `python3`, or has PyTorch or FastAPI on a page with a file that begins by importing it.
 //! - The other lines of such a block are its output. Their words must be printed, in that order. Numbers, units and
 //!   charts may differ, and `...` shows a reader that something is left out.
 //! - No other block is run: use `sh` for what needs a GPU, another framework or the network.
@@ -35,8 +35,10 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 /// Returns how many commands ran.
 fn run_examples(name: &str, page: &str) -> usize {
     let scratch = Scratch::new();
-    let python =
-        if page.contains("\"\nimport torch") { environment("torch").join("bin/python") } else { "python3".into() };
+    let needed = [("import torch", "torch"), ("from fastapi", "tools")]
+        .into_iter()
+        .find(|(start, _)| page.contains(&format!("\"\n{start}")));
+    let python = needed.map_or("python3".into(), |(_, name)| environment(name).join("bin/python"));
     let python = scratch.write(".bin/python", format!("#!/bin/sh\nexec {python:?} \"$@\"\n"));
     std::fs::set_permissions(python, PermissionsExt::from_mode(0o755)).unwrap();
     symlink(MEMCREEP, scratch.path(".bin/memcreep")).unwrap();

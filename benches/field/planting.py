@@ -33,7 +33,10 @@ _HOLDERS = {
     "closures": ("NAME = []", "NAME.append(lambda made=made: made)"),
     "queue": ("NAME = __import__('queue').Queue()", "NAME.put(made)"),
     "chain": ("class _Notes: NAME = None", "_Notes.NAME = (made, _Notes.NAME)"),
-    "cache's key": ("@__import__('functools').cache\ndef NAME(key): return 0", "NAME(__import__('functools').partial(id, made))"),
+    "cache's key": (
+        "@__import__('functools').cache\ndef NAME(key): return 0",
+        "NAME(__import__('functools').partial(id, made))",
+    ),
 }
 _HOOK = (f"NAME = {_TORCH}.nn.Identity()", "NAME.register_forward_hook(lambda *_, made=made: None)")
 _ATTRIBUTE = ("", "self.__dict__.setdefault('NAME', []).append(made)")

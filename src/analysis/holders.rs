@@ -129,6 +129,15 @@ impl GrowingHolder {
         is_mine(&self.path)
     }
 
+    /// Whether it is what a library's function is building: a variable that it goes on to use, a value that it has yet to
+    /// name, or a fitted attribute, whose name ends in an underscore by scikit-learn's convention.
+    pub fn is_result(&self) -> bool {
+        let named = self.path.iter().rfind(|step| step.step.name().is_some()).unwrap_or(&self.path[0]);
+        let is_fitted = matches!(&named.step, Step::Attribute(name) if name.ends_with('_') && !name.starts_with('_'));
+        let is_unnamed = self.root == Root::Library && matches!(named.step, Step::Unstored(_));
+        self.stored_at().is_empty() && !named.mine && (named.is_used || is_fitted || is_unnamed)
+    }
+
     /// The last variable or attribute on its path that is in the user's code.
     pub fn users_name(&self) -> Vec<Step> {
         let named = self.path.iter().rfind(|step| step.mine).unwrap_or(&self.path[0]);

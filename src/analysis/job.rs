@@ -173,8 +173,12 @@ fn notes(launches: &[Launch], ranks: &[Rank], lead: Option<&Rank>) -> Vec<Note> 
         Some(Note::Excused(Rise { memory, added: added.sum(), unit, at }, phase.role))
     });
     let mut notes = Vec::from_iter(idle.map(Note::LoopDidNotRun));
+    // A clean report shows only the first note, and a call's result explains more than the little that grew beside it.
+    let (results, others): (Vec<_>, Vec<_>) =
+        counting().flat_map(|phase| &phase.found.notes).cloned().partition(|note| matches!(note, Note::Result(_)));
+    notes.extend(results);
     notes.extend(small.map(|small| Note::TooSmall(Box::new(small.clone()))));
-    notes.extend(counting().flat_map(|phase| &phase.found.notes).cloned());
+    notes.extend(others);
     notes.extend(excused);
     notes.extend(launches.iter().flat_map(|launch| &launch.missed).cloned().map(Note::Missed));
     notes.extend(ranks.iter().flat_map(|rank| &rank.main.notes).cloned());

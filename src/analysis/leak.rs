@@ -29,6 +29,8 @@ pub struct Leak {
     pub library: Option<Library>,
     /// Whether that package's own code has to change, as no line of the user's feeds the holder.
     pub is_librarys_fault: bool,
+    /// See [`GrowingHolder::is_result`].
+    pub is_result: bool,
     pub items: Items,
     /// What the holder had before memcreep attached, if its items were then as large as they are now.
     pub bytes_before: Option<f64>,
@@ -110,6 +112,7 @@ impl Leak {
             known,
             library,
             is_librarys_fault,
+            is_result: holder.is_some_and(GrowingHolder::is_result),
             items: holder.and_then(|holder| holder.items),
             bytes_before: holder.filter(|_| evidence.process.running_since.is_some()).and_then(|holder| {
                 let (items, gain) = holder.items?;

@@ -90,6 +90,8 @@ pub enum Note {
     TooSmall(Box<Leak>),
     /// A bounded container that is still filling, and will fit.
     Bounded(Box<Leak>),
+    /// What a library's call has collected, to return it.
+    Result(Box<Leak>),
     /// Growth in a phase whose role excuses it.
     Excused(Rise, Role),
     /// A caching allocator takes more segments, up to this size, for no more tensors.

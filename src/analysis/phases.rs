@@ -150,9 +150,13 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
     // A loop that was discovered late has missed most of what one beside it saw.
     let others = candidates.clone();
     let is_late = |phase: &Phase| {
-        let saw_more = |other: &Phase| other.ended() > phase.series.began && other.series.began < phase.series.began - phase.seconds() * SUBSTANTIAL;
+        let saw_more = |other: &Phase| {
+            other.ended() > phase.series.began
+                && other.series.began < phase.series.began - phase.seconds() * SUBSTANTIAL
+        };
         let is_discovered = phase.watched().is_some_and(|watched| watched.discovered);
-        is_discovered && others.iter().any(|other| other.watched().is_some() && other.can_be_judged() && saw_more(other))
+        is_discovered
+            && others.iter().any(|other| other.watched().is_some() && other.can_be_judged() && saw_more(other))
     };
     candidates.sort_by_cached_key(|phase| {
         let (watched, unit) = (phase.watched(), Unit::of(&phase.series.source, phase.timeline));
@@ -161,7 +165,15 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
         let busy = (phase.series.busy * 1e6) as u64;
         let is_declared = watched.is_some_and(|watched| !watched.discovered);
         let serves = (unit == Unit::Request, phase.serves());
-        std::cmp::Reverse((looks, watched.is_some(), !is_late(phase), phase.makes_its_growth(), is_declared, serves, busy))
+        std::cmp::Reverse((
+            looks,
+            watched.is_some(),
+            !is_late(phase),
+            phase.makes_its_growth(),
+            is_declared,
+            serves,
+            busy,
+        ))
     });
     let mut kept: Vec<Phase> = Vec::new();
     for phase in candidates {

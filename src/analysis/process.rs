@@ -222,6 +222,10 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
         found.doubts.extend(few.and_then(|few| rise_in_each(few, phase, recording, names)));
     }
     let was_cut_short = recording.status != Some(0) && process.running_since.is_none();
+    if phase.is_stretch() && (series.ended.is_some() || recording.status == Some(0)) {
+        let results = found.leaks.extract_if(.., |leak| leak.is_result);
+        found.notes.extend(results.map(|leak| Note::Result(leak.into())));
+    }
     let may_be_loading = phase.is_stretch() && series.source != Source::Signal;
     if was_cut_short && may_be_loading && phase.seconds() < LASTING_SECONDS && !found.leaks.is_empty() {
         let added = found.leaks.drain(..).map(|leak| leak.growth.added).sum();

@@ -11,7 +11,7 @@ from _memcreep import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FunctionType
+    from types import CodeType, FunctionType
     from typing import Any
 
 _FUNCTION = type(lambda: 0)
@@ -25,7 +25,8 @@ def variables_of(module: str) -> dict[Any, Any]:
 
 def among(values: list[Any], depth: int = _MOST_DEPTH) -> list[FunctionType]:
     """The functions among these values, those that they wrap, and these classes' methods."""
-    functions, inner = [], []
+    functions: list[Any] = []
+    inner = []
     for value in values:
         if type(value) is _FUNCTION:
             functions.append(value)
@@ -44,3 +45,19 @@ def of_file(file: str) -> list[FunctionType]:
     ]
     found = among([value for variables in own for value in list(variables.values())])
     return list(dict.fromkeys(function for function in found if function.__code__.co_filename == file))
+
+
+def running() -> list[tuple[CodeType, dict[str, Any]]]:
+    """The code and the globals of every frame of every thread.
+
+    This function's own frame is among them. Left in a variable, it would make a cycle that keeps the job's frames, and
+    their variables, alive until the next collection.
+    """
+    found, frames = [], list(sys._current_frames().values())
+    try:
+        while frames:
+            found.append((frames[-1].f_code, frames[-1].f_globals))
+            frames[-1:] = filter(None, [frames[-1].f_back])
+    finally:
+        frames.clear()
+    return found

@@ -16,7 +16,7 @@ else:
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType
+    from types import CodeType
     from typing import Any
 
     from _memcreep.loops import Watcher
@@ -42,12 +42,9 @@ def look() -> None:
     """Watches the files that are new since the last look, the running ones first."""
     found: dict[str, tuple[list[CodeType], dict[Any, Any]]] = {}
     modules = _new_modules()
-    for innermost in sys._current_frames().values():
-        frame: FrameType | None = innermost
-        while frame:
-            if frame.f_code.co_filename not in _files:
-                found.setdefault(frame.f_code.co_filename, ([], frame.f_globals))[0].append(frame.f_code)
-            frame = frame.f_back
+    for code, variables in functions.running():
+        if code.co_filename not in _files:
+            found.setdefault(code.co_filename, ([], variables))[0].append(code)
     for file, variables in modules:
         if origins.is_users(file) and file not in _files:
             found.setdefault(file, ([], variables))

@@ -9,6 +9,8 @@ import sys
 
 from _memcreep import ending, facts, loops, native, project
 
+_may_discover = True
+
 
 def hear_of_exit() -> None:
     # Registered first, so it runs last. Daemon threads' states are freed soon after.
@@ -38,10 +40,28 @@ def connect(mine: bytes, is_traced: bool) -> loops.Watcher | None:
 
 
 def _discover(lead: tuple[bytes, int]) -> None:
-    # Most jobs have a loop of their own, and never need it.
-    from _memcreep.loops import discovery
+    global _may_discover
+    try:
+        if _may_discover:
+            # Most jobs have a loop of their own, and never need it.
+            from _memcreep.loops import discovery
 
-    discovery.follow(lead)
+            discovery.follow(lead)
+    except Exception as error:
+        _may_discover = not _is_refusal(error)
+        if _may_discover:
+            raise
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether an audit hook of the job's has raised it. That gets an event's name, and a signal handler a number."""
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code.co_filename.startswith("<memcreep>"):
+        entry = entry.tb_next
+    if not entry:
+        return False
+    code, variables = entry.tb_frame.f_code, entry.tb_frame.f_locals
+    return any(type(variables.get(name)) is str for name in code.co_varnames[: min(code.co_argcount, 2)])
 
 
 def _search(_: None) -> tuple[bytes]:

@@ -111,6 +111,9 @@ pub struct Holder<S = Step> {
     /// For an object that is replaced again and again: whether the code that makes the new one reads the old one.
     #[serde(skip_serializing_if = "is_default")]
     pub is_carried_over: Option<bool>,
+    /// For a variable of a library's function: whether the function does more with it than add to it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_used: bool,
     /// The share of the bytes under it that nothing else leads to. Only heavy holders have one.
     #[serde(skip_serializing_if = "is_default")]
     pub retained: Option<f32>,

@@ -31,9 +31,8 @@ macro_rules! api {
             pub world: Option<[symbols::Address; 2]>,
             /// `_PyEval_SetTrace`, in the versions that have it.
             pub set_trace_of: Option<symbols::Address>,
-            /// `_PyEval_AddPendingCall`, where it can leave a call to any thread. In a free-threaded build that takes a
-            /// lock under which the interpreter allocates.
-            pub add_call_for_any_thread: Option<symbols::Address>,
+            /// The C library's `pthread_create`. It is wanted in a hook, where nothing may be looked up.
+            pub create_thread: Option<symbols::Address>,
             /// From 3.9: the function that says what evaluates frames, and the one that does so by default.
             pub evaluators: Option<[symbols::Address; 2]>,
             /// Where these classes are kept.
@@ -47,12 +46,11 @@ macro_rules! api {
             pub fn load(minor: u32) -> Option<&'static Self> {
                 let find = |name: &str| symbols::global(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
                 let layout = LAYOUTS.iter().find(|it| (it.minor, it.copies.is_some()) == (minor, is_free_threaded()));
-                let has_any_thread = minor >= 12 && layout.is_some() && !is_free_threaded();
                 let evaluators = find("_PyInterpreterState_GetEvalFrameFunc\0").zip(find("_PyEval_EvalFrameDefault\0"));
                 let api = Self {
                     minor,
                     layout,
-                    add_call_for_any_thread: find("_PyEval_AddPendingCall\0").filter(|_| has_any_thread),
+                    create_thread: symbols::next(c"pthread_create"),
                     evaluators: evaluators.map(Into::into),
                     none: find("_Py_NoneStruct\0")?.get() as Object,
                     exception: find("PyExc_Exception\0")?.get() as _,

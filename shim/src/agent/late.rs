@@ -1,4 +1,4 @@
-//! Runs the agent in an interpreter that was started without it. All of this is for the keeper's thread.
+//! Runs the agent in an interpreter that was started without it. All of this is for a thread of the shim's own.
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};

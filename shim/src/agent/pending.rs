@@ -1,20 +1,29 @@
 //! Has the interpreter call the shim at its next safe point, to do what a hook inside an allocator may not.
+//!
+//! Only the main thread runs such a call, and it may sleep for good while a server's other threads work. From 3.12 a call
+//! can be left to any thread, but one that is under way there as the job forks or exits makes it hang. So when the main
+//! thread has let a call wait, a thread of ours takes the GIL in its place, and then ends.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use super::api::Api;
 use super::entry::{self, Entry};
-use super::{RUNNING, around_snapshot, search};
+use super::{RUNNING, around_snapshot, late, search};
 use crate::recorder;
 use crate::search::Request;
-use crate::sys::{keeping_errno, symbols};
+use crate::sys::{self, keeping_errno, signals, symbols};
 
-type Pending = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
+/// A main thread that is running Python gets the GIL far sooner.
+const PATIENCE: Duration = Duration::from_millis(90);
 
 static IS_PENDING: AtomicBool = AtomicBool::new(false);
+static PENDING_SINCE_MILLISECONDS: AtomicU64 = AtomicU64::new(0);
+/// The process that has a stand-in thread. A forked child has none.
+static STOOD_IN_FOR: AtomicU32 = AtomicU32::new(0);
 
 /// Follows up a snapshot that a hook has taken, or a stack that may show a loop. A program without Python does so at once.
 pub fn call_soon() {
@@ -27,20 +36,50 @@ pub fn call_soon() {
         // SAFETY: there is no Python.
         let start = |series| unsafe { search::start(Request { series, is_after_loop: false }) };
         keeping_errno(|| wanted.flatten().and_then(start));
-    } else if RUNNING.load(Acquire) && !IS_PENDING.swap(true, AcqRel) && keeping_errno(add_call) != 0 {
+    } else if RUNNING.load(Acquire) {
+        keeping_errno(|| if IS_PENDING.swap(true, AcqRel) { stand_in_if_asleep() } else { add_call() });
+    }
+}
+
+fn add_call() {
+    PENDING_SINCE_MILLISECONDS.store(sys::now().as_millis() as u64, Relaxed);
+    // SAFETY: any thread may add a pending call while the interpreter runs.
+    if unsafe { (Api::get().Py_AddPendingCall)(attend, null_mut()) } != 0 {
         IS_PENDING.store(false, Release);
     }
 }
 
-/// A server's main thread may sleep for good while others work, so from 3.12 the call is left to whichever thread runs.
-fn add_call() -> c_int {
-    let api = Api::get();
-    // SAFETY: any thread may add a pending call while the interpreter runs. The private function has this signature in
-    // the versions for which it is looked up, and its last zero stands for any thread.
+/// Only another Python thread starts one, so a job with one thread keeps one. An attached job has its keeper for this.
+fn stand_in_if_asleep() {
+    type Create =
+        unsafe extern "C" fn(*mut libc::pthread_t, usize, unsafe extern "C-unwind" fn(usize) -> usize, usize) -> c_int;
+    /// An interpreter that is shutting down ends any thread that asks for the GIL, by unwinding it.
+    unsafe extern "C-unwind" fn stand_in(_: usize) -> usize {
+        signals::admit_glibcs_own();
+        if RUNNING.load(Acquire) {
+            late::follow_up();
+        }
+        STOOD_IN_FOR.store(0, Release);
+        0
+    }
+    let (own, since) = (std::process::id(), Duration::from_millis(PENDING_SINCE_MILLISECONDS.load(Relaxed)));
+    // SAFETY: these only read values of the calling thread's.
+    let is_other =
+        unsafe { libc::syscall(libc::SYS_gettid) as u32 != own && (Api::get().PyGILState_GetThisThreadState)() != 0 };
+    let has_work = || recorder::in_place(|it| it.wanted_search.is_some() || it.schedule.has_lead()) == Some(true);
+    let is_needed = is_other && !symbols::is_late() && sys::now() > since + PATIENCE && has_work();
+    let Some(create) = Api::get().create_thread.filter(|_| is_needed) else { return };
+    if STOOD_IN_FOR.swap(own, AcqRel) == own {
+        return;
+    }
+    // It inherits this mask, and so takes none of the job's signals.
+    let (_signals, mut thread) = (signals::Deferred::begin(), 0);
+    // SAFETY: that is the function's signature, and nobody joins the thread.
     unsafe {
-        let Some(add) = api.add_call_for_any_thread else { return (api.Py_AddPendingCall)(attend, null_mut()) };
-        let add: unsafe extern "C" fn(usize, Pending, *mut c_void, c_int) -> c_int = symbols::function(add);
-        add((api.PyInterpreterState_Main)(), attend, null_mut(), 0)
+        match symbols::function::<Create>(create)(&mut thread, 0, stand_in, 0) {
+            0 => _ = libc::pthread_detach(thread),
+            _ => STOOD_IN_FOR.store(0, Release),
+        }
     }
 }
 

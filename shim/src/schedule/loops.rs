@@ -175,14 +175,16 @@ impl Loops {
         let (mut within, mut way, mut met) = (None, rustc_hash::FxHasher::default(), Vec::new());
         let is_declared = |id: &LoopId| !self.watched[*id].description.discovered;
         // A discovered loop does not take the place of a callback or a loop inside it that was found in the source.
-        let declared_at = frames.iter().position(|&(function, line)| self.enclosing(function, line).any(|it| is_declared(&it)));
+        let declared_at =
+            frames.iter().position(|&(function, line)| self.enclosing(function, line).any(|it| is_declared(&it)));
         // Loops are discovered at any time, and the way to a series must stay the same.
         let has_declared = |file: &str| self.by_file.get(file).is_some_and(|loops| loops.iter().any(is_declared));
         let is_on_the_way = Vec::from_iter(frames.iter().map(|(function, _)| has_declared(&function.file)));
         for (depth, &(function, line)) in frames.iter().enumerate().rev() {
             let may_enclose = |outer: &LoopId| {
                 let is_inside_all = declared_at.is_none_or(|declared| depth < declared);
-                (is_inside_all || !self.watched[*outer].description.discovered) && (depth > 0 || self.encloses(*outer, id))
+                (is_inside_all || !self.watched[*outer].description.discovered)
+                    && (depth > 0 || self.encloses(*outer, id))
             };
             let mut around = Vec::from_iter(self.enclosing(function, line).filter(may_enclose));
             around.extend((depth == 0).then_some(id));

@@ -362,6 +362,10 @@ impl Schedule {
         self.scout.has_lead()
     }
 
+    pub fn has_lead(&self) -> bool {
+        self.scout.has_lead()
+    }
+
     /// The scout's stack as `loops/discovery.py` reads it, and how many of its frames stay.
     pub fn take_lead(&mut self, stacks: &Stacks) -> Option<(CString, usize)> {
         let (stack, staying) = self.scout.take_lead()?;

@@ -160,6 +160,12 @@ pub fn note(note: &Note) -> String {
         Note::SearchFaults(faults) => {
             format!("The search for what holds the memory could not look into some objects: {}.", faults.join("; "))
         }
+        Note::Result(leak) => format!(
+            "{} grew by {}{}. That is the result that a library's call was building, and no leak.",
+            leak.memory,
+            Bytes(leak.growth.added),
+            place(" at ", leak.lines.stored_at.as_ref().or(leak.lines.made_at.as_ref())),
+        ),
         Note::Excused(Rise { memory, added, at, .. }, role) => {
             let place = if at.is_some() { place("in the loop at ", at.as_ref()) } else { "outside any loop".into() };
             let excuse = match role {

@@ -25,7 +25,9 @@ def train_step(state, features, labels):
 
 
 model = linen.Sequential([linen.Dense(512), linen.relu, linen.Dense(4)])
-state = TrainState.create(apply_fn=model.apply, params=model.init(jax.random.key(0), batch(0)[0]), tx=optax.adamw(0.001))
+state = TrainState.create(
+    apply_fn=model.apply, params=model.init(jax.random.key(0), batch(0)[0]), tx=optax.adamw(0.001)
+)
 for _ in range(2):
     state = train_step(state, *batch(0))
 loss_of(state.params, *batch(0))

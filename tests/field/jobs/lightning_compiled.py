@@ -1,4 +1,5 @@
 """Lightning with a compiled network, a short last batch, metrics, a CSV logger and checkpoints."""
+
 # packages: lightning torchmetrics
 # arrays: torch
 import lightning
@@ -36,4 +37,6 @@ for features, _ in train:
     with torch.inference_mode():
         model.net(features.clone())
 with main_work():
-    lightning.Trainer(max_epochs=25, accelerator="cpu", logger=lightning.pytorch.loggers.CSVLogger("logs")).fit(model, train, check)
+    lightning.Trainer(max_epochs=25, accelerator="cpu", logger=lightning.pytorch.loggers.CSVLogger("logs")).fit(
+        model, train, check
+    )

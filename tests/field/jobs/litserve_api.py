@@ -1,4 +1,5 @@
 """A LitServe model server, with its API process and its inference worker, and a client that stops it."""
+
 # packages: litserve
 # arrays: torch
 import json
@@ -43,4 +44,6 @@ def client():
 
 if __name__ == "__main__":
     threading.Thread(target=client, daemon=True).start()
-    litserve.LitServer(Embedder(), accelerator="cpu").run("127.0.0.1", 8000, generate_client_file=False, log_level="error")
+    litserve.LitServer(Embedder(), accelerator="cpu").run(
+        "127.0.0.1", 8000, generate_client_file=False, log_level="error"
+    )

@@ -1,4 +1,5 @@
 """A timm model on two ranks, with augmentation in a persistent worker, mixup, a schedule and averaged weights."""
+
 # packages: timm
 # arrays: torch
 # ranks: 2
@@ -28,7 +29,10 @@ model, averaged = torch.nn.parallel.DistributedDataParallel(network), timm.utils
 optimizer = timm.optim.create_optimizer_v2(model, "lamb", lr=0.01)
 schedule = timm.scheduler.CosineLRScheduler(optimizer, 100, t_in_epochs=False)
 mixup, criterion = timm.data.Mixup(num_classes=4), timm.loss.SoftTargetCrossEntropy()
-loader, losses = torch.utils.data.DataLoader(Photos(), 8, num_workers=1, persistent_workers=True), timm.utils.AverageMeter()
+loader, losses = (
+    torch.utils.data.DataLoader(Photos(), 8, num_workers=1, persistent_workers=True),
+    timm.utils.AverageMeter(),
+)
 with main_work():
     for epoch in range(12):
         for batch in loader:

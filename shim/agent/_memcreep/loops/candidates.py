@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _memcreep import frameworks
 from _memcreep.encode import encode
+from _memcreep.loops import waiting
 from _memcreep.origins import base_name, installed_package, is_installed
 from _memcreep.syntax import FUNCTIONS, LOOPS, blocks, codes, name_of, walk
 
@@ -31,13 +32,7 @@ INNER = {"forward", "call", "backward", "__getitem__", "__getitems__", "__iter__
 # A loop that these compile runs in Python only while it is traced, if at all.
 _COMPILERS = {"jit", "njit", "pmap", "vmap", "compile", "script", "function", "vectorize", "guvectorize", "cfunc"}
 _ACCESSORS = {"property", "cached_property", "setter"}
-_JUMPS = (ast.Break, ast.Continue, ast.Return)
 _MOST_DEPTH = 3
-# A loop that calls one of these waits for work from another thread or process. A dictionary's `get` has an argument.
-_RECEIVING_CALLS = {"get", "get_nowait", "recv", "recv_bytes", "recv_multipart", "recv_pyobj", "receive", "accept"}
-_WAITING_CALLS = {"sleep", "wait", "join", "poll", "select"}
-# What a loop calls that only watches others work.
-_WATCHING_CALLS = {*_WAITING_CALLS, *"all any done exists is_alive is_set len monotonic print ready time".split()}
 
 
 class Loop:
@@ -56,33 +51,17 @@ class Loop:
         self.fits = bool(self.calls & _FITTING_CALLS)
         self.suggests_training = self.fits or any(call == "step" or "train" in call for call in self.calls)
         self.is_superseded = self.requested = self.is_discovered = False
+        is_plain = not (self.unit or self.optimizes)
+        after_receiving = waiting.start_of_serving(node) if is_plain else None
         # Where an iteration begins: a block, and a statement of it.
-        self.start = node.body, node.body[0]
-        is_plain = not (self.is_function or self.unit or self.optimizes)
-        self.serves = is_plain and self._begin_after_receiving()
-        waits = any(_is_waiting(inner) for inner in nodes)
-        self.may_poll = is_plain and isinstance(node, ast.While) and waits and not (self.serves or self.fits)
-        works = any(isinstance(inner, (ast.Assign, ast.AugAssign, ast.AnnAssign)) for inner in nodes)
-        self.only_polls = self.may_poll and self.calls <= _WATCHING_CALLS and not works
-
-    def _begin_after_receiving(self) -> bool:
-        """Whether it waits for work. A wait that has timed out is then no iteration, and so it begins once work has come."""
-        if isinstance(self.node, (ast.For, ast.AsyncFor)):
-            source = self.node.iter
-            is_iter = isinstance(source, ast.Call) and name_of(source) == "iter" and len(source.args) == 2
-            return is_iter and any(name_of(node) in _RECEIVING_CALLS for node in walk(source))
-        assert isinstance(self.node, ast.While)
-        has_received = _receives(self.node.test)
-        for block, statement in _in_a_row(self.node.body):
-            is_guard = isinstance(statement, ast.If) and isinstance(statement.body[-1], _JUMPS) and not statement.orelse
-            if has_received and not is_guard:
-                self.start = block, statement
-                break
-            has_received = has_received or _receives(statement)
-        return has_received
+        self.serves, self.start = bool(after_receiving), after_receiving or (node.body, node.body[0])
+        self.may_poll = (
+            is_plain and isinstance(node, ast.While) and not (self.serves or self.fits) and waiting.waits(nodes)
+        )
+        self.only_polls = self.may_poll and waiting.only_watches(nodes)
 
     def describe(self) -> bytes:
-        # Any library has loops over steps and batches, so only what a discovered one calls can show that it is the work.
+        # Any library has loops over steps and batches, so only its calls can show that a discovered one is the work.
         is_named = bool(self.unit) and not self.is_discovered
         seems_to_train = not self.serves and (self.optimizes or self.suggests_training or is_named)
         plain_unit = "call" if self.is_function else "request" if self.serves and self.is_discovered else "iteration"
@@ -108,30 +87,6 @@ def stands_for(function: Loop, loop: Loop) -> bool:
     """Has the calls of a function take the place of the loop that makes them, if they are of one package."""
     function.serves, function.suggests_training = loop.serves, loop.suggests_training or loop.optimizes
     return installed_package(function.file) == installed_package(loop.file)
-
-
-def _in_a_row(block: list[ast.stmt]) -> list[tuple[list[ast.stmt], ast.stmt]]:
-    """The statements that run one after another when nothing is raised, each with its block."""
-    found = []
-    for node in block:
-        is_wrapper = isinstance(node, (ast.Try, ast.With, ast.AsyncWith))
-        found += (
-            _in_a_row(getattr(node, "body")) + _in_a_row(getattr(node, "orelse", [])) if is_wrapper else [(block, node)]
-        )
-    return found
-
-
-def _receives(node: ast.AST) -> bool:
-    calls = [inner for inner in walk(node) if isinstance(inner, ast.Call) and isinstance(inner.func, ast.Attribute)]
-    is_simple = isinstance(node, ast.expr) or not any(blocks(node))
-    return is_simple and any(name_of(it) in _RECEIVING_CALLS and not (name_of(it) == "get" and it.args) for it in calls)
-
-
-def _is_waiting(node: ast.AST) -> bool:
-    """A string's `join` has an argument."""
-    return (
-        isinstance(node, ast.Call) and name_of(node) in _WAITING_CALLS and not (name_of(node) == "join" and node.args)
-    )
 
 
 def is_trainer(code: CodeType) -> bool:
@@ -238,7 +193,7 @@ def compiled_functions(tree: ast.Module, source: bytes) -> set[str]:
 
 
 def _optimizing_functions(tree: ast.Module) -> set[str]:
-    """A compiled step runs its optimizer's Python only when it is traced, so only the source shows that a loop trains."""
+    """A compiled step runs its optimizer's Python only when it is traced, so only the source shows the training."""
     compiled = [node for node in tree.body if isinstance(node, FUNCTIONS) and _decorators(node) & _COMPILERS]
     return {node.name for node in compiled if any(name_of(inner) in _OPTIMIZING_CALLS for inner in walk(node))}
 

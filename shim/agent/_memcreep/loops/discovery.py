@@ -1,6 +1,6 @@
-"""Finds what repeats on a stack where the job was seen to work, in whoever's code. `schedule/scout.rs` gives the stacks.
+"""Finds what repeats on a stack where the job was seen to work, in whoever's code.
 
-Going inwards from the outermost frame, it takes:
+`schedule/scout.rs` gives the stacks. Going inwards from the outermost frame, it takes:
 
 - each loop that a frame stands in, unless that only polls, in which case nothing under it is the work;
 - each function that the standard library or a comprehension calls, as for every request of an asyncio server.

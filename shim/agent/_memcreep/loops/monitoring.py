@@ -14,7 +14,7 @@ from _memcreep.loops import tool
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from types import CodeType, FrameType
+    from types import CodeType
 
     from _memcreep.loops.candidates import Loop
 else:
@@ -53,11 +53,7 @@ def watch_loops(codes: list[CodeType], loops: list[Loop]) -> None:
 def watch_running(loop: Loop) -> bool:
     """For a loop or a function of a module that is loaded. Gives whether it is now watched."""
     outer = [function.__code__ for function in functions.of_file(loop.file)]
-    for innermost in sys._current_frames().values():
-        frame: FrameType | None = innermost
-        while frame:
-            outer += [frame.f_code] if frame.f_code.co_filename == loop.file else []
-            frame = frame.f_back
+    outer += [code for code, _ in functions.running() if code.co_filename == loop.file]
     codes = {id(inner): inner for code in outer for inner in syntax.codes(code)}
     watch_loops(list(codes.values()), [loop])
     return True

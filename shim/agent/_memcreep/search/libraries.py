@@ -1,4 +1,4 @@
-"""Reads installed code for a holder, as the user's own is read: which statement stores into it, and whether one bounds it.
+"""Reads installed code for a holder, as the user's own is read: what stores into it, and whether that is bounded.
 
 A job has thousands of installed files. Those that matter for a holder are the ones that define it, and the ones on the
 stacks that allocated its storage and most of its memory.
@@ -12,12 +12,16 @@ from _memcreep.origins import is_installed
 from _memcreep.search import kinds, stores
 from _memcreep.search.intent import Intent
 from _memcreep.search.statements import Statements
+from _memcreep.syntax import ADDERS, FUNCTIONS, name_of, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ast
     from types import FrameType
 
     from _memcreep.search.census import Holder, Place
+else:
+    import _ast as ast
 
 # Parsing is most of the cost. The heaviest holders come first, so these are their files.
 _MOST_FILES, _MOST_FROM_A_STACK = 24, 6
@@ -36,6 +40,22 @@ class Libraries:
         self._statements.include(new)
         self._intent.find_bound(holder)
         return stores.inside_libraries(holder, self._statements)
+
+    def is_used(self, holder: Holder) -> bool:
+        """Whether a function's variable is read for more than to add to it or to count it, as its result would be."""
+        file, function, name = holder.scope or ("", "", "")
+        tree = self._statements.tree_of(file)
+        owners = [
+            node for node in (walk(tree) if tree else ()) if isinstance(node, FUNCTIONS) and node.name == function
+        ]
+        nodes = [node for owner in owners for node in walk(owner)]
+        filled = {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr in ADDERS}
+        filled.update(
+            node.value for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        )
+        filled.update(it for node in nodes if isinstance(node, ast.Call) and name_of(node) == "len" for it in node.args)
+        reads = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
+        return any(node.id == name and node not in filled for node in reads)
 
 
 def _files_of(holder: Holder, site: int) -> list[str]:

@@ -253,7 +253,11 @@ def _attribute_by_name(node: ast.AST) -> ast.Attribute | None:
         return None
     if isinstance(table, ast.Call) and name_of(table) == "vars" and table.args:
         return ast.Attribute(table.args[0], key, ast.Load())
-    return ast.Attribute(table.value, key, ast.Load()) if isinstance(table, ast.Attribute) and table.attr == "__dict__" else None
+    return (
+        ast.Attribute(table.value, key, ast.Load())
+        if isinstance(table, ast.Attribute) and table.attr == "__dict__"
+        else None
+    )
 
 
 def _is_false(node: ast.expr) -> bool:
