@@ -15,7 +15,7 @@ native.source_names = lambda: ""
 native.owner_of = lambda file, stdlib, mine: None
 native.attributes = lambda value: getattr(value, "__dict__", None)
 # This package would start watching loops as it is imported.
-loops = sys.modules["_memcreep.loops"] = types.ModuleType("loops")
+loops = sys.modules["_memcreep.loops"] = types.ModuleType("_memcreep.loops")
 loops.__path__ = [os.path.join(sys.path[0], "_memcreep/loops")]
 
 from _memcreep.loops.candidates import find_loops  # noqa: E402
