@@ -12,3 +12,10 @@ fn the_agent_reads_source_code_alike_on_every_python() {
         succeeded(Command::new(python).arg(project("tests/agent/test_source.py")).output().unwrap());
     }
 }
+
+#[test]
+fn deleting_a_variable_that_is_called_unused_changes_nothing() {
+    for python in pythons() {
+        succeeded(Command::new(python).arg(project("tests/agent/test_liveness.py")).output().unwrap());
+    }
+}

@@ -84,6 +84,18 @@ fn a_peak_is_split_by_purpose_with_or_without_the_cache() {
 }
 
 #[test]
+fn what_was_no_longer_needed_is_the_cause_with_all_that_it_keeps() {
+    for (case, phrases) in [
+        ("cycle", ["768 MiB was no longer needed", "closes at `lr_lambdas`"]),
+        ("output", ["output(): scores -> grad_fn", "`del scores`"]),
+        ("samples", ["375 MiB samples(): drawn[*]", "`drawn = None` after the block"]),
+        ("retry", ["the traceback of a handled OutOfMemoryError", "Leave the `except` block"]),
+    ] {
+        torch("retained.py", &[("CASE", case)]).says(Some("retained"), &phrases);
+    }
+}
+
+#[test]
 fn validation_with_autograd_is_named() {
     let outcome = torch("validation.py", &[]);
     outcome.says(Some("peak"), &["validation pass", "no_grad", "64 MiB optimizer state", "MiB gradients"]);

@@ -39,6 +39,11 @@ fn expandable_counters_agree_to_the_byte() {
 }
 
 #[test]
+fn the_holders_of_a_hugging_face_model_agree_with_pytorchs_own_counts() {
+    assert_eq!(watch(&Scratch::new(), "frameworks/holders.py", &[]), "torch.Size([])\n");
+}
+
+#[test]
 fn each_tensor_has_its_own_line_without_the_caching_allocator() {
     for setting in [("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync"), ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")] {
         let scratch = Scratch::new();

@@ -29,6 +29,31 @@ fn pytest(name: &str, line: &str) -> (Scratch, String) {
 }
 
 #[test]
+fn a_block_is_released_unless_anything_keeps_what_it_made() {
+    let script = std::fs::read(project("tests/programs/python/released.py")).unwrap();
+    for python in [pythons().first(), pythons().last()].into_iter().flatten() {
+        let here = Scratch::new();
+        here.write("it.py", &script);
+        let watched = installed(&here, MEMCREEP).args(["run", "--"]).arg(python).arg("it.py").output();
+        assert_eq!(stdout(&succeeded(watched.unwrap())), "in_a_list in_a_library by_native_code\n");
+    }
+}
+
+#[test]
+fn the_released_marker_fails_only_the_test_that_keeps_memory() {
+    let (here, python) = (Scratch::new(), environment("tools").join("bin/python"));
+    let test = |name, body| format!("@pytest.mark.released\ndef test_{name}():\n    {body}(bytearray(20 << 20))\n");
+    here.write(
+        "test_it.py",
+        format!("import pytest\nkept = []\n{}{}", test("drops", "len"), test("keeps", "kept.append")),
+    );
+    let printed = stdout(&installed(&here, python).args(["-m", "pytest", "--memcreep"]).output().unwrap());
+    for phrase in ["FAILED test_it.py::test_keeps", "test_it.kept[*]", "1 failed, 1 passed"] {
+        assert!(printed.contains(phrase), "no {phrase:?} in {printed}");
+    }
+}
+
+#[test]
 fn the_api_works_on_the_oldest_and_newest_python() {
     let script = "import memcreep\nmemcreep.mark('x')\nkept = []\nmemcreep.assert_no_leak(lambda: bytes(1 << 20))\n\
         memcreep.assert_no_leak(lambda: kept.append(b'x' * (len(kept) + 2**20)))\n";

@@ -11,9 +11,10 @@ _SITE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def path() -> str:
-    """The command that was installed with this package, or else the one on the path."""
+    """The command that has started this job, or that was installed with this package, or else the one on the path."""
     beside = [os.path.join(_SITE, "..", "..", "..", "bin"), os.path.join(_SITE, "bin"), sysconfig.get_path("scripts")]
-    found = shutil.which("memcreep", path=os.pathsep.join([*beside, *os.get_exec_path()]))
+    launcher = shutil.which(os.environ.get("MEMCREEP_COMMAND") or os.devnull)
+    found = launcher or shutil.which("memcreep", path=os.pathsep.join([*beside, *os.get_exec_path()]))
     if found is None:
         raise FileNotFoundError("the memcreep command is missing. Install the memcreep package again")
     return os.path.realpath(found)

@@ -7,6 +7,7 @@ import shlex
 from typing import Any
 
 from memcreep import _cli, _shell_holders
+from memcreep._holders import holders
 from memcreep._watcher import native, run_folder
 
 
@@ -53,8 +54,14 @@ class _Notebook:
             os.utime(file, (0, 0))
 
     def report(self, line: str) -> None:
-        """Shows whether this notebook leaks, and what IPython itself keeps. Takes the flags of `memcreep report`."""
+        """Shows whether this notebook leaks, and what IPython itself keeps. Takes the flags of `memcreep report`.
+
+        `%memcreep holders` shows what holds the memory now.
+        """
         run = run_folder()
+        if line.split() == ["holders"]:
+            print(self._with_cell_numbers(str(holders())))
+            return
         if run is None:
             print("memcreep is not watching this kernel. Run `memcreep install-kernel`, and choose that kernel.")
             return
@@ -64,10 +71,13 @@ class _Notebook:
         except (ValueError, RuntimeError) as error:
             print(error)
             return
-        text = result.stdout or result.stderr
+        text = self._with_cell_numbers(result.stdout or result.stderr)
+        print(text if "--json" in line or not result.stdout else text + _shell_holders.describe(self._shell), end="")
+
+    def _with_cell_numbers(self, text: str) -> str:
         for file, number in self._cells.items():
             text = text.replace(file, f"In[{number}]").replace(os.path.relpath(file), f"In[{number}]")
-        print(text if "--json" in line or not result.stdout else text + _shell_holders.describe(self._shell), end="")
+        return text
 
 
 def load_ipython_extension(shell: Any) -> None:

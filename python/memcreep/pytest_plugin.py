@@ -1,7 +1,8 @@
-"""`pytest --memcreep`, the `no_leak` marker and the `assert_no_leak` fixture."""
+"""`pytest --memcreep`, the `no_leak` and `released` markers and the `assert_no_leak` fixture."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -16,6 +17,7 @@ from memcreep._watcher import native
 
 # The run folder that this plugin made. It also tells the restarted pytest that it has been restarted.
 _OWN_RUN = "_MEMCREEP_PYTEST_RUN"
+_MARKERS = ("no_leak", "released")
 _UNWATCHED = "this leak test did not run: memcreep is not watching. Run pytest with --memcreep"
 
 
@@ -53,6 +55,7 @@ def _restart() -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "no_leak(iterations=20, max_growth=None): repeat the test, and fail on a leak")
+    config.addinivalue_line("markers", "released(max_bytes=4 << 20): fail if what the test allocates outlives it")
     _leak_test.project_folder = str(config.rootpath)
     if not config.getoption("memcreep"):
         return
@@ -78,7 +81,7 @@ def _remove_run() -> None:
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        if item.get_closest_marker("no_leak") and not memcreep.is_watched():
+        if any(map(item.get_closest_marker, _MARKERS)) and not memcreep.is_watched():
             item.add_marker(pytest.mark.skip(reason=_UNWATCHED))
 
 
@@ -91,19 +94,25 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
-    marker = item.get_closest_marker("no_leak")
-    if marker is None:
+    marker, released = map(item.get_closest_marker, _MARKERS)
+    if marker is None and released is None:
         yield
         return
     if not isinstance(item, pytest.Function) or inspect.iscoroutinefunction(item.obj):
-        pytest.fail("no_leak can repeat only a plain test function. Use the assert_no_leak fixture", pytrace=False)
+        problem = "no_leak can repeat" if marker else "released can wrap"
+        advice = "the assert_no_leak fixture" if marker else "memcreep.assert_released()"
+        pytest.fail(f"{problem} only a plain test function. Use {advice}", pytrace=False)
     test = item.obj
 
     @functools.wraps(test)
     def repeated(*arguments: object, **fixtures: object) -> None:
         __tracebackhide__ = True
         step = functools.update_wrapper(functools.partial(test, *arguments, **fixtures), test)
-        memcreep.assert_no_leak(step, *marker.args, **marker.kwargs)
+        with memcreep.assert_released(*released.args, **released.kwargs) if released else contextlib.nullcontext():
+            if marker:
+                memcreep.assert_no_leak(step, *marker.args, **marker.kwargs)
+            else:
+                step()
 
     item.obj = repeated
     try:

@@ -34,6 +34,8 @@ class Check:
     cause: str | None = None
     # Under PROGRAMS, if it is not the framework's own.
     script: str | None = None
+    # What a program has shown by succeeding, if it makes its own comparison.
+    shows: str | None = None
 
 
 CHECKS = [
@@ -44,6 +46,7 @@ CHECKS = [
     Check("CUDA graphs", "torch", ["graphs"]),
     Check("cuDNN", "torch", ["cudnn"], needs_hardware=True),
     Check("torch.compile", "torch", ["compile"], needs_hardware=True),
+    Check("holders", "transformers", script="frameworks/holders.py", shows="equal to the byte; purposes within 1%"),
     Check("training", "tensorflow"),
     Check("a starved library", "tensorflow", ["tensorflow", "outside"], cause="preallocation", script=STARVED),
     Check("a full pool", "tensorflow", ["tensorflow", "inside"], cause="peak", script=STARVED),
@@ -61,7 +64,7 @@ def versions(machine: Machine) -> dict[str, str]:
     listing = "import importlib.metadata as m\nfor d in m.distributions(): print(d.metadata['Name'], d.version)"
     printed = subprocess.run([machine.python, "-c", listing], capture_output=True, text=True, check=True).stdout
     installed = (line.replace("cupy-", "cupy ").split() for line in printed.splitlines())
-    return {words[0]: words[-1] for words in installed if words[0] in FRAMEWORKS}
+    return {words[0]: words[-1] for words in installed if words[0] in (*FRAMEWORKS, "transformers")}
 
 
 def obstacle(check: Check, machine: Machine, version: str) -> str | None:
@@ -115,8 +118,8 @@ def perform(check: Check, machine: Machine) -> str:
         printed = machine.run(program, settings, must_succeed=not check.cause)
         report = json.loads(machine.run([machine.memcreep, "report", str(run), "--json"], {}))
         expect("out-of-memory cause", (report["oom"] or {}).get("cause"), check.cause)
-        if check.cause:
-            return f"cause: {check.cause}"
+        if check.cause or check.shows:
+            return check.shows or f"cause: {check.cause}"
         return compare_counters(run, printed) + compare_finding(report, check.needs != "nvcc")
 
 
@@ -127,7 +130,7 @@ def main() -> int:
     elif not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"]).returncode != 0:
         print("gpu-check: nvidia-smi finds no GPU here. Use --fake for the fake one.", file=sys.stderr)
         return 2
-    outcomes, absent = [], {*FRAMEWORKS, "nvcc"}
+    outcomes, absent = [], {*FRAMEWORKS, "transformers", "nvcc"}
     for machine in machines:
         installed = versions(machine)
         if "nvcc" in absent and shutil.which("nvcc"):

@@ -33,6 +33,8 @@ pub struct Settings {
     pub out: PathBuf,
     pub exact: bool,
     pub search: bool,
+    /// Whether to take inventories at the peak and at the end.
+    pub holders: bool,
     pub interval: Option<Duration>,
     pub signal: Option<i32>,
     pub seed: Option<u64>,
@@ -51,6 +53,7 @@ impl Settings {
         Some(Self {
             out,
             exact: is_set(variables::EXACT),
+            holders: is_set(variables::HOLDERS),
             search: !is_set(variables::NO_SEARCH),
             interval: parsed(variables::INTERVAL, "a number of seconds", seconds),
             signal: parsed(variables::SIGNAL, "USR1, USR2 or RTMIN+N", variables::signal_number),
@@ -67,6 +70,7 @@ impl Settings {
             out,
             exact: false,
             search,
+            holders: false,
             interval: None,
             signal: None,
             seed: None,

@@ -53,6 +53,8 @@ pub struct Search {
     pub thorough: bool,
     /// For sites whose block is replaced again and again: whether the code makes the new one from the old.
     pub carried_over: HashMap<SiteId, bool>,
+    /// The sites whose blocks of many ages Python's objects have, whether or not any one holder grows.
+    pub owned: BTreeSet<SiteId>,
     pub collector_enabled: bool,
     pub graphs_retained: Vec<Lines>,
     /// Of the last search that made one.

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::device_state::DeviceState;
 use super::device_usage::DeviceUsage;
 use super::growth::Rule;
+use super::inventory::Inventory;
 use super::leak::Leak;
 use super::notes::{Doubt, Note, Rise};
 use super::oom::host::{HostPostMortem, HostState, Hosts, Unexplained, Victim};
@@ -28,6 +29,8 @@ pub struct JudgedJob {
     pub host_post_mortem: Option<HostPostMortem>,
     pub cut_short: Option<Unexplained>,
     pub peaks: Vec<Peak>,
+    /// By their moments, the fullest first.
+    pub inventories: Vec<Inventory>,
     pub devices: Vec<DeviceUsage>,
     /// The worst of the launches' endings. Nothing if one has not ended, or under plain `LD_PRELOAD`.
     pub ending: Option<Ending>,
@@ -61,7 +64,9 @@ pub fn judge(
     let leaks = ranks::merge(&ranks);
     let endings: Option<Vec<_>> = launches.iter().map(|launch| launch.ending).collect();
     let ending = endings.and_then(|endings| endings.into_iter().min_by_key(|ending| ending.is_success()));
-    let devices = oom::Devices { states, launches, ranks: &ranks, ending, names };
+    let mut inventories = Vec::from_iter(host_states.iter().flat_map(|state| state.inventories.iter().cloned()));
+    inventories.sort_by_cached_key(|it| (it.when, !it.memory.is_device(), std::cmp::Reverse(it.bytes())));
+    let devices = oom::Devices { states, launches, ranks: &ranks, inventories: &inventories, ending, names };
     let post_mortem = devices.post_mortem();
     let hosts = Hosts { states: host_states, launches, ranks: &ranks, ending };
     let host_post_mortem = post_mortem.is_none().then(|| hosts.post_mortem()).flatten();
@@ -81,6 +86,7 @@ pub fn judge(
         peaks: peaks::highest(host_states.iter().flat_map(|state| &state.peaks)),
         notes: notes(launches, &ranks, lead),
         device_notes: devices.notes(post_mortem.as_ref()),
+        inventories,
         killed,
         processes,
         post_mortem,

@@ -285,7 +285,11 @@ impl Finder<'_> {
         let search = search.filter(|search| holder.is_some() || saw_it(search));
         let (bound, process) = (holder.and_then(|holder| Bound::of(holder, &growth)), &self.recording.process);
         let (anchor, threads) = (anchor.filter(|_| search.is_some()), children::threads(self.timeline));
-        let evidence = Evidence { memory, shape, growth, sites, holder, anchor, threads, bound, search, process };
+        let owned = Vec::from_iter(search.iter().flat_map(|it| &it.owned).filter_map(|id| self.timeline.sites.get(id)));
+        let in_objects = sites.iter().filter(|(history, _)| owned.iter().any(|it| std::ptr::eq(*it, *history)));
+        let is_scattered = holder.is_none() && in_objects.map(|(_, rate)| rate).sum::<f64>() > growth.rate / 2.0;
+        let evidence =
+            Evidence { memory, shape, growth, sites, holder, anchor, is_scattered, threads, bound, search, process };
         Leak::new(&evidence, self.unit.clone(), since_iteration, self.names)
     }
 

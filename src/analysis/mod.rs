@@ -24,6 +24,7 @@ pub mod diff;
 pub mod evidence;
 pub mod growth;
 pub mod holders;
+pub mod inventory;
 pub mod job;
 pub mod leak;
 pub mod leaks;

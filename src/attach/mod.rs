@@ -56,6 +56,20 @@ pub struct Visit {
 impl Visit {
     /// `request` has the user's choices.
     pub fn begin(first: Target, out: Option<&Path>, request: Request) -> Result<Self> {
+        Self::begin_in(first, request, |launch| Folder::claim(out, launch))
+    }
+
+    /// For one question, whose files are not kept.
+    pub fn begin_briefly(first: Target, request: Request) -> Result<Self> {
+        Self::begin_in(first, request, Folder::claim_temporary)
+    }
+
+    pub fn leave_no_trace(&mut self) {
+        self.leave();
+        _ = std::fs::remove_dir_all(&self.folder.path);
+    }
+
+    fn begin_in(first: Target, request: Request, claim: impl FnOnce(&Launch) -> Result<Folder>) -> Result<Self> {
         first.check()?;
         permission::become_user(first.user)?;
         let launch = Launch {
@@ -64,7 +78,7 @@ impl Visit {
             started: first.began,
             ..launch::record(first.command())
         };
-        let folder = Folder::claim(out, &launch)?;
+        let folder = claim(&launch)?;
         let enter = || {
             let exchange = Exchange::open(&first, &folder.path)?;
             let request = Request { out: exchange.out.clone(), lease: exchange.lease_in_job(), ..request };
@@ -129,7 +143,8 @@ fn enter(target: &Target, request: &Request, exchange: &Exchange, patience: Dura
     let attempt = || {
         let [answer, complaint] = exchange.files_in_job(target);
         let request = Request { answer, began: target.began, ..request.clone() };
-        let library = target.loaded_library().unwrap_or_else(|| exchange.library.clone());
+        let preloaded = request.inventory.then(|| target.preloaded_library()).transpose()?.flatten();
+        let library = preloaded.or_else(|| target.loaded_library()).unwrap_or_else(|| exchange.library.clone());
         inject::run(target, &InjectedCall { library, request: serde_json::to_vec(&request)?, complaint }, patience)?;
         let deadline = Instant::now() + ANSWER_PATIENCE;
         while target.is_running() && Instant::now() < deadline {

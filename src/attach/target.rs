@@ -77,12 +77,32 @@ impl Target {
 
     /// The path by which its loader knows this version of the library, from an earlier visit. The file may be gone.
     pub fn loaded_library(&self) -> Option<PathBuf> {
+        self.library_named(&library::late_name())
+    }
+
+    /// The library that it was started with, if it was. Another build may not understand this one's requests.
+    pub fn preloaded_library(&self) -> Result<Option<PathBuf>> {
+        let found = self.library_named(library::NAME);
+        ensure!(
+            found.is_some() || self.own_run().is_none(),
+            "another build of memcreep has started it. Ask with that one"
+        );
+        Ok(found)
+    }
+
+    /// Its id as it sees that itself.
+    pub fn inner_pid(&self) -> u32 {
+        let ids = self.process.status().ok().and_then(|status| status.nspid);
+        ids.and_then(|ids| ids.last().copied()).unwrap_or(self.pid()) as u32
+    }
+
+    fn library_named(&self, name: &str) -> Option<PathBuf> {
         let paths = self.mapped_files().ok()?.into_iter().map(|(_, path)| path);
         let known = |path: PathBuf| {
             let bytes = path.as_os_str().as_bytes();
             PathBuf::from(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
         };
-        paths.map(known).find(|path| path.ends_with(library::late_name()))
+        paths.map(known).find(|path| path.ends_with(name))
     }
 
     /// The folder of its run, if it was started under memcreep.

@@ -71,6 +71,10 @@ pub struct WhichRun {
 }
 
 impl WhichRun {
+    pub fn new(run: Option<PathBuf>) -> Self {
+        Self { run }
+    }
+
     /// Says which run that is, where a person could expect another.
     pub fn folder(self) -> Result<PathBuf> {
         let newest = || attempts::newest_run_in(Path::new("."));

@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Record every block, not a sample of the small ones. Several times slower
     #[arg(long, env = variables::EXACT, value_parser = BoolishValueParser::new())]
     exact: bool,
+    /// Also record what holds each memory at its peak and at the end, for `memcreep holders`
+    #[arg(long, env = variables::HOLDERS, value_parser = BoolishValueParser::new())]
+    holders: bool,
     /// Also dump on a timer with this period
     #[arg(long, value_name = "SECONDS", env = variables::INTERVAL, value_parser = seconds)]
     interval: Option<f64>,
@@ -84,6 +87,7 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     let settings = [
         (variables::LOOP, arguments.choices.place),
         (variables::EXACT, flag(arguments.exact)),
+        (variables::HOLDERS, flag(arguments.holders)),
         (variables::INTERVAL, arguments.interval.map(|seconds| seconds.to_string())),
         (variables::SIGNAL, arguments.signal),
         (variables::NO_SEARCH, flag(arguments.choices.no_search)),

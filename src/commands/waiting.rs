@@ -67,7 +67,9 @@ impl Reader<'_> {
             let interrupts = interrupts.get_or_insert_with(Interrupts::hold);
             let report = self.read(&run, &progress);
             let patience = if report.findings.is_empty() { WHEN_CLEAN } else { WHEN_HOLDER_IS_KNOWN };
-            let is_over = |progress: &Progress| !report.needs_search && progress.began.elapsed() > patience;
+            let lacks_inventory = || searches.iter().any(|search| search.is_inventory() && search.is_running());
+            let is_over =
+                |progress: &Progress| !report.needs_search && !lacks_inventory() && progress.began.elapsed() > patience;
             // Each result may be the one that is missing. But reading again and again would take the searches' processor.
             let (next_look, mut ended) = (Instant::now() + 2 * began.elapsed(), 0);
             let was_interrupted = interrupts.wait_while(|| {
@@ -84,7 +86,8 @@ impl Reader<'_> {
                 if self.ends_searches {
                     run.end_searches(report.needs_search);
                 }
-                return Ok(if ended > 0 { self.read(&run, &progress) } else { report });
+                let has_news = searches.iter().any(|search| search.is_inventory()) || ended > 0;
+                return Ok(if has_news { self.read(&run, &progress) } else { report });
             }
         }
     }

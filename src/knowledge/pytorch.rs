@@ -2,7 +2,7 @@
 
 use memcreep_format::{Device, Process};
 
-use super::{Advice, Allocator, Framework, Function, setting};
+use super::{Advice, Allocator, Framework, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "PyTorch",
@@ -30,16 +30,6 @@ pub const FRAMEWORK: Framework = Framework {
 };
 
 /// Where tensors are made for each purpose. An empty name stands for any function of the file.
-pub const OPTIMIZERS: &[Function] = &[("/torch/optim/", "")];
-pub const BACKWARD: &[Function] = &[("/torch/autograd/", "backward"), ("/torch/autograd/", "grad")];
-pub const FORWARD: &[Function] = &[("/torch/nn/modules/", "_call_impl")];
-pub const BUILDING: &[Function] = &[("/torch/nn/modules/", "_apply"), ("/torch/nn/modules/", "__init__")];
-
-/// In the user's source: what starts a validation pass, and what shows training.
-pub const EVAL_CALL: &str = ".eval()";
-pub const TRAINING_CALLS: &[&str] = &[".train(", ".backward("];
-pub const BACKWARD_CALLS: &[&str] = &["backward(", "autograd.grad("];
-
 pub const NO_GRAD: &str = "Compute them under torch.no_grad(), as validation should be. If they need gradients first, \
     keep .item() or .detach() of them.";
 pub const RELEASE_THE_GRAPH: &str = "Keep .item() or .detach() of the result, in place of the tensor. Drop \

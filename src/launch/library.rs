@@ -12,7 +12,7 @@ use memcreep_format::BYTECODE_EXTENSION;
 use memcreep_format::attach::LATE_ENDING;
 
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemcreep.so"));
-const NAME: &str = concat!("libmemcreep-", env!("PRELOAD_LIBRARY_HASH"), ".so");
+pub const NAME: &str = concat!("libmemcreep-", env!("PRELOAD_LIBRARY_HASH"), ".so");
 const CHOSEN_FOLDER: &str = "MEMCREEP_LIB_DIR";
 
 /// The library's path. Tries the user's cache, then the temporary folders, then `last_resort`.

@@ -179,6 +179,7 @@ pub fn record(command: Vec<String>) -> Launch {
 /// Has a command record in the folder `out`, which is an absolute path.
 pub fn preload(command: &mut Command, library: &Path, out: &Path) {
     command.env("LD_PRELOAD", preloads(library)).env(variables::OUT, out);
+    command.envs(std::env::current_exe().map(|own| (variables::COMMAND, own)));
 }
 
 /// Ours comes first, so that it stands in front of another allocator. An outer memcreep's copy gives way.

@@ -5,6 +5,7 @@ pub mod comparison;
 pub mod dump;
 pub mod export;
 mod file;
+pub mod holders;
 pub mod html;
 mod kinds;
 pub mod notice;

@@ -48,6 +48,9 @@ pub fn render(report: &Report, run: &Path) -> String {
     } else {
         page.line(format!("  {facts}Saved in {}", run.display()));
     }
+    if !report.moments.is_empty() {
+        page.line(format!("  All holders: memcreep holders {}", shell_word(&run.to_string_lossy())));
+    }
     caveats(&mut page, report);
     page.into_text()
 }

@@ -28,6 +28,7 @@ const KEYS: &[(&str, Form)] = &[
     ("interval", Form::One),
     ("signal", Form::One),
     ("no-search", Form::One),
+    ("holders", Form::One),
     ("min-growth", Form::Size),
     ("min-rate", Form::Size),
     ("max-growth", Form::Budgets),

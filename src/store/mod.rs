@@ -22,6 +22,7 @@ use anyhow::{Context, Result, bail};
 use launch::Launch;
 use memcreep_format::{Census, Dump, Killed, Process, SeriesId, Tally, files};
 use read::{Cause, ReadError};
+pub use searches::{inventories, is_pending};
 use serde::{Deserialize, Serialize};
 use timeline::Timeline;
 
@@ -67,6 +68,8 @@ pub struct Recording {
     pub lacks_its_end: bool,
     /// What NVML said that it had on all cards together, by the time since it started.
     pub on_cards: Vec<(f64, u64)>,
+    /// The searches of all that was live, in their order.
+    pub inventories: Vec<Census>,
     pub problems: Vec<ReadError>,
 }
 
@@ -150,9 +153,9 @@ impl Recording {
         let newest = named(&entries, files::DUMP_PREFIX, ".json").next_back();
         recording.lacks_its_end =
             recording.problems.iter().any(|it| it.path.ends_with(files::LOOPS) || Some(&it.path) == newest);
-        recording.censuses = named(&entries, files::CENSUS_PREFIX, ".json")
+        (recording.inventories, recording.censuses) = named(&entries, files::CENSUS_PREFIX, ".json")
             .filter_map(|path| recording.keep(read::census(path)))
-            .collect();
+            .partition(|census| census.moment.is_some());
         recording.censuses.iter_mut().for_each(|census| mine::claim_lines(census, mine));
         // The first files of format 2 have no ages either.
         if recording.censuses.iter().flat_map(|it| &it.holders).any(|it| it.ages.len() < it.blocks.len()) || format == 1
@@ -168,6 +171,7 @@ impl Recording {
         recording.killed = recording.keep(read::json(&folder.join(files::KILLED), "record of a death"));
         recording.was_stopped = folder.join(files::STOPPED).exists();
         let lone = recording.failure.iter_mut().chain(&mut recording.refusal).chain(&mut recording.peaks);
+        let lone = lone.chain(recording.inventories.iter_mut().filter_map(|it| Some(&mut it.moment.as_mut()?.dump)));
         lone.for_each(|dump| mine::claim_frames(dump, mine));
         let others = recording.failure.iter().chain(&recording.refusal).chain(&recording.peaks);
         recording.process = process.or_else(|| others.map(|dump| dump.process.clone()).next()).unwrap_or_default();

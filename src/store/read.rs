@@ -70,7 +70,10 @@ pub fn census(path: &Path) -> Result<Census, ReadError> {
         1 => parse(&content, WHAT).map(format1::census),
         _ => parse(&content, WHAT),
     };
-    let check = |census: Census| check_tree(census.holders.iter().map(|holder| holder.parent)).map(|()| census);
+    let check = |census: Census| {
+        census.moment.iter().try_for_each(|moment| check_dump(&moment.dump))?;
+        check_tree(census.holders.iter().map(|holder| holder.parent)).map(|()| census)
+    };
     content(path).and_then(read).and_then(check).map_err(|cause| ReadError { path: path.to_owned(), cause })
 }
 

@@ -92,6 +92,12 @@ def mark_cell(label: bytes, /) -> None:
 def prepare_report() -> None:
     """Starts a holder search, if the cells have grown since the last one."""
 
+def take_inventory(when: str, since: int, /) -> bytes | None:
+    """Starts one of the blocks from that stamp on, and gives its file. One at the `end` is taken only with `--holders`."""
+
+def new_stamp() -> int:
+    """The stamp of the blocks that are allocated from now on."""
+
 def run_folder() -> bytes | None:
     """The folder that this process records in, or nothing once recording has stopped."""
 
@@ -152,6 +158,25 @@ def claim_buffer(holder: int, address: int, /) -> None:
 
 def claim_behind(holder: int, value: object, size: int, /) -> None:
     """Gives a holder the nearest recorded block of that size that native pointers lead to from an object."""
+
+def claim_sized(holder: int, address: int, size: int, device: str, /) -> None:
+    """Like `claim_buffer`. In an inventory after attaching, a buffer that is in no recorded block counts with this size."""
+
+def mark_purpose(address: int, purpose: str, /) -> None:
+    """Says what the buffer at an address is for, whoever holds it."""
+
+def mark_shared(address: int, /) -> None:
+    """Says that native code has the buffer too."""
+
+def current_node() -> int: ...
+def moment() -> str:
+    """When this inventory is taken, or nothing for a search for what grows."""
+
+def take_stock(spare: str, /) -> list[tuple[int, list[int], int]]:
+    """An inventory's `choose`. Takes the holders that are not needed.
+
+    Gives each holder, those that share its memory, and whether any of them leads to a finaliser or a weak reference's object.
+    """
 
 def note_fault(fault: bytes, /) -> None:
     """Says what went wrong with one object."""

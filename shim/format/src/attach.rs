@@ -22,6 +22,9 @@ pub struct Request {
     /// When the process started, in seconds since 1970.
     pub began: f64,
     pub search: bool,
+    /// Whether to take an inventory at once.
+    #[serde(default)]
+    pub inventory: bool,
     pub requested_loop: Option<String>,
     pub mine: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PassedOn, Place, Reach, SeriesId, SiteId, Step, is_default};
+use crate::{Moment, Need, PassedOn, Place, Purpose, Reach, SeriesId, SiteId, Step, is_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Census {
@@ -40,6 +40,9 @@ pub struct Census {
     /// What went wrong with single objects, or with the whole search if that has [failed](Stop::Failed).
     #[serde(default)]
     pub faults: Vec<String>,
+    /// For an inventory, whose holders have their bytes there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moment: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +145,11 @@ pub struct Holder<S = Step> {
     pub stored_inside: Vec<Place>,
     #[serde(skip_serializing_if = "is_default")]
     pub seen_inside: Vec<Place>,
+    /// In an inventory: why what is under it is no longer needed, and what its class says that it is for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub need: Option<Need>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

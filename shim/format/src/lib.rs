@@ -10,6 +10,7 @@ mod limits;
 mod loops;
 mod marker;
 mod memory;
+mod moment;
 mod owner;
 mod scan;
 pub mod secrets;
@@ -24,6 +25,7 @@ pub use limits::{Cgroup, Limit, field};
 pub use loops::{Loop, Repeats, Tallies, Tally};
 pub use marker::{Marker, Place, SeriesId, Source};
 pub use memory::Memory;
+pub use moment::{Moment, Need, Part, Purpose, Release, When};
 pub use owner::{Owner, package_of, split_installed};
 pub use scan::{Origin, PassedOn, Reach};
 pub use step::{Link, Step};
@@ -45,6 +47,8 @@ pub const BYTECODE_EXTENSION: &str = "bytecode";
 pub mod files {
     pub const DUMP_PREFIX: &str = "dump-";
     pub const CENSUS_PREFIX: &str = "holders-";
+    /// The searches that are inventories.
+    pub const INVENTORY_PREFIX: &str = "holders-at-";
     /// The empty file that a holder search will fill. The search keeps it locked, and ends if it is taken away.
     pub const PENDING_SUFFIX: &str = ".pending";
     /// The state at the last device allocation that failed for good.
@@ -75,6 +79,10 @@ pub mod files {
         format!("{}-{pid}", host.replace('/', "_"))
     }
 
+    pub fn inventory(number: u32) -> String {
+        format!("{INVENTORY_PREFIX}{number:06}.json")
+    }
+
     pub fn census(number: u32) -> String {
         format!("{CENSUS_PREFIX}{number:06}.json")
     }
@@ -85,6 +93,9 @@ pub mod variables {
     pub const OUT: &str = "MEMCREEP_OUT";
     pub const LOOP: &str = "MEMCREEP_LOOP";
     pub const EXACT: &str = "MEMCREEP_EXACT";
+    pub const HOLDERS: &str = "MEMCREEP_HOLDERS";
+    /// Set by the launcher: its own path, for the Python package to run.
+    pub const COMMAND: &str = "MEMCREEP_COMMAND";
     pub const INTERVAL: &str = "MEMCREEP_INTERVAL";
     pub const SIGNAL: &str = "MEMCREEP_SIGNAL";
     pub const NO_SEARCH: &str = "MEMCREEP_NO_SEARCH";

@@ -41,7 +41,7 @@ pub enum Source {
     Signal,
     Failure,
     Exit,
-    /// Only in the file of a memory's peak.
+    /// Only in the file of a memory's peak, and in an inventory.
     Peak,
 }
 

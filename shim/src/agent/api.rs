@@ -175,16 +175,16 @@ impl Api {
         innermost
     }
 
-    /// Whether `sys.exc_info()` has a `MemoryError`.
+    /// Whether `sys.exc_info()` has an exception of the class that is kept there.
     ///
     /// # Safety
-    /// The GIL is held.
-    pub unsafe fn is_handling_memory_error(&self) -> bool {
+    /// The GIL is held, and `kind` is one of this structure's.
+    pub unsafe fn is_handling(&self, kind: *const Object) -> bool {
         let [mut class, mut error, mut traceback] = [null_mut(); 3];
         // SAFETY: the caller's promise. Each of the three is a new reference or null, and both functions accept null.
         unsafe {
             (self.PyErr_GetExcInfo)(&raw mut class, &raw mut error, &raw mut traceback);
-            let matches = (self.PyErr_GivenExceptionMatches)(class, *self.memory_error) != 0;
+            let matches = (self.PyErr_GivenExceptionMatches)(class, *kind) != 0;
             [class, error, traceback].into_iter().for_each(|object| (self.Py_DecRef)(object));
             matches
         }

@@ -35,6 +35,7 @@ pub fn record(address: Pointer, size: usize, kind: Kind, weight: f32) -> Pointer
         if recorder::heap::add(address as usize, size as u64, kind, weight) {
             super::call_soon();
         }
+        super::after_block(size as u64);
     } else if size >= sampler::LARGE {
         refused(size);
     }

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memcreep_format::{Memory, Owner, Python, SeriesId};
+use memcreep_format::{Memory, Owner, Python, SeriesId, When};
 use serde::Deserialize;
 
 use super::api::{Api, Method, Object, function};
@@ -17,6 +17,7 @@ use super::entry::{self, Entry};
 use super::{OBJECTS_PAUSED, RUNNING, allocator, events, main_script, search};
 use super::{search_after_loop, snapshot, sources, tracing, walk};
 use crate::search::Request;
+use crate::search::inventories::WATCHES_PEAKS;
 use crate::stack::python::Interpreter;
 use crate::stack::python::members::TYPE_DEALLOC;
 use crate::sys::{signals, symbols};
@@ -58,6 +59,8 @@ pub fn table() -> *const Method {
         (c"mark", mark as _, VARIABLE),
         (c"mark_cell", mark_cell as _, VARIABLE),
         (c"prepare_report", prepare_report as _, VARIABLE),
+        (c"take_inventory", take_inventory as _, VARIABLE),
+        (c"new_stamp", new_stamp as _, VARIABLE),
         (c"run_folder", run_folder as _, VARIABLE),
         (c"begin_trial", begin_trial as _, VARIABLE),
         (c"mark_trial", mark_trial as _, VARIABLE),
@@ -223,9 +226,22 @@ function!(fn mark_cell(api, c"y", label: *const c_char) {
 function!(fn prepare_report(api, c"") {
     let series = recorder::with(|recorder, _| recorder.schedule.unsearched_cells().filter(|_| recorder.settings.search));
     if let Some(series) = series.flatten().filter(|_| RUNNING.load(Acquire)) {
-        search::start(Request { series, is_after_loop: false });
+        search::start(Request::at_marker(series));
     }
     api.share(api.none)
+});
+
+function!(fn take_inventory(api, c"sI", when: *const c_char, since: u32) {
+    let is_asked_for = |when: &When| *when != When::End || WATCHES_PEAKS.load(Relaxed);
+    let when = serde_json::from_value(CStr::from_ptr(when).to_string_lossy().into()).ok().filter(is_asked_for);
+    let started = when.filter(|_| RUNNING.load(Acquire)).and_then(|when| search::start(Request::inventory(when, since)));
+    let file = started.and_then(|file| CString::new(file.as_os_str().as_bytes()).ok());
+    (api.Py_BuildValue)(c"y".as_ptr(), file.as_deref().map_or(null(), CStr::as_ptr))
+});
+
+function!(fn new_stamp(api, c"") {
+    let stamp = recorder::with(|recorder, _| (recorder.ledger.stamp += 1, recorder.ledger.stamp).1);
+    (api.Py_BuildValue)(c"I".as_ptr(), stamp.unwrap_or(0))
 });
 
 function!(fn run_folder(api, c"") {

@@ -27,7 +27,7 @@ pub unsafe fn intercept(api: &Api, layout: &Layout) {
     let Some(default) = symbols::global(c"_PyEval_EvalFrameDefault") else { return };
     DEFAULT.store(default.get(), Relaxed);
     // SAFETY: the caller's promise.
-    unsafe { replace(api, layout, default.get(), evaluate as *const () as usize) };
+    unsafe { replace(api, layout, default.get(), memcreep_evaluate as *const () as usize) };
 }
 
 /// Sets the evaluation function, unless another tool has.
@@ -47,7 +47,9 @@ unsafe fn replace(api: &Api, layout: &Layout, old: usize, new: usize) -> Option<
     }
 }
 
-unsafe extern "C-unwind" fn evaluate(first: usize, second: usize, third: usize) -> Object {
+/// This stays on the stack while the script runs, and holds no lock. It is exported so that `attach` can tell.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn memcreep_evaluate(first: usize, second: usize, third: usize) -> Object {
     let api = Api::get();
     // SAFETY: the interpreter calls this with the GIL and a frame that is ready to run, and clears that frame
     // afterwards whether or not it ran.
@@ -60,7 +62,7 @@ unsafe extern "C-unwind" fn evaluate(first: usize, second: usize, third: usize) 
         let is_script = name == "<module>" && (api.PyEval_GetFrame)().is_null();
         if is_script || name == "_run_module_as_main" || seen == MOST_FRAMES {
             FRAMES.store(MOST_FRAMES + 1, Relaxed);
-            replace(api, layout, evaluate as *const () as usize, default as usize);
+            replace(api, layout, memcreep_evaluate as *const () as usize, default as usize);
         }
         if is_script {
             let prepared = entry::enter(Entry::PrepareScript, code as Object);

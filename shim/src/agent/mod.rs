@@ -30,7 +30,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use api::{Api, ModuleDefinition, Object, Slot};
 use entry::Entry;
 use memcreep_format::{Python, SeriesId};
-pub use pending::call_soon;
+pub use pending::{after_block, call_soon};
 
 use crate::ledger::storage;
 use crate::recorder;
@@ -180,7 +180,7 @@ unsafe fn around_snapshot(take: impl FnOnce() -> Option<SeriesId>) -> bool {
             recorder::with(|recorder, _| recorder.writer.note(allocator::REPLACED));
         }
         // SAFETY: the caller's promise.
-        wanted.and_then(|series| unsafe { search::start(Request { series, is_after_loop: false }) });
+        wanted.and_then(|series| unsafe { search::start(Request::at_marker(series)) });
     });
     true
 }
@@ -192,7 +192,7 @@ unsafe fn around_snapshot(take: impl FnOnce() -> Option<SeriesId>) -> bool {
 unsafe fn search_after_loop(series: Option<SeriesId>) {
     if let Some(series) = series.filter(|_| RUNNING.load(Acquire)) {
         // SAFETY: the caller's promise.
-        crate::sys::keeping_errno(|| unsafe { search::start(Request { series, is_after_loop: true }) });
+        crate::sys::keeping_errno(|| unsafe { search::start(Request::after_loop(series)) });
     }
 }
 

@@ -10,11 +10,15 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use memcreep_format::When;
+
 use super::api::Api;
 use super::entry::{self, Entry};
 use super::{RUNNING, around_snapshot, late, search};
+use crate::ledger::sampler::LARGE;
 use crate::recorder;
 use crate::search::Request;
+use crate::search::inventories::WATCHES_PEAKS;
 use crate::sys::{self, keeping_errno, signals, symbols};
 
 /// A main thread that is running Python gets the GIL far sooner.
@@ -34,10 +38,18 @@ pub fn call_soon() {
             recorder.wanted_search.take().filter(|_| recorder.writer.process.python.is_none())
         });
         // SAFETY: there is no Python.
-        let start = |series| unsafe { search::start(Request { series, is_after_loop: false }) };
+        let start = |series| unsafe { search::start(Request::at_marker(series)) };
         keeping_errno(|| wanted.flatten().and_then(start));
     } else if RUNNING.load(Acquire) {
         keeping_errno(|| if IS_PENDING.swap(true, AcqRel) { stand_in_if_asleep() } else { add_call() });
+    }
+}
+
+/// With `--holders`, a large block may be a new peak.
+#[inline(always)]
+pub fn after_block(size: u64) {
+    if WATCHES_PEAKS.load(Relaxed) && size >= LARGE as u64 {
+        call_soon();
     }
 }
 
@@ -95,7 +107,26 @@ unsafe extern "C-unwind" fn attend(_: *mut c_void) -> c_int {
 /// The GIL is held.
 pub unsafe fn follow_up() -> bool {
     // SAFETY: the caller's promise.
-    unsafe { around_snapshot(|| recorder::in_place(|recorder| recorder.wanted_search.take())?) && follow_lead() }
+    unsafe {
+        let is_calm = around_snapshot(|| recorder::in_place(|recorder| recorder.wanted_search.take())?);
+        is_calm && (take_inventory(), follow_lead()).1
+    }
+}
+
+/// Starts the inventory that is due, if one is.
+///
+/// # Safety
+/// The GIL is held.
+unsafe fn take_inventory() {
+    let due = || recorder::with(|recorder, _| recorder.due_inventory())?;
+    let Some(when) = RUNNING.load(Acquire).then(|| keeping_errno(due)).flatten() else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Without a handler that is running, a failure gets its inventory from its traceback as the job exits.
+        if when != When::Failure || Api::get().is_handling(Api::get().exception) {
+            keeping_errno(|| search::start(Request::inventory(when, 0)));
+        }
+    }
 }
 
 /// Has the agent look for loops on the stack that the scout has found. False if an exception of the job's is now set.

@@ -1,6 +1,7 @@
 //! Starts a holder search in a copy of the process.
 
 use std::ffi::c_void;
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::Duration;
@@ -44,11 +45,18 @@ impl Drop for OthersStopped {
     }
 }
 
+/// Gives the file that its result will be in.
+///
 /// # Safety
 /// The GIL is held, unless this process has no Python.
-pub unsafe fn start(request: Request) -> Option<()> {
-    let number = recorder::with(|recorder, _| recorder.admit_search(request))??;
-    let pending = disk::draft(&files::census(number))?;
+pub unsafe fn start(request: Request) -> Option<PathBuf> {
+    let (number, outdone) = recorder::with(|recorder, _| recorder.admit_search(request))??;
+    let name = if request.inventory.is_some() { files::inventory } else { files::census };
+    let pending = disk::draft(&name(number))?;
+    let beside = |name: String| pending.path().with_file_name(name);
+    let end = |number: u32| sys::fs::remove(&beside(name(number) + files::PENDING_SUFFIX));
+    outdone.into_iter().for_each(|number| (end(number), sys::fs::remove(&beside(name(number)))).1);
+    let result = beside(name(number));
     let refuse = |census, stop| pending.publish(&searcher::render(&Census { stopped: Some(stop), ..census })).ok();
     wait_for_pinning();
     let began = sys::thread_time();
@@ -68,7 +76,7 @@ pub unsafe fn start(request: Request) -> Option<()> {
     let others = unsafe { OthersStopped::new() };
     let (census, outcome) = copy()?;
     match outcome {
-        Err(stop) => refuse(census, stop),
+        Err(stop) => refuse(census, stop).map(|()| result),
         Ok((Side::Job(child, handshake), _)) => {
             drop(others);
             let copy = handshake.wait(child);
@@ -76,8 +84,8 @@ pub unsafe fn start(request: Request) -> Option<()> {
                 recorder.schedule.charge(sys::thread_time() - began);
                 recorder.searches.add(copy, request, number)
             });
-            let draft = |number| pending.path().with_file_name(files::census(number) + files::PENDING_SUFFIX);
-            replaced.map(|numbers| numbers.into_iter().for_each(|number| sys::fs::remove(&draft(number))))
+            replaced?.into_iter().for_each(end);
+            Some(result)
         }
         // SAFETY: this is the copy, which has one thread and ends here.
         Ok((Side::Copy(handshake), (allowance, suspects))) => unsafe {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 
-use memcreep_format::{Census, Holder, Lines, PassedOn, Place, Stop};
+use memcreep_format::{Census, Holder, Lines, Moment, PassedOn, Place, Stop};
 use once_cell::race::OnceBox;
 use serde::Deserialize;
 
@@ -34,6 +34,7 @@ struct Found {
     graphs_retained: Vec<Lines>,
     passed_on: Vec<PassedOn>,
     hand_overs: Vec<(String, Place)>,
+    is_evaluating: Option<bool>,
     /// The exception that ended the search.
     error: Option<String>,
 }
@@ -65,7 +66,7 @@ pub unsafe fn run(result: Draft, mut census: Census, suspects: Suspects, allowan
         let last_words =
             [Stop::Crashed, Stop::TooSlow].map(|stop| render(&Census { stopped: Some(stop), ..census.clone() }));
         let task = TASK.get_or_init(|| Box::new(Task { result, census, last_words }));
-        walk::begin(suspects, allowance);
+        walk::begin(suspects, allowance, task.census.moment.as_ref().map(|moment| moment.when));
         task.carry_out()
     }
 }
@@ -93,7 +94,7 @@ impl Task {
     unsafe fn carry_out(&self) -> ! {
         // SAFETY: the caller's promise.
         let found = if Api::is_loaded() { unsafe { ask_agent() } } else { (walk::scan(), Ok(Found::default())).1 };
-        let Found { mut holders, graphs_retained, passed_on, hand_overs, error } =
+        let Found { mut holders, graphs_retained, passed_on, hand_overs, is_evaluating, error } =
             found.unwrap_or_else(|error| Found { error: Some(error), ..Found::default() });
         let (stopped, mut findings) = walk::finish();
         findings.complete(&mut holders);
@@ -101,7 +102,12 @@ impl Task {
             self.end(&render(&Census { stopped: Some(Stop::Failed), faults: vec![error], ..self.census.clone() }));
         }
         let (thorough, reaches, faults) = (stopped.is_none(), findings.reaches, findings.faults);
+        let moment = self.census.moment.clone().map(|moment| {
+            let unowned = if moment.is_partial { findings.unowned } else { Vec::new() };
+            Moment { parts: findings.parts, unowned, is_evaluating, ..moment }
+        });
         self.end(&render(&Census {
+            moment,
             thorough,
             holders,
             graphs_retained,

@@ -18,7 +18,7 @@ use crate::search::Searches;
 use crate::settings::Settings;
 use crate::sys::fs::{self, File};
 use crate::sys::shared_markers::SharedMarkers;
-use crate::sys::{signals, switch};
+use crate::sys::{signals, switch, symbols};
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// The agent looks for new loops and threads this often.
@@ -64,6 +64,16 @@ unsafe extern "C-unwind" fn keep(request: *mut c_void) -> usize {
     let request =
         unsafe { (libc::prctl(libc::PR_SET_NAME, c"memcreep".as_ptr()), Box::from_raw(request.cast::<Request>())).1 };
     signals::admit_glibcs_own();
+    // A process that `memcreep run` has started goes on with its own recording.
+    if request.inventory && !symbols::is_late() {
+        answer(&request, &Answer::Attached { shared_markers: None });
+        take_inventory();
+        while File::is_locked(&request.lease) {
+            std::thread::sleep(PAUSE);
+        }
+        answer(&request, &Answer::Left);
+        return 0;
+    }
     let own = std::process::id();
     if !(0..PAUSES_FOR_LAST_KEEPER).any(|_| KEPT.swap(own, SeqCst) != own || (std::thread::sleep(PAUSE), false).1) {
         answer(&request, &Answer::Refused("another `memcreep attach` is watching it".into()));
@@ -76,6 +86,9 @@ unsafe extern "C-unwind" fn keep(request: *mut c_void) -> usize {
         if pauses % PAUSES_PER_LOOK == 0 {
             late::look(&request);
             cuda::describe_cards();
+        }
+        if pauses == 0 && request.inventory {
+            take_inventory();
         }
         // A job that waits, or allocates little, has no hook in which to notice a marker.
         if recorder::with(|recorder, _| recorder.poll() || recorder.wanted_search.is_some()) == Some(true) {
@@ -90,6 +103,11 @@ unsafe extern "C-unwind" fn keep(request: *mut c_void) -> usize {
     }
     [earlier, searches].into_iter().for_each(Searches::wait);
     0
+}
+
+fn take_inventory() {
+    recorder::with(|recorder, _| recorder.searches.inventories.wanted = Some(memcreep_format::When::Now));
+    late::follow_up();
 }
 
 /// Also gives the searches of an earlier visit, if this is a forked child that has been left with one.

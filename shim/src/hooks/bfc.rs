@@ -126,4 +126,5 @@ fn record(package: &'static str, pool: Pointer, address: usize, size: usize, chu
             recorder.writer.record_success(memory, size as u64);
         }
     });
+    crate::agent::after_block(size as u64);
 }

@@ -154,10 +154,13 @@ callbacks! {
         match (mem_ptr, REQUEST.take()) {
             (0, Request::Refused(memory)) => cuda::record_failure(memory, mem_size as u64, Asker::Cupy),
             // CuPy calls this from a `finally`, so its error is the one being handled.
-            (0, Request::NotMade) if mem_size > 0 && Api::get().is_handling_memory_error() => {
+            (0, Request::NotMade) if mem_size > 0 && Api::get().is_handling(Api::get().memory_error) => {
                 cuda::record_failure(Memory::Cuda(device_id as u8), mem_size as u64, Asker::CupyLimit);
             }
-            (address, _) if address != 0 && is_followed(device_id, pmem_id as Object) => record(address, mem_size),
+            (address, _) if address != 0 && is_followed(device_id, pmem_id as Object) => {
+                record(address, mem_size);
+                crate::agent::after_block(mem_size as u64);
+            }
             _ => {}
         }
     }

@@ -62,6 +62,7 @@ macro_rules! hooks {
                         let tensor = Tensor { address: address as usize, size: size as u64, total: allocated };
                         // SAFETY: `entry` passed it on.
                         tensors::add(tensor, Request { ordinal, caller: unsafe { native::fingerprint_at(caller_sp) } });
+                        crate::agent::after_block(size as u64);
                     }
                     Some(_) => tensors::remove(address as usize),
                     None => {}

@@ -104,6 +104,10 @@ impl Peaks {
         }
     }
 
+    pub fn live_by_memory(&self) -> impl Iterator<Item = (Memory, u64)> {
+        self.levels.iter().map(|level| (level.memory, level.live.max(0) as u64))
+    }
+
     /// What a site had at the peak of `level`.
     pub fn at_peak(&self, share: &Share, level: &Level) -> i64 {
         match self.levels.get(usize::from(share.level)) {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use access::{in_copy, in_place, with};
-use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage};
+use memcreep_format::{Census, Failure, Kind, Memory, Process, SeriesId, Source, Stop, Usage, When};
 
 use crate::ledger::arenas::ARENAS;
 use crate::ledger::histogram::Histogram;
@@ -22,6 +22,7 @@ use crate::ledger::{Block, Ledger, storage};
 use crate::schedule::family::Family;
 use crate::schedule::{Polled, Schedule};
 use crate::search::allowance::Allowance;
+use crate::search::inventories::WATCHES_PEAKS;
 use crate::search::suspects::Suspects;
 use crate::search::{Request, Searches};
 use crate::settings::{self, Settings};
@@ -86,6 +87,7 @@ impl Recorder {
                 (settings::rank(None), settings::allocator_settings(settings::environment()));
         }
         settings.seed.into_iter().for_each(sampler::set_seed);
+        WATCHES_PEAKS.store(settings.holders, Relaxed);
         let mut ledger = Ledger::new();
         ledger.set_pace(if settings.exact { Pace::Exact } else { Pace::Starting });
         Some(Self {
@@ -267,11 +269,16 @@ impl Recorder {
         last.filter(|id| self.settings.request.is_none() || self.schedule.plan(*id).searches < 2)
     }
 
-    /// The number of a new search, if there is room for it.
-    pub fn admit_search(&mut self, request: Request) -> Option<u32> {
+    /// The number of a new search, if there is room for it, and those of the inventories that it makes needless.
+    pub fn admit_search(&mut self, request: Request) -> Option<(u32, Vec<u32>)> {
         self.searches.reap();
+        if let Some((when, _)) = request.inventory {
+            self.keeps_peaks = true;
+            let is_wanted = self.settings.search || when != When::Failure;
+            return is_wanted.then(|| self.searches.inventories.begin(when, self.ledger.sites.peaks.live_by_memory()));
+        }
         let has_room = !request.is_after_loop || self.settings.search && self.searches.has_room_after_loop();
-        has_room.then(|| self.searches.next_number())
+        has_room.then(|| (self.searches.next_number(), Vec::new()))
     }
 
     /// A search's census as yet without holders; and its allowance and the blocks to find holders for, if it can run.
@@ -280,8 +287,13 @@ impl Recorder {
         request: Request,
         draft: &fs::Draft,
     ) -> (Census, Result<(Allowance, Suspects), Stop>) {
-        let (census, spans) = self.schedule.begin_census(request.series, request.is_after_loop);
-        let copied_pages = self.schedule.plan(request.series).copied_pages;
+        let ((census, spans), copied_pages) = match request.inventory {
+            Some((when, since)) => ((self.begin_inventory(when, since > 0), vec![since]), false),
+            None => (
+                self.schedule.begin_census(request.series, request.is_after_loop),
+                self.schedule.plan(request.series).copied_pages,
+            ),
+        };
         let allowance = Allowance::of(&self.meter, draft.path());
         (census, allowance.map(|allowance| (allowance, Suspects::of(&mut self.ledger, &spans, copied_pages))))
     }

@@ -1,6 +1,6 @@
 //! What is kept for the day that memory runs out: each memory's peak, and the state at a request that failed.
 
-use memcreep_format::{Failure, Kind, Memory, Source};
+use memcreep_format::{Census, FORMAT, Failure, Kind, Memory, Moment, Source, When};
 use once_cell::race::OnceRef;
 
 use super::Recorder;
@@ -25,6 +25,28 @@ impl Recorder {
         failure.segments.truncate(MOST_SEGMENTS);
         let snapshot = self.lone_snapshot(Source::Failure, Some(failure));
         self.writer.record_failure(snapshot, &self.ledger.sites, &self.stacks);
+        self.searches.inventories.hear_of_failure();
+    }
+
+    /// An inventory's census, as yet without holders.
+    pub(super) fn begin_inventory(&mut self, when: When, is_partial: bool) -> Census {
+        let snapshot = self.lone_snapshot(Source::Peak, None);
+        let (series, seconds) = (snapshot.marker.series, snapshot.marker.seconds);
+        let dump = self.writer.whole_dump(snapshot, &self.ledger.sites, &self.stacks);
+        let moment =
+            Some(Moment { when, dump, is_partial, is_evaluating: None, parts: Vec::new(), unowned: Vec::new() });
+        Census { format: FORMAT, series, seconds, moment, ..Census::default() }
+    }
+
+    /// The inventory that was asked for, or else that of a new peak. A job's imports set one record after another.
+    pub fn due_inventory(&mut self) -> Option<When> {
+        let inventories = &mut self.searches.inventories;
+        let is_record =
+            self.settings.holders && self.ledger.sites.peaks.live_by_memory().any(|it| inventories.is_record(it));
+        let stack = is_record.then(|| self.stacks.python.current(&mut self.stacks.tree)).flatten();
+        let is_importing =
+            self.stacks.python.lines(&self.stacks.tree, stack).any(|(function, _)| function.is_importing());
+        inventories.wanted.take().or((is_record && !is_importing).then_some(When::Peak))
     }
 
     /// The same for a request for host, shared or pinned memory that this thread is making now.

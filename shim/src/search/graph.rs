@@ -11,6 +11,7 @@
 //! The other references tell whether emptying a holder would free anything: see [`retention`].
 
 mod retention;
+mod sharing;
 
 use std::collections::BTreeMap;
 

@@ -6,6 +6,7 @@ pub mod allowance;
 pub mod contents;
 pub mod copy;
 pub mod graph;
+pub mod inventories;
 pub mod paths;
 mod pinned;
 pub mod scan;
@@ -14,7 +15,10 @@ pub mod suspects;
 mod turn;
 
 use copy::State;
-use memcreep_format::SeriesId;
+use inventories::Inventories;
+use memcreep_format::{SeriesId, When};
+
+use crate::ledger::Stamp;
 
 /// Each series has a limit of its own too.
 const MOST_SEARCHES: u32 = 48;
@@ -27,6 +31,23 @@ const MOST_WAITING: usize = 5;
 pub struct Request {
     pub series: SeriesId,
     pub is_after_loop: bool,
+    /// For an inventory: its moment, and the stamp from which blocks count.
+    pub inventory: Option<(When, Stamp)>,
+}
+
+impl Request {
+    pub fn at_marker(series: SeriesId) -> Self {
+        Self { series, is_after_loop: false, inventory: None }
+    }
+
+    pub fn after_loop(series: SeriesId) -> Self {
+        Self { is_after_loop: true, ..Self::at_marker(series) }
+    }
+
+    /// It belongs to no series.
+    pub fn inventory(when: When, since: Stamp) -> Self {
+        Self { inventory: Some((when, since)), ..Self::at_marker(SeriesId(u32::MAX)) }
+    }
 }
 
 /// The holder searches of this process.
@@ -37,6 +58,7 @@ pub struct Searches {
     running: Vec<Search>,
     /// During a trial, which numbers its own, how many had started before it.
     outside_trial: u32,
+    pub inventories: Inventories,
 }
 
 struct Search {
@@ -44,13 +66,13 @@ struct Search {
     series: SeriesId,
     number: u32,
     is_waiting: bool,
-    /// It has been told to end, so it takes nobody's place.
-    is_replaced: bool,
+    /// It has been told to end, or is an inventory, and so takes nobody's place.
+    is_aside: bool,
 }
 
 impl Search {
     fn is_replaced_by(&self, series: SeriesId) -> bool {
-        self.is_waiting && self.series == series && !self.is_replaced
+        self.is_waiting && self.series == series && !self.is_aside
     }
 }
 
@@ -70,7 +92,7 @@ impl Searches {
     }
 
     fn wanted(&self) -> impl Iterator<Item = &Search> {
-        self.running.iter().filter(|search| !search.is_replaced)
+        self.running.iter().filter(|search| !search.is_aside)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -84,13 +106,18 @@ impl Searches {
 
     /// Gives the numbers of the searches that the new one replaces, for the caller to end. One after the loop replaces
     /// none: a holder may have gone with the loop, as its generator does.
-    pub fn add(&mut self, copy: libc::pid_t, Request { series, is_after_loop }: Request, number: u32) -> Vec<u32> {
+    pub fn add(
+        &mut self,
+        copy: libc::pid_t,
+        Request { series, is_after_loop, inventory }: Request,
+        number: u32,
+    ) -> Vec<u32> {
         let mut numbers = Vec::new();
         for search in self.running.iter_mut().filter(|search| !is_after_loop && search.is_replaced_by(series)) {
-            search.is_replaced = true;
+            search.is_aside = true;
             numbers.push(search.number);
         }
-        self.running.push(Search { copy, series, number, is_waiting: false, is_replaced: false });
+        self.running.push(Search { copy, series, number, is_waiting: false, is_aside: inventory.is_some() });
         numbers
     }
 
@@ -124,12 +151,12 @@ mod tests {
     #[test]
     fn a_search_that_was_replaced_leaves_its_place_to_the_next_loop() {
         let (mut searches, loading, training) = (Searches::default(), SeriesId(0), SeriesId(1));
-        searches.add(1, Request { series: loading, is_after_loop: false }, 0);
+        searches.add(1, Request::at_marker(loading), 0);
         searches.running[0].is_waiting = true;
-        assert_eq!(searches.add(2, Request { series: loading, is_after_loop: false }, 1), [0]);
-        searches.add(3, Request { series: loading, is_after_loop: true }, 2);
+        assert_eq!(searches.add(2, Request::at_marker(loading), 1), [0]);
+        searches.add(3, Request::after_loop(loading), 2);
         assert!(searches.has_room(training, true, false));
-        searches.add(4, Request { series: training, is_after_loop: false }, 3);
+        searches.add(4, Request::at_marker(training), 3);
         assert!(searches.has_room_after_loop());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use memcreep_format::{Holder, Kind, SiteId};
+use memcreep_format::{Holder, Kind, Memory, SiteId};
 
 use super::graph::{Graph, MOST_HOLDERS, NodeId};
 use super::paths::HolderId;
@@ -22,6 +22,7 @@ struct Suspect {
     address: usize,
     block: Block,
     kind: Kind,
+    memory: Memory,
     /// Born after the warm-up, and has outlived a marker.
     lingers: bool,
     /// The bit of the span in which it was born.
@@ -56,9 +57,9 @@ impl Suspects {
         }
         blocks.sort_unstable_by_key(|(address, _)| *address);
         let suspect = |(address, block): (usize, Block)| {
-            let kind = ledger.sites.get(block.site).kind;
+            let (kind, memory) = (ledger.sites.get(block.site).kind, ledger.sites.get(block.site).memory);
             let age = 1 << spans.partition_point(|start| *start <= block.born).saturating_sub(1);
-            Suspect { address, block, kind, lingers: lingering.contains(&block.born), age, node: None }
+            Suspect { address, block, kind, memory, lingers: lingering.contains(&block.born), age, node: None }
         };
         // A pool shares its address with its first tensor.
         let all = blocks.into_iter().map(suspect).filter(|suspect| suspect.kind != Kind::Reserved).collect();
@@ -125,11 +126,27 @@ impl Suspects {
 
     /// Gives `holder` the block that contains `address`.
     pub fn claim_buffer(&mut self, holder: u32, address: usize) {
-        if let Some(index) = self.all.partition_point(|suspect| suspect.address <= address).checked_sub(1)
-            && ((address - self.all[index].address) as u64) < self.all[index].block.size.max(1)
-        {
-            self.claim(holder, index);
-        }
+        self.index_around(address).into_iter().for_each(|index| self.claim(holder, index));
+    }
+
+    /// The start of that block.
+    pub fn around(&self, address: usize) -> Option<usize> {
+        self.index_around(address).map(|index| self.all[index].address)
+    }
+
+    fn index_around(&self, address: usize) -> Option<usize> {
+        let index = self.all.partition_point(|suspect| suspect.address <= address).checked_sub(1)?;
+        (((address - self.all[index].address) as u64) < self.all[index].block.size.max(1)).then_some(index)
+    }
+
+    /// The blocks that have a holder, each with its address and its node.
+    pub fn claimed(&self) -> impl Iterator<Item = (usize, NodeId, Memory, Block)> {
+        self.all.iter().filter_map(|it| Some((it.address, it.node?, it.memory, it.block)))
+    }
+
+    /// The other blocks.
+    pub fn without_holder(&self) -> impl Iterator<Item = Block> {
+        self.all.iter().filter(|it| it.node.is_none()).map(|it| it.block)
     }
 
     /// Gives `holder` the nearest block of about `size` bytes that pointers lead to from `object`.

@@ -179,9 +179,13 @@ impl Writer {
 
     /// Keeps the state at a device allocation that failed for good.
     pub fn record_failure(&mut self, snapshot: Snapshot, sites: &Sites, stacks: &Stacks) {
-        let dump = serde_json::from_slice(&self.render(snapshot, sites, stacks)).expect("a dump reads back");
+        let dump = self.whole_dump(snapshot, sites, stacks);
         self.failures.record(dump);
         self.write_failure(false);
+    }
+
+    pub fn whole_dump(&mut self, snapshot: Snapshot, sites: &Sites, stacks: &Stacks) -> memcreep_format::Dump {
+        serde_json::from_slice(&self.render(snapshot, sites, stacks)).expect("a dump reads back")
     }
 
     /// Hears of every device allocation that succeeds.

@@ -57,6 +57,8 @@ pub struct Evidence<'a> {
     pub holder: Option<&'a GrowingHolder>,
     /// Only without a holder.
     pub anchor: Option<Anchor>,
+    /// Whether Python's objects have most of the blocks, though no one holder grows.
+    pub is_scattered: bool,
     /// Whether threads pile up, and the site that starts them if that is clear.
     pub threads: Option<Option<&'a History>>,
     pub bound: Option<Bound>,

@@ -227,6 +227,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
                 .or_else(|| holder.path.iter().find_map(|step| step.package.as_deref()))
                 .or_else(|| allocating_package(evidence))?
         }
+        None if evidence.is_scattered => return None,
         None => evidence.search.filter(|search| search.thorough).and_then(|_| allocating_package(evidence))?,
     };
     let cause = Cause::LibraryLeak { library: evidence.library(package), keeper: evidence.keeper() };

@@ -21,6 +21,7 @@ fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> D
         sites: vec![(history, MIB)],
         holder: search.as_ref().and_then(|search| search.holders.first()),
         anchor: None,
+        is_scattered: false,
         threads: None,
         bound: None,
         search: search.as_ref(),

@@ -42,12 +42,17 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
             holder.is_carried_over.into_iter().flat_map(|is| holder.blocks.iter().map(move |(site, _)| (*site, is)));
         sites.for_each(|(site, is)| *carried_over.entry(site).or_default() |= is);
     }
+    let mut ages: HashMap<_, u32> = HashMap::new();
+    let blocks = last.census.holders.iter().flat_map(|holder| holder.blocks.iter().zip(&holder.ages));
+    blocks.for_each(|((site, _), born)| *ages.entry(*site).or_default() |= born);
+    ages.retain(|_, born| born.count_ones() as usize >= REPEATS);
     let scanned = all.iter().rfind(|seen| !seen.census.reaches.is_empty());
     Some(Search {
         holders,
         iteration: last.iteration,
         thorough: last.census.thorough,
         carried_over,
+        owned: ages.into_keys().collect(),
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
         hand_overs: last.census.hand_overs.clone(),

@@ -8,6 +8,7 @@ use memcreep_format::{Failure, Kind, Place};
 use super::{Devices, LiveLine, Origin};
 use crate::analysis::device_state::{DeviceState, Held};
 use crate::analysis::device_usage::DeviceUsage;
+use crate::analysis::inventory::Inventory;
 use crate::analysis::thresholds::{ROUNDING_BYTES, SUBSTANTIAL, TRACE, part};
 use crate::knowledge::{self, FRAMEWORKS, Framework, pytorch};
 use crate::store::stack::Stack;
@@ -16,6 +17,7 @@ pub struct Case<'a> {
     pub job: &'a Devices<'a>,
     pub state: &'a DeviceState,
     pub failure: &'a Failure,
+    pub holders: Option<&'a Inventory>,
     pub usage: DeviceUsage,
 }
 

@@ -6,6 +6,7 @@
 use memcreep_format::{Failure, Killed, Memory, Process, Usage};
 
 use super::leak::{self, Growing};
+use crate::analysis::inventory::{self, Inventory};
 use crate::analysis::peaks::{self, Holdings, Peak};
 use crate::analysis::process::JudgedProcess;
 use crate::analysis::ranks::Rank;
@@ -20,6 +21,7 @@ use crate::symbols::{Line, Names};
 pub struct HostState {
     process: Process,
     pub peaks: Vec<Peak>,
+    pub inventories: Vec<Inventory>,
     refusal: Option<Refusal>,
     status: Option<i32>,
     killed: Option<Killed>,
@@ -45,6 +47,9 @@ pub struct HostPostMortem {
     /// Nothing if it needed more at once than there is.
     pub growing: Option<Growing>,
     pub held: Option<Holdings>,
+    pub holders: Option<Inventory>,
+    /// Whether what those no longer needed would have covered the request.
+    pub is_retained: bool,
     pub space: Option<Space>,
     /// What the job's other processes on that machine had resident when they were last seen, and how many they are.
     pub others: (u64, usize),
@@ -101,6 +106,7 @@ impl HostState {
         Self {
             process: recording.process.clone(),
             peaks: peaks::of(recording, judged, names),
+            inventories: inventory::all_of(recording, names),
             refusal,
             status: recording.status,
             killed: recording.killed,
@@ -231,7 +237,17 @@ impl Hosts<'_> {
         let is_other = |it: &&HostState| it.process.host == state.process.host && it.process.pid != state.process.pid;
         let is_there = |it: &&HostState| !is_alone && it.status.is_none_or(|status| status != 0);
         let others = Vec::from_iter(self.states.iter().filter(is_other).filter(is_there).map(HostState::resident));
+        let holders = super::at_failure(&state.inventories, &state.process, memory);
+        let covers = |holders: &Inventory| match death {
+            Death::Refused { requested, .. } => {
+                let shortfall = requested.saturating_sub(space.map_or(0, |space| space.room));
+                super::retained::would_have_covered(holders, requested, shortfall)
+            }
+            Death::Killed { .. } => false,
+        };
         HostPostMortem {
+            is_retained: holders.is_some_and(covers),
+            holders: holders.cloned(),
             growing: local.into_iter().find_map(|rank| leak::growing(rank, competes, least)),
             death,
             memory,

@@ -10,20 +10,19 @@ mod notes;
 mod other_process;
 mod peak;
 mod preallocation;
-mod purpose;
-mod validation;
+mod retained;
 
 use case::Case;
 pub use fragmentation::{Obstacle, Pin};
 pub use leak::Growing;
-use memcreep_format::{Memory, Place};
+use memcreep_format::{Memory, Place, Process, Purpose, When};
 pub use notes::DeviceNote;
 pub use peak::Need;
 pub use preallocation::{IdlePool, Victim};
-pub use purpose::Purpose;
 
 use super::device_state::DeviceState;
 use super::device_usage::DeviceUsage;
+use super::inventory::Inventory;
 use super::ranks::Rank;
 use crate::knowledge::Framework;
 use crate::store::launch::{Ending, Launch};
@@ -40,6 +39,7 @@ pub struct PostMortem {
     pub usage: DeviceUsage,
     /// The framework whose own limit refused the request while the card had room. That can go with any cause.
     pub refused_by: Option<&'static Framework>,
+    pub holders: Option<Inventory>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,8 @@ pub enum OomCause {
         pins: Vec<Pin>,
         cure: &'static str,
     },
+    /// What was no longer needed would have covered the request.
+    Retained,
     Peak {
         need: Need,
         live_bytes: u64,
@@ -85,6 +87,7 @@ pub struct Devices<'a> {
     pub states: &'a [DeviceState],
     pub launches: &'a [Launch],
     pub ranks: &'a [Rank],
+    pub inventories: &'a [Inventory],
     pub ending: Option<Ending>,
     pub names: &'a Names,
 }
@@ -104,6 +107,7 @@ impl OomCause {
             Self::Leak(..) => "leak",
             Self::OtherProcesses { .. } => "other-process",
             Self::Fragmentation { .. } => "fragmentation",
+            Self::Retained => "retained",
             Self::Peak { .. } => "peak",
         }
     }
@@ -131,23 +135,36 @@ impl Devices<'_> {
 
     fn explain(&self, state: &DeviceState) -> Option<PostMortem> {
         let failure = state.failure.as_ref()?;
-        let case = Case { job: self, state, failure, usage: DeviceUsage::of(state, self.states, self.launches) };
+        let holders = at_failure(self.inventories, &state.process, failure.memory);
+        let case =
+            Case { job: self, state, failure, holders, usage: DeviceUsage::of(state, self.states, self.launches) };
         let causes = [
             driver::diagnose,
             preallocation::diagnose,
             leak::diagnose,
             other_process::diagnose,
             fragmentation::diagnose,
+            retained::diagnose,
         ];
+        let cause = match causes.iter().find_map(|diagnose| diagnose(&case)) {
+            // A few rising iterations are a guess, and what was no longer needed has been seen.
+            Some(guess @ OomCause::Leak(Growing::Probably { .. }, _)) => retained::diagnose(&case).unwrap_or(guess),
+            found => found.unwrap_or_else(|| peak::diagnose(&case)),
+        };
         Some(PostMortem {
-            cause: causes.iter().find_map(|diagnose| diagnose(&case)).unwrap_or_else(|| peak::diagnose(&case)),
+            cause,
             rank: state.process.rank,
             requested: Some(failure.requested).filter(|_| !failure.of_context),
             failed_at: case.asker().and_then(|held| case.origin(&held.stack)),
             refused_by: case.limiter(),
             usage: case.usage,
+            holders: holders.cloned(),
         })
     }
+}
+
+fn at_failure<'a>(all: &'a [Inventory], process: &Process, memory: Memory) -> Option<&'a Inventory> {
+    all.iter().find(|it| (it.when, it.memory, it.pid, &it.host) == (When::Failure, memory, process.pid, &process.host))
 }
 
 #[cfg(test)]

@@ -16,7 +16,8 @@ fn cause(ranks: &[Rank], change: impl FnOnce(&mut Device)) -> &'static str {
     let failure = Some(Failure { by_driver: true, ..Failure::new(memory, GIB) });
     let state =
         DeviceState { process: Process::default(), time: 0.0, device, usage: Default::default(), live, failure };
-    let job = Devices { states: &[state], launches: &[], ranks, ending: None, names: &Names::default() };
+    let job =
+        Devices { states: &[state], launches: &[], ranks, inventories: &[], ending: None, names: &Names::default() };
     job.post_mortem().unwrap().cause.name()
 }
 

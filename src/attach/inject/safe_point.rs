@@ -49,6 +49,8 @@ struct Parsed {
     elf: ElfFile64<'static>,
     bias: u64,
     owner: Owner,
+    /// The one function of memcreep's that a script runs under, from its first line to its last.
+    under_scripts: Range<u64>,
 }
 
 /// The code that a process has mapped. A file is read only when it is needed.
@@ -79,7 +81,7 @@ impl Code {
         let in_glibc = Vec::from_iter((0..self.images.len()).filter(|index| is_glibc(&self.images[*index])));
         let found = in_glibc
             .into_iter()
-            .find_map(|index| self.parse(index).and_then(|it| Some(it.bias + definition(&it.elf, name)?)));
+            .find_map(|index| self.parse(index).and_then(|it| Some(it.bias + definition(&it.elf, name)?.start)));
         found.with_context(|| format!("its C library has no {name}, or has been replaced on disk since it started"))
     }
 
@@ -113,7 +115,9 @@ impl Code {
         };
         while owners.len() < MOST_FRAMES {
             let index = self.images.iter().position(|image| image.code.contains(&address.address_for_lookup()))?;
-            owners.push(self.parse(index)?.owner);
+            let parsed = self.parse(index)?;
+            let is_under_script = !owners.is_empty() && parsed.under_scripts.contains(&address.address_for_lookup());
+            owners.push(if is_under_script { Owner::Other } else { parsed.owner });
             match self.unwinder.unwind_frame(address, &mut registers, &mut cache, &mut read).ok()? {
                 Some(caller) => address = FrameAddress::from_return_address(caller)?,
                 None => return Some(owners),
@@ -150,7 +154,8 @@ impl Code {
                 }
                 _ => Owner::Other,
             };
-            Some(Parsed { elf, bias, owner })
+            let Range { start, end } = definition(&elf, "memcreep_evaluate").unwrap_or_default();
+            Some(Parsed { elf, bias, owner, under_scripts: bias + start..bias + end })
         };
         self.parsed.entry(index).or_insert_with(parse).as_ref()
     }
@@ -161,10 +166,10 @@ fn is_glibc(image: &Image) -> bool {
     name.split(['.', '-']).next().is_some_and(|stem| ["libc", "libdl", "libpthread"].contains(&stem))
 }
 
-fn definition(elf: &ElfFile64, name: &str) -> Option<u64> {
+fn definition(elf: &ElfFile64, name: &str) -> Option<Range<u64>> {
     elf.dynamic_symbols()
         .find(|symbol| symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes()))
-        .map(|it| it.address())
+        .map(|it| it.address()..it.address() + it.size())
 }
 
 fn are_safe(owners: &[Owner], is_sleeping: bool) -> bool {

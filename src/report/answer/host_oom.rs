@@ -3,7 +3,7 @@
 use memcreep_format::{Limit, Memory};
 
 use super::oom::{self, Oom, Row, Story};
-use super::{Peak, limits};
+use super::{Peak, limits, moments};
 use crate::analysis::oom::host::{Death, HostPostMortem, Unexplained, Victim};
 use crate::analysis::peaks::Holdings;
 use crate::report::place;
@@ -29,19 +29,26 @@ pub fn of(found: &HostPostMortem) -> Oom {
             )
         }
     };
-    let (explanation, history, fix) = match &found.growing {
-        Some(growing) => oom::leak(growing, "the memory"),
-        None => (too_much(found, requested), None, fix(found, requested)),
+    let (cause, held_by, (explanation, history, fix)) = match (&found.growing, &found.holders) {
+        (Some(growing), _) => ("leak", None, oom::leak(growing, "the memory")),
+        (None, Some(holders)) if found.is_retained => {
+            let (held_by, explanation, fix) = moments::retained(holders, requested);
+            ("retained", held_by, (explanation, None, fix))
+        }
+        _ => ("peak", None, (too_much(found, requested), None, fix(found, requested))),
     };
     let limit = found.space.map(|space| ("limit", limits::describe(space)));
     let (bytes, count) = found.others;
     let others = (count > 0).then(|| {
         ("others", format!("{} of the job, with {} resident", counted(count as u64, "more process"), Bytes::of(bytes)))
     });
-    let lines = found.held.iter().flat_map(held_rows);
+    let holders =
+        found.holders.iter().filter(|_| cause != "leak").flat_map(|it| moments::evidence(it, found.is_retained));
+    let lines = holders.chain(found.held.iter().filter(|_| cause != "retained").flat_map(held_rows));
     let facts = [first_row, limit, others].into_iter().flatten().map(|(name, text)| -> Row { (name.into(), text) });
     Oom {
-        cause: if found.growing.is_some() { "leak" } else { "peak" },
+        cause,
+        held_by,
         memory: found.memory,
         rank: found.rank,
         requested,

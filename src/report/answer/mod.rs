@@ -4,6 +4,7 @@
 mod causes;
 mod host_oom;
 pub mod limits;
+pub mod moments;
 mod notes;
 mod oom;
 mod path;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::secrets::CommandLine;
 use memcreep_format::{Memory, Sample, SeriesId, Source};
+pub use moments::{Holding, Moment};
 pub use oom::{Oom, Story};
 pub use peaks::{Peak, Share};
 use rayon::prelude::*;
@@ -56,6 +58,9 @@ pub struct Report {
     pub small_growth: Vec<Finding>,
     /// One for each memory.
     pub peaks: Vec<Peak>,
+    /// What `memcreep holders` prints.
+    #[serde(skip)]
+    pub moments: Vec<Moment>,
     pub oom: Option<Oom>,
     /// For a job that was killed from outside, with nothing to show that memory was the reason.
     pub cut_short: Option<Story>,
@@ -285,6 +290,7 @@ impl Report {
             findings: job.leaks.iter().map(|shared| Finding::of(shared, &job.ranks[shared.rank])).collect(),
             small_growth: job.small_growth().map(|shared| Finding::of(&shared, &job.ranks[shared.rank])).collect(),
             peaks: job.peaks.iter().cloned().map(Peak::of).collect(),
+            moments: job.inventories.iter().map(Moment::of).collect(),
             oom: job.post_mortem.as_ref().map(Oom::of).or(job.host_post_mortem.as_ref().map(host_oom::of)),
             cut_short: job.cut_short.as_ref().map(host_oom::cut_short),
             forecast: job.forecast(),

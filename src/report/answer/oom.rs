@@ -1,13 +1,12 @@
 //! The sentences of a device's post-mortem.
 
-use memcreep_format::{Memory, Place};
+use memcreep_format::{Memory, Place, Purpose};
 use serde::Serialize;
 
+use super::moments::{self, purpose};
 use super::{limits, unit as name};
 use crate::analysis::device_usage::{DeviceUsage, Other};
-use crate::analysis::oom::{
-    Growing, IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Purpose, Victim,
-};
+use crate::analysis::oom::{Growing, IdlePool, LiveLine, Need, Obstacle, OomCause, Origin, Pin, PostMortem, Victim};
 use crate::analysis::phases::Unit;
 use crate::knowledge::pytorch;
 use crate::symbols::{SourceLine, file_name};
@@ -21,12 +20,14 @@ pub type Row = (String, String);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Oom {
-    /// `leak`, `peak`, `fragmentation`, `other-process`, `preallocation` or `driver`.
+    /// `leak`, `retained`, `peak`, `fragmentation`, `other-process`, `preallocation` or `driver`.
     pub cause: &'static str,
     pub memory: Memory,
     pub rank: Option<u32>,
     /// Zero after a kill, and for a context.
     pub requested: u64,
+    /// For `retained`, the largest holder that was no longer needed.
+    pub held_by: Option<String>,
     #[serde(flatten)]
     pub story: Story,
 }
@@ -61,9 +62,15 @@ impl Oom {
             memory: found.memory(),
             rank: found.rank,
             requested: found.requested.unwrap_or(0),
+            held_by: retained(found).and_then(|(holder, ..)| holder),
             story: Story { headline, explanation, evidence, fix },
         }
     }
+}
+
+fn retained(found: &PostMortem) -> Option<(Option<String>, String, String)> {
+    let holders = found.holders.as_ref().filter(|_| matches!(found.cause, OomCause::Retained))?;
+    Some(moments::retained(holders, found.requested.unwrap_or(0)))
 }
 
 /// The explanation, its rows and the fix.
@@ -108,12 +115,17 @@ fn diagnosis(found: &PostMortem) -> (String, Vec<Row>, String) {
             };
             (fragmentation(&found.usage, *reserved, *obstacle), rows("segments", pins.iter().map(pin)), (*cure).into())
         }
+        OomCause::Retained => {
+            let (_, explanation, fix) = retained(found).unwrap_or_default();
+            (explanation, found.holders.iter().flat_map(|it| moments::evidence(it, true)).collect(), fix)
+        }
         OomCause::Peak { need, live_bytes, parts, live } => {
             let split: Vec<_> =
                 parts.iter().map(|(it, bytes)| format!("{} {}", Bytes::of(*bytes), purpose(*it))).collect();
             let split = parts.iter().any(|(it, _)| *it != Purpose::Other).then(|| ("made of".into(), split.join(", ")));
             let (explanation, fix) = peak(*need, *live_bytes, found.requested.unwrap_or(0));
-            (explanation, split.into_iter().chain(live_rows(live)).collect(), fix.into())
+            let holders = found.holders.iter().flat_map(|it| moments::evidence(it, false));
+            (explanation, split.into_iter().chain(holders).chain(live_rows(live)).collect(), fix.into())
         }
     }
 }
@@ -244,16 +256,6 @@ fn peak(need: Need, live: u64, requested: u64) -> (String, &'static str) {
             usual("Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing.")
         }
         Need::Other => usual("Use a smaller batch, or release what the largest lines hold before this one runs."),
-    }
-}
-
-fn purpose(purpose: Purpose) -> &'static str {
-    match purpose {
-        Purpose::Parameters => "parameters",
-        Purpose::Gradients => "gradients",
-        Purpose::OptimizerState => "optimizer state",
-        Purpose::Activations => "activations",
-        Purpose::Other => "other",
     }
 }
 

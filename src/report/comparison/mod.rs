@@ -3,12 +3,14 @@
 mod leaks;
 pub mod wording;
 
+use std::collections::BTreeMap;
+
 pub use leaks::LeakChange;
-use memcreep_format::Memory;
+use memcreep_format::{Memory, When};
 use serde::Serialize;
 
-use super::answer::Report;
-use crate::analysis::thresholds::{CHANGE_ERRORS, MIN_GROWTH, SUBSTANTIAL};
+use super::answer::{Moment, Report};
+use crate::analysis::thresholds::{CHANGE_ERRORS, MIN_GROWTH, NEGLIGIBLE, SUBSTANTIAL};
 
 /// This is in `diff --json` of two runs.
 #[derive(Default, Serialize)]
@@ -16,6 +18,8 @@ pub struct Comparison {
     /// The worst news first.
     pub leaks: Vec<LeakChange>,
     pub peaks: Vec<PeakChange>,
+    /// At the peaks, where both runs were recorded with `--holders`. The largest change first.
+    pub holders: Vec<HolderChange>,
     /// What keeps either run from showing that it has no leak.
     pub notes: Vec<String>,
 }
@@ -41,6 +45,49 @@ pub struct PeakChange {
     pub after: u64,
 }
 
+#[derive(Serialize)]
+pub struct HolderChange {
+    pub change: Fate,
+    pub memory: Memory,
+    pub held_by: String,
+    pub before: u64,
+    pub after: u64,
+}
+
+impl HolderChange {
+    fn all(before: &Report, after: &Report) -> Vec<Self> {
+        let mut sizes: BTreeMap<(Memory, &str), [u64; 2]> = BTreeMap::new();
+        for (side, (report, other)) in [(before, after), (after, before)].into_iter().enumerate() {
+            // The fullest process comes first.
+            let fullest = |report: &Report, memory| {
+                report.moments.iter().position(|it| (it.when, it.memory) == (When::Peak, memory))
+            };
+            let is_compared = |(at, moment): &(usize, &Moment)| {
+                fullest(report, moment.memory) == Some(*at) && fullest(other, moment.memory).is_some()
+            };
+            for (_, moment) in report.moments.iter().enumerate().filter(is_compared) {
+                // Where a path is cut depends on the sizes, so holders are compared by their variables.
+                for row in moment.holders.iter().filter(|row| row.held_by.is_some()) {
+                    let size = &mut sizes.entry((moment.memory, &row.steps[0])).or_default()[side];
+                    *size = size.saturating_add(row.bytes);
+                }
+            }
+        }
+        let change = |((memory, name), [before, after]): ((Memory, &str), [u64; 2])| {
+            let change = match (before, after) {
+                (0, _) => Fate::New,
+                (_, 0) => Fate::Gone,
+                _ => Fate::of(before as f64, after as f64, 1.0 + NEGLIGIBLE),
+            };
+            Self { change, memory, held_by: name.into(), before, after }
+        };
+        let mut changes = Vec::from_iter(sizes.into_iter().map(change));
+        changes.retain(|it| it.change != Fate::Same && it.before.abs_diff(it.after) as f64 >= MIN_GROWTH);
+        changes.sort_by_key(|it| std::cmp::Reverse(it.before.abs_diff(it.after)));
+        changes
+    }
+}
+
 impl Comparison {
     pub fn of(before: &Report, after: &Report) -> Self {
         let peak = |report: &Report, memory| {
@@ -57,6 +104,7 @@ impl Comparison {
         Self {
             leaks: leaks::compare(before, after),
             peaks: peaks.collect(),
+            holders: HolderChange::all(before, after),
             notes: [("first", before), ("second", after)].into_iter().filter_map(note).collect(),
         }
     }

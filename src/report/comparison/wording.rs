@@ -1,7 +1,7 @@
 //! The sentences of a comparison, for the terminal, the page and Markdown alike.
 
-use super::{Comparison, Fate, LeakChange, PeakChange};
-use crate::analysis::thresholds::NOTABLE;
+use super::{Comparison, Fate, HolderChange, LeakChange, PeakChange};
+use crate::analysis::thresholds::{MOST_LISTED, NOTABLE};
 use crate::report::{Page, place};
 use crate::units::{Bytes, counted};
 
@@ -58,7 +58,13 @@ pub fn title(comparison: &Comparison) -> String {
 
 pub fn rows(comparison: &Comparison) -> Vec<Row> {
     let peaks = comparison.peaks.iter().filter(|peak| peak.before.max(peak.after) as f64 >= NOTABLE);
-    comparison.leaks.iter().map(leak).chain(peaks.map(peak)).collect()
+    comparison
+        .leaks
+        .iter()
+        .map(leak)
+        .chain(peaks.map(peak))
+        .chain(comparison.holders.iter().take(MOST_LISTED).map(holder))
+        .collect()
 }
 
 fn leak(leak: &LeakChange) -> Row {
@@ -84,6 +90,18 @@ fn leak(leak: &LeakChange) -> Row {
 fn peak(peak: &PeakChange) -> Row {
     let [before, after] = [peak.before, peak.after].map(|size| Bytes::of(size).to_string());
     Row { fate: peak.change, what: format!("{} peak", peak.memory), before, after, place: String::new() }
+}
+
+fn holder(holder: &HolderChange) -> Row {
+    let [before, after] =
+        [holder.before, holder.after].map(|size| if size == 0 { "none".into() } else { Bytes::of(size).to_string() });
+    Row {
+        fate: holder.change,
+        what: format!("{} holder", holder.memory),
+        before,
+        after,
+        place: format!("{}, at the peak", holder.held_by),
+    }
 }
 
 /// For a terminal.

@@ -3,6 +3,7 @@
 mod answer;
 mod comparison;
 mod data;
+mod holders;
 mod markup;
 mod tables;
 
@@ -39,7 +40,13 @@ const SCRIPTS: [&str; 8] = [
 
 pub fn report(report: &Report, tracks: &[Track], quoting: Quoting) -> serde_json::Result<String> {
     let data = data::of_run(report, tracks, tracks::lead(tracks, report), quoting);
-    let below = [tables::peaks(report), tables::accounting(report), tables::ranks(report), tables::about(report)];
+    let below = [
+        holders::render(report),
+        tables::peaks(report),
+        tables::accounting(report),
+        tables::ranks(report),
+        tables::about(report),
+    ];
     page(&wording::title(report), answer::render(report, tracks, quoting), below.into_iter().collect(), &data)
 }
 

@@ -8,6 +8,8 @@ A file may define any of these, and imports nothing from `search`, as it is load
 - `COMPILERS`: parts of the paths of its compiler, whose loops are never the job's.
 - `BEFORE_IMPORT`: by a module's name, a function to call just before that module runs.
 - `RANKS`: functions that give this process's rank, once the framework has one.
+- `PURPOSES`: by package and class, what the memory under its objects is for. An empty name stands for any class.
+- `EVALUATING`: functions that tell from a frame's function and variables whether a model is evaluating there, if one runs there.
 - `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
 """
 
@@ -19,6 +21,7 @@ from _memcreep.encode import encode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
 _FOLDER = "_memcreep/frameworks/"
@@ -56,6 +59,21 @@ def rank() -> int | None:
 
 def probes() -> dict[Any, Any]:
     return {key: probe for name in _NAMES for key, probe in _table(name, "PROBES").items()}
+
+
+def purpose_of(kind: type | None) -> str | None:
+    from _memcreep.search import kinds
+
+    table = {key: purpose for name in _NAMES for key, purpose in _table(name, "PURPOSES").items()}
+    names = [(kinds.module_name(base).partition(".")[0], kinds.short_name(base)) for base in kinds.bases(kind or type)]
+    return next(filter(None, (table.get((package, name)) or table.get((package, "")) for package, name in names)), None)
+
+
+def is_evaluating(frames: list[FrameType]) -> bool | None:
+    """Of the outermost model that is running, if one is."""
+    asks = [ask for name in _NAMES for ask in _table(name, "EVALUATING")]
+    answers = (ask(frame.f_code.co_name, dict(native.variables_of(frame))) for frame in frames for ask in asks)
+    return next((answer for answer in answers if answer is not None), None)
 
 
 def _table(framework: str, name: str) -> Any:

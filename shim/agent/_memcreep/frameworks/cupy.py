@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def _array(walk: Walk, value: Any, holder: Holder) -> None:
     memory = value.data.mem
     holder.describe(value.shape, value.dtype, f"cuda:{value.data.device_id}")
-    walk.views.claim(holder, memory.ptr, memory.size, value.nbytes)
+    walk.views.claim(holder, memory.ptr, memory.size, value.nbytes, f"cuda:{value.data.device_id}")
 
 
 PROBES: dict[tuple[str, str], Probe] = {("cupy", "ndarray"): _array}

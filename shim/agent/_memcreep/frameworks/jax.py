@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from _memcreep.search.probes import Probe
     from _memcreep.search.walk import Walk
 
-# A compiled step passes through it only while it is traced, in its loop's first iteration.
 COMPILERS = ["/jax/_src/"]
+PURPOSES = {("optax", ""): "optimizer", ("flax", "Param"): "parameters"}
+# A compiled step passes through it only while it is traced, in its loop's first iteration.
 OPTIMIZERS = [("/jax/", "value_and_grad_f")]
 
 
@@ -28,11 +29,13 @@ def _array(walk: Walk, value: Any, holder: Holder) -> None:
     devices = list(value.sharding.addressable_devices)
     if not devices or devices[0].platform != "gpu":
         holder.describe(value.shape, value.dtype, "")
-        native.claim_behind(holder.id, value, value.nbytes)
+        walk.claim_behind(holder, value, value.nbytes, "cpu")
     elif not value.is_deleted():
         holder.describe(value.shape, value.dtype, f"cuda:{devices[0].local_hardware_id}" if len(devices) == 1 else "")
-        for shard in value._arrays:
-            native.claim_buffer(holder.id, shard.unsafe_buffer_pointer())
+        for shard, device in zip(value._arrays, devices):
+            native.claim_sized(
+                holder.id, shard.unsafe_buffer_pointer(), shard.nbytes, f"cuda:{device.local_hardware_id}"
+            )
 
 
 PROBES: dict[tuple[str, str], Probe] = {("jaxlib", "PjitFunction"): _compiled, ("jaxlib", "ArrayImpl"): _array}

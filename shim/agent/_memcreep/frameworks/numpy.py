@@ -23,9 +23,9 @@ def _array(walk: Walk, value: Any, holder: Holder) -> None:
     owner = value
     while issubclass(type(read(owner, "base")), ndarray):
         owner = read(owner, "base")
-    if owner is not value or read(owner, "base") is not None:
+    if owner is not value or read(owner, "base") is not None or walk.moment:
         address = read(owner, "__array_interface__")["data"][0]
-        walk.views.claim(holder, address, read(owner, "nbytes"), read(value, "nbytes"))
+        walk.views.claim(holder, address, read(owner, "nbytes"), read(value, "nbytes"), "cpu")
         walk.offer(read(owner, "base"), holder, ("attribute", "base"))
     if read(value, "dtype").kind == "O":
         walk.offer_items(read(value, "flat"), holder)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from _memcreep import native
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -14,6 +12,11 @@ if TYPE_CHECKING:
 
 COMPILERS = ["/python/autograph/", "/python/eager/", "/python/framework/"]
 OPTIMIZERS = [("/eager/backprop.py", "gradient"), ("keras/", "apply_gradients")]
+PURPOSES = {
+    ("keras", "BaseOptimizer"): "optimizer",
+    ("keras", "Variable"): "parameters",
+    ("tensorflow", "BaseResourceVariable"): "parameters",
+}
 
 # Roughly what an operation takes in small native blocks, with the session's copies of it.
 _OPERATION_BYTES = 10_000
@@ -37,8 +40,9 @@ def _function(walk: Walk, value: Any, holder: Holder) -> None:
 
 def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     shape = value._shape_tuple()
-    holder.describe(shape, value.dtype.name, value.backing_device.rpartition("device:")[2].lower())
-    native.claim_behind(holder.id, value, value._num_elements() * value.dtype.size)
+    device = value.backing_device.rpartition("device:")[2].lower()
+    holder.describe(shape, value.dtype.name, device)
+    walk.claim_behind(holder, value, value._num_elements() * value.dtype.size, device.replace("gpu", "cuda"))
 
 
 PROBES: dict[tuple[str, str], Probe] = {

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 COMPILERS = ["/torch/_dynamo/", "/torch/_inductor/", "/torch/_functorch/", "/torch/fx/", "/torch/jit/"]
 OPTIMIZERS = [("/torch/autograd/", "backward"), ("/torch/optim/", "step")]
 WORKERS = [("/torch/utils/data/", "_worker_loop")]
+PURPOSES = {("torch", "Optimizer"): "optimizer", ("transformers", "Cache"): "kv-cache"}
 
 # Roughly what a tensor and a graph node take in small native blocks.
 _TENSOR_BYTES, _NODE_BYTES = 400, 700
@@ -29,6 +30,8 @@ _guards: list[Any] = []
 _saved_names: dict[type, list[str]] = {}
 _graphs: dict[int, int] = {}
 _freed_in_a_row: dict[int, int] = {}
+# By the address of its record: a storage, the address of its memory, and the tensors that were seen to use it.
+_storages: dict[int, tuple[Any, int, set[int]]] = {}
 
 
 def _hear_of_limits() -> None:
@@ -77,12 +80,47 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     walk.native_bytes += _TENSOR_BYTES
     node = base.grad_fn.__get__(value)
     if node is not None:
-        _graph_or_estimate(walk, node, walk.census.child(holder, ("link", "graph")))
+        # A graph leads to the weights, which have better names.
+        walk.put_off("later", lambda: _graph_or_estimate(walk, node, walk.census.child(holder, ("link", "graph"))))
         native.visit(0)
     elif base.requires_grad.__get__(value):
         walk.offer(base.grad.__get__(value), holder, ("attribute", "grad"))
     _hooks(walk, base._backward_hooks.__get__(value), holder, ("link", "hooks"))
     _storage(walk, value, holder)
+    if walk.moment:
+        _mark(
+            value,
+            "parameters" if _is_a(value, "torch.nn.parameter", "Parameter") else "activations" if node else "other",
+        )
+        _mark(None if node else base.grad.__get__(value), "gradients")
+        _count_sharers(walk, value)
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    kind: Any = (native.attributes(sys.modules.get(module)) or {}).get(name, ())
+    return issubclass(type(value), kind)
+
+
+def _mark(tensor: Any, purpose: str) -> None:
+    if tensor is not None and _base().layout.__get__(tensor) is sys.modules["torch"].strided:
+        native.mark_purpose(_address(tensor, _untyped(tensor)), purpose)
+
+
+def _count_sharers(walk: Walk, tensor: Any) -> set[int]:
+    """A storage that has more users than the tensors that were met, and its own Python object, is also native code's."""
+    storage, base = _untyped(tensor), _base()
+    count = getattr(sys.modules["torch._C"], "_storage_Use_Count", None)
+    if count and not _storages:
+        walk.at_end.append(lambda: _mark_shared(count))
+    users = _storages.setdefault(storage._cdata, (storage, _address(tensor, storage), set()))[2]
+    users.update(base._cdata.__get__(it) for it in (tensor, base._base.__get__(tensor)) if it is not None)
+    return users
+
+
+def _mark_shared(count: Any) -> None:
+    for key, (_, address, users) in _storages.items():
+        if count(key) > len(users) + 1:
+            native.mark_shared(address)
 
 
 def _untyped(tensor: Any) -> Any:
@@ -101,13 +139,13 @@ def _storage(walk: Walk, value: Any, holder: Holder) -> None:
     storage = _untyped(value)
     native.claim_buffer(holder.id, storage._cdata)
     shown = base.numel(value) * base.element_size(value)
-    walk.views.claim(holder, _address(value, storage), storage.nbytes(), shown)
+    walk.views.claim(holder, _address(value, storage), storage.nbytes(), shown, str(base.device.__get__(value)))
 
 
 def _graph_or_estimate(walk: Walk, start: Any, holder: Holder) -> None:
     """Once many of a holder's graphs have turned out to save nothing, most of the rest count as the average one."""
     count = _graphs[holder.id] = _graphs.get(holder.id, 0) + 1
-    if count > _PATIENCE and count % _PATIENCE and not holder.children:
+    if not walk.moment and count > _PATIENCE and count % _PATIENCE and not holder.children:
         nodes = holder.items // (count - 1)
         holder.items += nodes
         walk.native_bytes += nodes * _NODE_BYTES
@@ -141,9 +179,13 @@ def _graph(walk: Walk, start: Any, holder: Holder) -> None:
 
 
 def _leaf(walk: Walk, node: Any, graph: Holder) -> None:
-    """A graph keeps each tensor that it is to give a gradient to. A parameter is its model's."""
+    """A graph keeps each tensor that it is to give a gradient to.
+
+    A parameter is its model's. An inventory comes to graphs last, so one that it meets here has outlived its model.
+    """
     leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
-    if type(leaf) is sys.modules["torch"].Tensor and walk.offer(leaf, graph, ("attribute", "variable")):
+    is_wanted = walk.moment or type(leaf) is sys.modules["torch"].Tensor
+    if is_wanted and walk.offer(leaf, graph, ("attribute", "variable")):
         walk.census.child(graph, ("attribute", "variable"))
 
 
@@ -164,9 +206,22 @@ def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
                     saved.role, saved.kind = "saved", type(tensor)
                     saved.objects += 1
                     walk.kept.append(tensor)
-                    native.claim_buffer(saved.id, _address(tensor, _untyped(tensor)))
+                    storage = _untyped(tensor)
+                    native.claim_sized(saved.id, _address(tensor, storage), storage.nbytes(), str(storage.device))
+                    if walk.moment:
+                        # That tensor is a copy of the one in the node.
+                        _count_sharers(walk, tensor).add(id(tensor))
+                        _hide_saved(tensor)
         except (RuntimeError, AttributeError):
             continue
+
+
+def _hide_saved(tensor: Any) -> None:
+    """A graph keeps a saved tensor's Python object alive, which would then pass for native code's. A leaf is offered."""
+    base = _base()
+    for each in (tensor, base._base.__get__(tensor)):
+        if each is not None and not (base.requires_grad.__get__(each) and base.is_leaf.__get__(each)):
+            native.hide(each)
 
 
 def _unpack(node: Any, name: str) -> list[Any]:
@@ -193,6 +248,8 @@ def _module(walk: Walk, value: Any, holder: Holder) -> None:
         native.hide(table)
         for name, member in list(dict.items(table)):
             walk.offer(member, holder, ("index", name) if name.isdecimal() else ("attribute", name))
+    for buffer in list(dict.values(attributes.get("_buffers", {}))) if walk.moment else ():
+        _mark(buffer, "buffers")
     for name, table in list(attributes.items()):
         if name.endswith("_hooks"):
             _hooks(walk, table, holder, ("attribute", name))
@@ -204,12 +261,27 @@ def _hooks(walk: Walk, table: Any, holder: Holder, step: Step) -> None:
         walk.census.child(holder, step).role = "hooks"
 
 
+def _optimizer(walk: Walk, value: Any, holder: Holder) -> bool:
+    """It has the parameters too, under worse names than the model does."""
+    walk.put_off("later", lambda: native.offer_attributes(value, holder.id))
+    return True
+
+
+def _is_evaluating(function: str, variables: dict[str, Any]) -> bool | None:
+    is_model = function in ("_call_impl", "forward") and _is_a(
+        variables.get("self"), "torch.nn.modules.module", "Module"
+    )
+    return (native.attributes(variables["self"]) or {}).get("training") is False if is_model else None
+
+
 def _metric(walk: Walk, value: Any, holder: Holder) -> None:
     holder.role = "metric"
 
 
+EVALUATING = [_is_evaluating]
 PROBES: dict[tuple[str, str], Probe] = {
     ("torch", "Module"): _module,
+    ("torch", "Optimizer"): _optimizer,
     ("torch", "Tensor"): _tensor,
     ("torch", "_FunctionBase"): _context,
     ("torchmetrics", "Metric"): _metric,

@@ -34,9 +34,16 @@ def _search() -> Iterator[bytes | None]:
     # The agent's own modules lead to all that the search has in hand.
     for module in vars(native)["_loaded"].values():
         native.hide(vars(module))
-    frames = roots.running_frames()
     modules: list[tuple[str, object]] = [(name, sys.modules[name]) for name in native.find_modules(sys.modules, Walk)]
-    yield from roots.offer_all(walk, frames, modules)
+    if walk.moment:
+        from _memcreep.search import inventory
+
+        yield encode((yield from inventory.take(walk, walk.moment, modules)))
+        return
+    frames = roots.running_frames(with_last_error=True)
+    yield from roots.offer_needed(walk, frames, modules, {})
+    native.offer_unreachable()
+    yield None
     walk.views.judge()
     lacks_holders = bool(native.scan_if_needed(walk.native_bytes))
     statements = Statements(roots.user_files(frames, modules))

@@ -60,22 +60,27 @@ def _exception(walk: Walk, value: Any, holder: Holder) -> None:
 
 
 def _traceback(walk: Walk, value: Any, holder: Holder) -> bool:
-    holder.role = "exception"
+    holder.role, frames = "exception", []
     while value:
         native.hide(value)
-        walk.offer(value.tb_frame, holder, HIDDEN)
+        frames.append(value.tb_frame)
         value = value.tb_next
+    if walk.put_off("handled", lambda: [walk.offer(frame, holder, HIDDEN) for frame in frames]):
+        holder.need = "handled"
     return True
 
 
-def _lru_cache(walk: Walk, value: Any, holder: Holder) -> None:
+def _lru_cache(walk: Walk, value: Any, holder: Holder) -> bool:
     holder.role = "cache"
     _, _, most, size = value.cache_info()
     holder.items, holder.capacity = holder.items + size, holder.capacity + (most or 0)
     holder.define_by(value.__wrapped__)
     native.offer_attributes(value, holder.id)
-    for referent in gc.get_referents(value):
-        walk.offer(referent, holder, ("link", "cache"))
+    step = ("link", "cache")
+    if walk.put_off("cached", lambda: [walk.offer(referent, holder, step) for referent in gc.get_referents(value)]):
+        at = holder.defined_at and {"file": holder.defined_at[0], "line": holder.defined_at[1]}
+        walk.census.child(holder, step).need = {"cached": {"at": at}}
+    return True
 
 
 def _queue(walk: Walk, value: Any, holder: Holder) -> None:

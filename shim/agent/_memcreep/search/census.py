@@ -26,6 +26,8 @@ class Holder:
     sample: dict[str, object] | None = None
     # For a cache or a traced function: its decorator.
     defined_at: Place | None = None
+    # In an inventory: why nothing under it is needed, as `Need` in `shim/format/src/moment.rs` has it.
+    need: object = None
     # For tasks that have not ended: the names of their coroutines.
     running: tuple[str, ...] = ()
     # The class of its first object.

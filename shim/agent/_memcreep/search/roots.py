@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+    from _memcreep.search.steps import Step
     from _memcreep.search.walk import Walk
 
 
-def running_frames() -> list[FrameType]:
+def running_frames(with_last_error: bool) -> list[FrameType]:
     """The frames of every thread, each thread's outermost first."""
     frames: list[FrameType] = []
     for innermost in sys._current_frames().values():
@@ -28,7 +29,7 @@ def running_frames() -> list[FrameType]:
             frame = frame.f_back
         frames.extend(frame for frame in reversed(stack) if not frame.f_code.co_filename.startswith("<memcreep>"))
     # When an exception has ended the job, only its traceback has the loop's variables.
-    entry = None if _is_notebook(_main_variables()) else _variables("sys").get("last_traceback")
+    entry = None if is_in_notebook() or not with_last_error else _variables("sys").get("last_traceback")
     while kinds.short_name(type(entry)) == "traceback" and entry is not None:
         frames.append(entry.tb_frame)
         entry = entry.tb_next
@@ -37,13 +38,19 @@ def running_frames() -> list[FrameType]:
 
 def user_files(frames: list[FrameType], modules: list[tuple[str, object]]) -> list[str]:
     files = [frame.f_code.co_filename for frame in frames] + [kinds.file_of(module) for _, module in modules]
-    if _is_notebook(_main_variables()):
+    if is_in_notebook():
         files += reversed([file for file in _variables("linecache").get("cache", ()) if "/ipykernel_" in file])
     return [file for file in dict.fromkeys(files) if file.endswith(".py") and is_users(file)]
 
 
-def offer_all(walk: Walk, frames: list[FrameType], modules: list[tuple[str, object]]) -> Iterator[None]:
-    """An object belongs to the first root that reaches it. At each `yield` the shim walks from those so far."""
+def offer_needed(
+    walk: Walk, frames: list[FrameType], modules: list[tuple[str, object]], unused: dict[FrameType, set[str]]
+) -> Iterator[None]:
+    """An object belongs to the first root that reaches it. At each `yield` the shim walks from those so far.
+
+    The `unused` variables of each frame are left out.
+    """
+    of_script = {name for frame, names in unused.items() if frame.f_code.co_name == "<module>" for name in names}
     users = dict.fromkeys(frame for frame in frames if is_users(frame.f_code.co_filename))
     for frame in frames:
         native.hide(frame)
@@ -51,10 +58,12 @@ def offer_all(walk: Walk, frames: list[FrameType], modules: list[tuple[str, obje
         variables = native.attributes(module) or {}
         if _is_notebook(variables):
             variables = {name: it for name, it in variables.items() if type(name) is str and not _is_ipythons(name)}
+        if variables is _main_variables() and of_script:
+            variables = {name: it for name, it in variables.items() if name not in of_script}
         native.offer_variables("" if name in ("__main__", "__mp_main__") else name, module, variables)
     for frame in users:
-        _offer_locals(walk, "user", frame)
-    if _is_notebook(_main_variables()):
+        _offer_locals(walk, "user", frame, unused.get(frame, set()))
+    if is_in_notebook():
         yield from _offer_notebook(walk)
     yield
     for frame in frames:
@@ -62,15 +71,14 @@ def offer_all(walk: Walk, frames: list[FrameType], modules: list[tuple[str, obje
     yield
     for frame in frames:
         if is_installed(frame.f_code.co_filename) and frame not in users:
-            _offer_locals(walk, "library", frame)
+            _offer_locals(walk, "library", frame, set())
     yield
     native.offer_libraries()
     yield
     # The standard library's threads have names of their own for the insides of a queue or a pool.
     for frame in frames:
         if not is_installed(frame.f_code.co_filename) and frame not in users:
-            _offer_locals(walk, "library", frame)
-    native.offer_unreachable()
+            _offer_locals(walk, "library", frame, set())
     yield
 
 
@@ -114,6 +122,10 @@ def _main_variables() -> dict[Any, Any]:
     return _variables("__main__")
 
 
+def is_in_notebook() -> bool:
+    return _is_notebook(_main_variables())
+
+
 def _is_notebook(variables: dict[Any, Any]) -> bool:
     return "_oh" in variables and "get_ipython" in variables
 
@@ -124,16 +136,21 @@ def _is_ipythons(name: str) -> bool:
     return name in histories or name.startswith("_") and name[1:].isdigit()
 
 
-def _offer_locals(walk: Walk, root: str, frame: FrameType) -> None:
+def step_to(frame: FrameType, name: str) -> Step:
+    code, variables = frame.f_code, native.variables_of(frame)
+    if code.co_name == "<module>":
+        return ("global", "", name) if variables is _main_variables() else ("script", base_name(code.co_filename), name)
+    return "local", kinds.short_name(type(variables["self"])) if "self" in variables else "", code.co_name, name
+
+
+def _offer_locals(walk: Walk, root: str, frame: FrameType, unused: set[str]) -> None:
     code = frame.f_code
     variables = native.variables_of(frame)
     # A module's own frame has its dictionary, which is a root already.
     if not native.hide(variables):
         return
-    variables = dict(variables)
-    owner = kinds.short_name(type(variables["self"])) if "self" in variables else ""
-    scope = ("script", base_name(code.co_filename)) if code.co_name == "<module>" else ("local", owner, code.co_name)
-    for name, value in variables.items():
-        holder = walk.offer_root(value, root, (*scope, str(name)))
+    scope = step_to(frame, "")[:-1]
+    for name, value in dict(variables).items():
+        holder = None if name in unused else walk.offer_root(value, root, (*scope, str(name)))
         if holder:
             holder.scope, holder.mine = (code.co_filename, code.co_name, name), root == "user"

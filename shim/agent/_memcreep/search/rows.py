@@ -47,12 +47,12 @@ def export(
                 read["stored_inside"], read["seen_inside"] = _places(inside), _places(seen_inside)
         except Exception as error:
             note_fault(error, "the lines of a holder")
-        row = {key: it for key, it in {**_own_fields(holder), **read}.items() if it or key == "is_carried_over"}
+        row = {key: it for key, it in {**own_fields(holder), **read}.items() if it or key == "is_carried_over"}
         rows[holder.id] = {"parent": holder.parent and holder.parent.id, **row}
     return [rows[holder.id] for holder, *_ in chosen]
 
 
-def _own_fields(holder: Holder) -> dict[str, Any]:
+def own_fields(holder: Holder) -> dict[str, Any]:
     name, package, _ = _of_class(holder.kind)
     owner = holder.owner if _of_class(holder.owner)[2] else None
     return {

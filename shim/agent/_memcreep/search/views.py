@@ -20,14 +20,14 @@ class Views:
         self._shown: dict[Holder, int] = {}
         self._bases: dict[Holder, dict[int, int]] = {}
 
-    def claim(self, holder: Holder, address: int, size: int, shown: int) -> None:
+    def claim(self, holder: Holder, address: int, size: int, shown: int, device: str) -> None:
         """Claims the buffer behind a tensor that shows `shown` bytes of it."""
         if size >= max(shown * _NARROW, _LEAST_BASE_BYTES):
             holder = self._census.child(holder, ("link", "base"))
             self._shown[holder] = self._shown.get(holder, 0) + shown
             self._bases.setdefault(holder, {})[address] = size
             holder.objects = len(self._bases[holder])
-        native.claim_buffer(holder.id, address)
+        native.claim_sized(holder.id, address, size, device)
 
     def judge(self) -> None:
         """Many narrow views that together cover their bases waste nothing."""

@@ -10,7 +10,7 @@ from _memcreep.search.views import Views
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from _memcreep.search.census import Holder
     from _memcreep.search.steps import Step
@@ -24,6 +24,35 @@ class Walk:
         self.native_bytes = 0
         # What a probe has made, and may not release: that could free memory.
         self.kept: list[object] = []
+        # When this inventory is taken, or nothing for a search for what grows.
+        self.moment = native.moment()
+        # What probes have put off, by the stage that it waits for, and what is to run when the walk is over.
+        self._waiting: dict[str, list[tuple[int, Callable[[], object]]]] = {"later": [], "cached": [], "handled": []}
+        self.at_end: list[Callable[[], None]] = []
+
+    def put_off(self, stage: str, offer: Callable[[], object]) -> bool:
+        """In an inventory, has some references of the current object wait for a stage. Gives whether they do."""
+        waits = bool(self.moment) and stage in self._waiting
+        if waits:
+            self._waiting[stage].append((native.current_node(), offer))
+        else:
+            offer()
+        return waits
+
+    def release(self, stage: str) -> bool:
+        """Offers what has waited, and gives whether there was any. Only `later` comes more than once."""
+        waiting = self._waiting.pop(stage)
+        self._waiting.setdefault("later", [])
+        for node, offer in waiting:
+            try:
+                native.visit(node)
+                offer()
+            except Exception as error:
+                note_fault(error, "an object that had waited")
+        return bool(waiting)
+
+    def wait_no_more(self) -> None:
+        self._waiting.clear()
 
     def offer_root(self, value: object, root: str, step: Step) -> Holder | None:
         """Gives the object's holder, if this is the first path to it."""
@@ -34,6 +63,13 @@ class Walk:
         """The same for a reference of the object that is being probed."""
         number = None if value is None else native.offer(value, parent.id, steps.spell(step))
         return None if number is None else self.census.get(number)
+
+    def claim_behind(self, holder: Holder, value: object, size: int, device: str) -> None:
+        """For a tensor that cannot be asked for its buffer's address. If that was not recorded, the tensor stands for it."""
+        native.claim_behind(holder.id, value, size)
+        if self.moment:
+            # No block has an address in the upper half.
+            native.claim_sized(holder.id, 1 << 63 | id(value), size, device)
 
     def offer_items(self, values: Iterable[object], parent: Holder) -> None:
         item = steps.spell(steps.ITEM)

@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use memcreep_format::{Origin, Root};
+use memcreep_format::{Memory, Origin, Root};
 
 use super::object::{Class, Object};
 use super::{Walk, tracked, with};
@@ -18,7 +18,7 @@ use crate::sys::Map;
 /// By their numbers in `steps.py`.
 const ROOTS: [Root; 4] = [Root::User, Root::Library, Root::Garbage, Root::Native];
 
-pub const ALL: [(&CStr, *const ()); 26] = [
+pub const ALL: [(&CStr, *const ()); 32] = [
     (c"add_probe", add_probe as _),
     (c"find_modules", find_modules as _),
     (c"offer_variables", offer_variables as _),
@@ -35,6 +35,12 @@ pub const ALL: [(&CStr, *const ()); 26] = [
     (c"read_stack", read_stack as _),
     (c"claim_buffer", claim_buffer as _),
     (c"claim_behind", claim_behind as _),
+    (c"claim_sized", claim_sized as _),
+    (c"mark_purpose", mark_purpose as _),
+    (c"mark_shared", mark_shared as _),
+    (c"current_node", current_node as _),
+    (c"moment", moment as _),
+    (c"take_stock", take_stock as _),
     (c"note_fault", note_fault as _),
     (c"scan_if_needed", scan_if_needed as _),
     (c"leaked_sites", leaked_sites as _),
@@ -203,7 +209,10 @@ function!(fn visit(_api, c"I", node: u32) {
     doing(|walk| {
         walk.suspects.graph.current = if node == 0 { walk.expanded } else { node };
         let met = walk.suspects.graph.get(node).and_then(|(address, holder)| Some((Object::at(address)?, holder)));
-        met.into_iter().for_each(|(object, holder)| walk.claim_with_pointees(object, holder, false));
+        if let Some((object, holder)) = met {
+            walk.owner = object.class().0.address();
+            walk.claim_with_pointees(object, holder, false);
+        }
     })
 });
 
@@ -230,6 +239,35 @@ function!(fn claim_buffer(_api, c"IK", holder: HolderId, address: u64) {
 
 function!(fn claim_behind(_api, c"IOK", holder: HolderId, object: api::Object, size: u64) {
     doing(|walk| walk.suspects.claim_behind(holder, object as usize, size))
+});
+
+function!(fn claim_sized(_api, c"IKKs", holder: HolderId, address: u64, size: u64, device: *const c_char) {
+    let memory = CStr::from_ptr(device).to_str().ok().and_then(|name| name.parse().ok()).unwrap_or(Memory::Host);
+    doing(|walk| walk.claim_sized(holder, address as usize, memory, size))
+});
+
+function!(fn mark_purpose(_api, c"Ks", address: u64, purpose: *const c_char) {
+    let purpose = serde_json::from_value(CStr::from_ptr(purpose).to_string_lossy().into()).unwrap_or_default();
+    doing(|walk| walk.stock.mark(address as usize, purpose))
+});
+
+function!(fn mark_shared(_api, c"K", address: u64) {
+    doing(|walk| walk.stock.mark_shared(address as usize))
+});
+
+function!(fn current_node(_api, c"") {
+    asking(|walk| Some(walk.suspects.graph.current))
+});
+
+function!(fn moment(_api, c"") {
+    let when = with(|walk| walk.when).flatten().and_then(|when| serde_json::to_value(when).ok());
+    text(when.as_ref().and_then(|when| when.as_str()).unwrap_or_default().to_owned())
+});
+
+function!(fn take_stock(api, c"s", spare: *const c_char) {
+    let spare = Vec::from_iter(kept_text(spare).split(' ').filter_map(|id| id.parse().ok()));
+    let chosen = with(|walk| walk.take_stock(&spare)).unwrap_or_default();
+    list(chosen.into_iter().map(|(id, sharers, is_missed)| (api.Py_BuildValue)(c"INI".as_ptr(), id, numbers(sharers), u32::from(is_missed))))
 });
 
 function!(fn note_fault(_api, c"y", fault: *const c_char) {

@@ -15,18 +15,20 @@ mod names;
 mod object;
 mod plan;
 mod rows;
+mod stock;
 mod tracked;
 mod unreachable;
 
 use std::sync::Mutex;
 
-use memcreep_format::{Root, Stop};
+use memcreep_format::{Root, Stop, When};
 use modules::Modules;
 use names::Names;
 use object::{Class, Object};
 use plan::{Plan, Plans, Shape};
 pub use rows::Findings;
 use rustc_hash::FxHashSet as Set;
+use stock::Stock;
 use unreachable::Unreachable;
 
 use super::api::Api;
@@ -68,6 +70,9 @@ struct Walk {
     storage: Map<HolderId, Vec<u32>>,
     /// The classes of the objects that crashed the search.
     crashed: Vec<Class>,
+    /// Nothing unless this is an inventory.
+    when: Option<When>,
+    stock: Stock,
     findings: Findings,
 }
 
@@ -80,8 +85,10 @@ enum Foreign {
 
 /// # Safety
 /// This is the copy. If it has Python, the collector is disabled.
-pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance) {
+pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance, when: Option<When>) {
     suspects.index();
+    let mut stock = Stock::default();
+    stock.is_unrecorded = when.is_some() && crate::sys::symbols::is_late();
     let walk = Walk {
         suspects,
         paths: Paths::default(),
@@ -99,6 +106,8 @@ pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance) {
         probed: Set::default(),
         storage: Map::default(),
         crashed: Vec::new(),
+        when,
+        stock,
         findings: Findings::default(),
     };
     _ = WALK.try_lock().map(|mut place| *place = Some(walk));
@@ -176,6 +185,15 @@ impl Walk {
             // A class's own attributes count as its instances' do.
             self.owner = if matches!(plan.shape, Shape::Class) { address } else { object.class().0.address() };
             self.suspects.graph.current = self.expanded;
+            if self.stock.is_unrecorded {
+                self.weigh_unrecorded(object, plan, holder, true);
+            }
+            if self.when.is_some()
+                && !matches!(plan.shape, Shape::Class)
+                && (plan.is_resource || object.would_be_missed())
+            {
+                self.stock.missed.insert(holder);
+            }
             if plan.has_hidden_references || !plan.probes.is_empty() {
                 self.spend(PROBE_COST * plan.probes.len() as u32);
                 return Some(Foreign::Expand(*self.entrusted.insert(object), holder, plan));
@@ -202,8 +220,11 @@ impl Walk {
         let plan = self.plans.of(object, &mut self.names);
         // An attribute or a field may be a string that grows, and then its name is the answer.
         let is_named = matches!(step, Step::Attribute(_) | Step::Key(_));
-        if matches!(plan.shape, Shape::Atom) && !(is_named && self.suspects.is_large(object.address())) {
+        if matches!(plan.shape, Shape::Atom) && !(is_named && self.is_large(object, plan)) {
             self.suspects.claim_object(parent, object.address());
+            if self.stock.is_unrecorded {
+                self.weigh_unrecorded(object, plan, parent, false);
+            }
             return None;
         }
         if !self.admit(object, plan, Some(parent)) {
@@ -218,13 +239,21 @@ impl Walk {
         Some(holder)
     }
 
+    #[inline]
+    fn is_large(&self, object: Object, plan: &Plan) -> bool {
+        self.suspects.is_large(object.address())
+            || self.unrecorded_size(object, plan) >= crate::ledger::sampler::LARGE as u64
+    }
+
     /// Most variables of libraries lead to nothing new, and their names are never needed.
     fn offer_root(&mut self, object: Object, root: Root, step: impl FnOnce(&mut Names) -> Step) -> Option<HolderId> {
         self.spend(1);
         self.suspects.graph.current = ROOT;
         let plan = self.plans.of(object, &mut self.names);
         // A variable may be a string that grows.
-        let is_wanted = !matches!(plan.shape, Shape::Atom) || self.suspects.object_at(object.address()).is_some();
+        let is_wanted = !matches!(plan.shape, Shape::Atom)
+            || self.suspects.object_at(object.address()).is_some()
+            || self.is_large(object, plan);
         let holder =
             (is_wanted && self.admit(object, plan, None)).then(|| self.paths.root(root, step(&mut self.names)))?;
         self.add(object, holder);

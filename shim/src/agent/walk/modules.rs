@@ -44,7 +44,7 @@ impl Walk {
             self.suspects.graph.met.insert(variables.address());
             let file = variables.get(c"__file__").and_then(Object::text).filter(|file| !file.is_empty());
             let (is_main, Modules { all, users: names, .. }) = (name == "__main__", &mut self.modules);
-            if is_main || file.is_some_and(is_users) {
+            if is_main || name == "__mp_main__" || file.is_some_and(is_users) {
                 names.insert(name);
                 users.insert(if is_main { 0 } else { users.len() }, key);
             }
@@ -57,7 +57,9 @@ impl Walk {
 
     pub(super) fn offer_libraries(&mut self) {
         self.modules.in_libraries = true;
-        for (name, module) in std::mem::take(&mut self.modules.all) {
+        // The user's have been offered, except for variables that are to wait.
+        let is_library = |(name, _): &(&str, Object)| self.when.is_none() || !self.modules.users.contains(name);
+        for (name, module) in Vec::from_iter(self.modules.all.iter().copied().filter(is_library)) {
             module.dictionary().into_iter().for_each(|it| self.offer_variables(Root::Library, name, module, it));
         }
     }

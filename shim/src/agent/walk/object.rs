@@ -71,6 +71,17 @@ impl Object {
         unsafe { members::references(self.address()) }
     }
 
+    /// Whether the job could tell if it were freed: it has a finaliser, or a weak reference leads to it. Not for classes,
+    /// some of which keep their weak references elsewhere.
+    pub fn would_be_missed(self) -> bool {
+        // SAFETY: every class has these members. The offset, negative from 3.12, is that of a pointer in the object.
+        unsafe {
+            let weak_list: isize = self.class().0.read(members::TYPE_WEAK_LIST_OFFSET);
+            self.class().0.read::<usize>(members::TYPE_FINALISE) != 0
+                || weak_list != 0 && field::<usize>(self.address().wrapping_add_signed(weak_list), 0) != 0
+        }
+    }
+
     /// Nothing unless it is a string that can be encoded, and has no zero in it.
     pub fn text(self) -> Option<&'static str> {
         let (api, mut length) = (Api::get(), 0);

@@ -32,6 +32,8 @@ pub struct Plan {
     pub inline_values: Option<InlineValues>,
     /// Whether it may refer to more than its items, slots and attributes. Only its own code can tell what.
     pub has_hidden_references: bool,
+    /// Whether it works in a `with`, and so has something to release. At the exit, `weakref.finalize` has left no other sign.
+    pub is_resource: bool,
 }
 
 pub struct Plans {
@@ -98,6 +100,7 @@ impl Plans {
                 .flat_map(Class::slots)
                 .map(|(name, at)| (names.add(name), at))
                 .collect(),
+            is_resource: class.bases().filter_map(Class::namespace).any(|names| names.get(c"__exit__").is_some()),
             has_attributes: super::inline_values::may_have_attributes(class),
             inline_values: InlineValues::of(class),
             has_hidden_references: native.traverse().is_some() && known.is_none_or(|(base, _)| base != native),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memcreep_format::{Holder, Origin, Reach, Root, SiteId};
+use memcreep_format::{Holder, Origin, Part, Reach, Root, SiteId};
 
 use super::object::Object;
 use super::{Walk, plan};
@@ -26,9 +26,12 @@ const MOST_REPLACED: usize = 16;
 #[derive(Default)]
 pub struct Findings {
     /// The holder of each row.
-    chosen: Vec<HolderId>,
+    pub(super) chosen: Vec<HolderId>,
     /// Only their blocks, and what those say.
     weighed: BTreeMap<HolderId, Holder>,
+    /// Of an inventory.
+    pub parts: Vec<Part>,
+    pub unowned: Vec<(SiteId, u64)>,
     pub reaches: Vec<Reach>,
     /// What went wrong with single objects.
     pub faults: Vec<String>,
@@ -121,7 +124,7 @@ impl Walk {
         heaviest
     }
 
-    fn with_ancestors(&self, holders: impl Iterator<Item = HolderId>) -> BTreeSet<HolderId> {
+    pub(super) fn with_ancestors(&self, holders: impl Iterator<Item = HolderId>) -> BTreeSet<HolderId> {
         holders.flat_map(|id| self.paths.ancestry(id)).collect()
     }
 }
@@ -144,6 +147,7 @@ impl Findings {
             *row = Holder { blocks, ages, spread, retained, shared_with, ..std::mem::take(row) };
             row.parent.iter_mut().chain(&mut row.shared_with).for_each(position);
         }
+        self.parts.iter_mut().filter_map(|part| part.holder.as_mut()).for_each(position);
         for reach in &mut self.reaches {
             if let Origin::Object(id) = &mut reach.from {
                 position(id);

@@ -5,9 +5,9 @@
 
 use memcreep_format::Root;
 
-use super::Walk;
 use super::object::Object;
 use super::tracked::Tracked;
+use super::{Set, Walk};
 use crate::search::paths::{HolderId, Step};
 use crate::sys::Map;
 
@@ -28,6 +28,9 @@ pub struct Unreachable {
     objects: Vec<Object>,
     /// How many references each has from among them.
     referred: Map<Object, u32>,
+    /// In an inventory, the objects with a probe that only native code refers to. They come last, as that code may be another
+    /// such object's: a gradient is its weight's.
+    lone: Vec<Object>,
     /// The root that an object gets if it is held from outside, by the words on frames' stacks.
     pub on_stacks: Map<usize, (Root, Step)>,
     /// The object whose cycle is being walked, and its holder.
@@ -38,8 +41,8 @@ pub struct Unreachable {
 
 impl Unreachable {
     pub fn new(tracked: Option<Tracked>) -> Self {
-        let (objects, referred, on_stacks, closed_by) = Default::default();
-        Self { stage: Stage::Waiting, tracked, objects, referred, on_stacks, cycle: None, closed_by }
+        let (objects, referred, lone, on_stacks, closed_by) = Default::default();
+        Self { stage: Stage::Waiting, tracked, objects, referred, lone, on_stacks, cycle: None, closed_by }
     }
 
     /// Has the walk go on with these, once it has followed all that was offered.
@@ -86,7 +89,8 @@ impl Walk {
                 self.offer_held_from_outside();
             }
             Stage::Sorting => {
-                rest.objects.retain(|object| !met.contains(object.address()));
+                let lone = Set::from_iter(rest.lone.iter().copied());
+                rest.objects.retain(|object| !met.contains(object.address()) && !lone.contains(object));
                 // A cycle is best named after the user's class, and worst after a built-in container. The last goes first.
                 let mut ranks = Map::default();
                 let mut rank = |class| (self.modules.is_users(class), class.module() != "builtins");
@@ -95,7 +99,13 @@ impl Walk {
                 rest.stage = Stage::Cycles;
             }
             Stage::Cycles => {
-                let start = std::iter::from_fn(|| rest.objects.pop()).find(|object| !met.contains(object.address()))?;
+                let is_new = |object: &Object| !met.contains(object.address());
+                let Some(start) = std::iter::from_fn(|| rest.objects.pop()).find(is_new) else {
+                    let object = std::iter::from_fn(|| rest.lone.pop()).find(is_new)?;
+                    let step = self.step_to(object);
+                    self.offer_root(object, Root::Native, |_| step);
+                    return Some(None);
+                };
                 let step = self.step_to(start);
                 self.unreachable.cycle = self.offer_root(start, Root::Garbage, |_| step).map(|holder| (start, holder));
             }
@@ -109,6 +119,11 @@ impl Walk {
             let object = self.unreachable.objects[index];
             if object.references() > referred[&object] as usize {
                 let on_stack = self.unreachable.on_stacks.get(&object.address()).copied();
+                let is_lone = self.when.is_some() && on_stack.is_none() && object.references() == 1;
+                if is_lone && !self.plans.of(object, &mut self.names).probes.is_empty() {
+                    self.unreachable.lone.push(object);
+                    continue;
+                }
                 let (root, step) = on_stack.unwrap_or_else(|| (Root::Native, self.step_to(object)));
                 self.offer_root(object, root, |_| step);
             }

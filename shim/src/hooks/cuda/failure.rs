@@ -94,6 +94,8 @@ pub fn record_failure(memory: Memory, requested: u64, asker: Asker) {
         };
         recorder.record_failure(Failure { site, limited_by, by_driver, ..failure });
     });
+    // The job may catch the error, and then only its handler has the frames.
+    crate::agent::call_soon();
 }
 
 /// Whether autograd is recording in this thread. Nothing without PyTorch.

@@ -328,6 +328,7 @@ fn record(key: Key, size: usize, memory: Memory, context: Option<usize>) {
     if wakes_agent == Some(true) {
         agent::call_soon();
     }
+    agent::after_block(size as u64);
 }
 
 /// Asks about the cards that have tensors and no known segment, as after attaching.

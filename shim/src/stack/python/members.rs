@@ -13,6 +13,7 @@ pub const TYPE_DEALLOC: Member = Member(48);
 pub const TYPE_AS_NUMBER: Member = Member(96);
 pub const TYPE_FLAGS: Member = Member(168);
 pub const TYPE_TRAVERSE: Member = Member(184);
+pub const TYPE_WEAK_LIST_OFFSET: Member = Member(208);
 pub const TYPE_NEXT: Member = Member(224);
 pub const TYPE_MEMBERS: Member = Member(240);
 pub const TYPE_BASE: Member = Member(256);
@@ -21,6 +22,7 @@ pub const TYPE_DICTIONARY_OFFSET: Member = Member(288);
 pub const TYPE_IS_COLLECTED: Member = Member(328);
 /// `tp_mro`
 pub const TYPE_BASES: Member = Member(344);
+pub const TYPE_FINALISE: Member = Member(392);
 
 static SHIFT: AtomicUsize = AtomicUsize::new(0);
 
