@@ -89,7 +89,7 @@ fn what_was_no_longer_needed_is_the_cause_with_all_that_it_keeps() {
         ("cycle", ["768 MiB was no longer needed", "closes at `lr_lambdas`"]),
         ("output", ["output(): scores -> grad_fn", "`del scores`"]),
         ("samples", ["375 MiB samples(): drawn[*]", "`drawn = None` after the block"]),
-        ("retry", ["the traceback of a handled OutOfMemoryError", "Leave the `except` block"]),
+        ("retry", ["The traceback of a caught error keeps 888 MiB", "Leave the `except` block"]),
     ] {
         torch("retained.py", &[("CASE", case)]).says(Some("retained"), &phrases);
     }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::Stdio;
 
-use common::{MEMCREEP, MIB, Scratch, pythons, stdout, succeeded};
+use common::{MEMCREEP, MIB, Scratch, environment, pythons, stdout, succeeded};
 use serde_json::{Value, json};
 
 /// Two of its blocks do not fit.
@@ -123,6 +123,19 @@ fn the_peak_and_the_end_are_recorded_on_request_and_compared() {
 
     scratch.watch("plain", &["python3", "job.py", "30"]);
     assert!(String::from_utf8_lossy(&scratch.memcreep(&["holders", "plain"]).stderr).contains("run --holders"));
+}
+
+#[test]
+fn a_keras_models_variables_have_their_purposes() {
+    let source = "import keras, numpy\nmodel = keras.Sequential([keras.Input((2048,)), keras.layers.Dense(2048)])
+model.compile('adam', 'mse')\nrows = numpy.ones((2048, 2048))\nmodel.fit(rows[:8], rows[:8], verbose=0)\n";
+    let scratch = Scratch::new();
+    scratch.write("job.py", source);
+    scratch.watch("run", &["--holders", environment("tf").join("bin/python").to_str().unwrap(), "job.py"]);
+    let answer = scratch.json(&["holders", "run"]);
+    let rows = answer["moments"].as_array().unwrap().last().unwrap()["holders"].as_array().unwrap();
+    let sum = |purpose: &str| rows.iter().filter(|row| row["purpose"] == purpose).map(mebibytes).sum::<u64>();
+    assert_eq!([sum("parameters"), sum("optimizer"), mebibytes(row(&answer, "end", "rows"))], [16, 32, 32], "{answer}");
 }
 
 #[test]

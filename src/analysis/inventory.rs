@@ -17,7 +17,7 @@ use memcreep_format::{
 
 use super::device_state::Held;
 use super::holders::Path;
-use super::thresholds::{LARGE_SHARE, MOST_LISTED, NEGLIGIBLE, TRACE};
+use super::thresholds::{LARGE_SHARE, MIN_GROWTH, MOST_LISTED, NEGLIGIBLE, TRACE};
 use crate::store::Recording;
 use crate::store::stack::{Stack, Tables};
 use crate::symbols::{Line, Names};
@@ -236,7 +236,9 @@ impl Reader<'_> {
         }
         let key = |((part, chain), path): ((&&Part, &Vec<&Holder>), &Vec<Step>)| {
             let share = |length: usize| under[&path[..length]] / under[&path[..0]];
-            let spare = chain.iter().position(|holder| holder.need.is_some()).filter(|_| !part.is_shared);
+            // A library's small caches are its own business.
+            let is_slight = |at: usize| chain[0].root == Some(Root::Library) && under[&path[..=at]] < MIN_GROWTH;
+            let spare = chain.iter().position(|it| it.need.is_some()).filter(|at| !part.is_shared && !is_slight(*at));
             let has_state = chain.iter().any(|holder| holder.purpose == Purpose::Optimizer);
             let by_class = chain.iter().rev().map(|holder| holder.purpose).find(|it| *it != Purpose::Other);
             let purpose = part.purpose.max(if has_state { Purpose::Optimizer } else { by_class.unwrap_or_default() });

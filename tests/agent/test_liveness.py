@@ -1,7 +1,7 @@
 """Deleting a variable that is called unused never changes what a function does. Run by tests/agent.rs.
 
-Functions are generated with branches, loops, handlers and closures. Each runs once as it is, and is asked for its unused
-variables at every `probe()`. It then runs again for each of those, with that variable deleted at that moment.
+Functions are generated with branches, loops, handlers and closures. Each runs once as it is, and is asked for its
+unused variables at every `probe()`. It then runs again for each of those, with that variable deleted at that moment.
 """
 
 import ast

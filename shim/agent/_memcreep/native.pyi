@@ -93,7 +93,7 @@ def prepare_report() -> None:
     """Starts a holder search, if the cells have grown since the last one."""
 
 def take_inventory(when: str, since: int, /) -> bytes | None:
-    """Starts one of the blocks from that stamp on, and gives its file. One at the `end` is taken only with `--holders`."""
+    """Starts one of the blocks from that stamp on, and gives its file. One at the `end` needs `--holders`."""
 
 def new_stamp() -> int:
     """The stamp of the blocks that are allocated from now on."""
@@ -160,7 +160,7 @@ def claim_behind(holder: int, value: object, size: int, /) -> None:
     """Gives a holder the nearest recorded block of that size that native pointers lead to from an object."""
 
 def claim_sized(holder: int, address: int, size: int, device: str, /) -> None:
-    """Like `claim_buffer`. In an inventory after attaching, a buffer that is in no recorded block counts with this size."""
+    """Like `claim_buffer`. In an inventory after attaching, a buffer in no recorded block has this size."""
 
 def mark_purpose(address: int, purpose: str, /) -> None:
     """Says what the buffer at an address is for, whoever holds it."""
@@ -175,7 +175,7 @@ def moment() -> str:
 def take_stock(spare: str, /) -> list[tuple[int, list[int], int]]:
     """An inventory's `choose`. Takes the holders that are not needed.
 
-    Gives each holder, those that share its memory, and whether any of them leads to a finaliser or a weak reference's object.
+    Gives each holder, those that share its memory, and whether the job would miss anything under them.
     """
 
 def note_fault(fault: bytes, /) -> None:

@@ -14,7 +14,8 @@ def dropped():
 
 
 def imported():
-    import argparse, asyncio, email.mime.multipart, http.server, pydoc, unittest.mock, xmlrpc.server  # noqa: E401, F401
+    for name in ["asyncio", "email.mime.multipart", "http.server", "pydoc", "unittest.mock", "xmlrpc.server"]:
+        __import__(name)
 
 
 def in_a_list():

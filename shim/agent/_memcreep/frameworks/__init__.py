@@ -9,7 +9,7 @@ A file may define any of these, and imports nothing from `search`, as it is load
 - `BEFORE_IMPORT`: by a module's name, a function to call just before that module runs.
 - `RANKS`: functions that give this process's rank, once the framework has one.
 - `PURPOSES`: by package and class, what the memory under its objects is for. An empty name stands for any class.
-- `EVALUATING`: functions that tell from a frame's function and variables whether a model is evaluating there, if one runs there.
+- `EVALUATING`: functions that tell from a frame's function and variables whether a model there is evaluating.
 - `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
 """
 

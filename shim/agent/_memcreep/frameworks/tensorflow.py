@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -45,7 +47,16 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     walk.claim_behind(holder, value, value._num_elements() * value.dtype.size, device.replace("gpu", "cuda"))
 
 
+def _variable(walk: Walk, value: Any, holder: Holder) -> None:
+    """Only an operation gives its buffer, as a tensor that shares it. On a device that would call the driver."""
+    if walk.moment and type(value._handle).__name__ == "EagerTensor" and "CPU" in value._handle.device:
+        operations = sys.modules["tensorflow.python.ops.gen_resource_variable_ops"]
+        walk.kept.append(operations.read_variable_op(value._handle, value._dtype))
+        _tensor(walk, walk.kept[-1], holder)
+
+
 PROBES: dict[tuple[str, str], Probe] = {
+    ("tensorflow", "BaseResourceVariable"): _variable,
     ("tensorflow", "EagerTensor"): _tensor,
     ("tensorflow", "Function"): _function,
     ("tensorflow", "Graph"): _graph,

@@ -107,7 +107,7 @@ def _mark(tensor: Any, purpose: str) -> None:
 
 
 def _count_sharers(walk: Walk, tensor: Any) -> set[int]:
-    """A storage that has more users than the tensors that were met, and its own Python object, is also native code's."""
+    """A storage with more users than the tensors that were met and its own Python object is also native code's."""
     storage, base = _untyped(tensor), _base()
     count = getattr(sys.modules["torch._C"], "_storage_Use_Count", None)
     if count and not _storages:
@@ -217,7 +217,7 @@ def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
 
 
 def _hide_saved(tensor: Any) -> None:
-    """A graph keeps a saved tensor's Python object alive, which would then pass for native code's. A leaf is offered."""
+    """A graph keeps a saved tensor's Python object alive, which would pass for native code's. A leaf is offered."""
     base = _base()
     for each in (tensor, base._base.__get__(tensor)):
         if each is not None and not (base.requires_grad.__get__(each) and base.is_leaf.__get__(each)):

@@ -65,7 +65,7 @@ class Walk:
         return None if number is None else self.census.get(number)
 
     def claim_behind(self, holder: Holder, value: object, size: int, device: str) -> None:
-        """For a tensor that cannot be asked for its buffer's address. If that was not recorded, the tensor stands for it."""
+        """For a tensor that cannot be asked for its buffer. If that was not recorded, the tensor stands for it."""
         native.claim_behind(holder.id, value, size)
         if self.moment:
             # No block has an address in the upper half.

@@ -127,6 +127,8 @@ pub fn iterator_at(address: usize) -> Option<Object> {
     let has_class = class_of(class_of(class)?) == class_of(Api::get().code_type)
         && word(class_of(class)? + TYPE_FLAGS.offset())? & IS_CLASS != 0;
     let is_iterator = has_class && word(class + TYPE_NEXT.offset())? != 0;
+    // With a header of another size, an address inside a live object could pass for one.
+    let header = header_of(COLLECTOR.load(Relaxed) as usize)?;
     // SAFETY: it has a class and is in a ring.
-    (is_iterator && header_of(address).is_some()).then(|| unsafe { Object::at(address) })?
+    (is_iterator && is_linked(address.wrapping_sub(header))).then(|| unsafe { Object::at(address) })?
 }

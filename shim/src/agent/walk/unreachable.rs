@@ -119,6 +119,11 @@ impl Walk {
             let object = self.unreachable.objects[index];
             if object.references() > referred[&object] as usize {
                 let on_stack = self.unreachable.on_stacks.get(&object.address()).copied();
+                // Only a frame has a cell, and its probe has offered what is in it.
+                if self.when.is_some() && object.class().given_name() == "cell" {
+                    self.suspects.graph.met.insert(object.address());
+                    continue;
+                }
                 let is_lone = self.when.is_some() && on_stack.is_none() && object.references() == 1;
                 if is_lone && !self.plans.of(object, &mut self.names).probes.is_empty() {
                     self.unreachable.lone.push(object);
