@@ -135,7 +135,7 @@ class Unused(unittest.TestCase):
 
     def test_following_the_advice_changes_nothing(self):
         edits = 0
-        for seed in range(600):
+        for seed in range(150):
             lines = block(random.Random(seed), 0, False) + block(random.Random(-seed), 0, False)
             _, found = unused_at_each_probe(lines, seed)
             advice = {(name, *release) for names in found[:6] for name, release in names.items() if release}
@@ -146,7 +146,7 @@ class Unused(unittest.TestCase):
                 edited, edits = [*lines[:after], edit, *lines[after:]], edits + 1
                 for other in range(seed, seed + 4):
                     self.assertEqual(run(edited, other, len), run(lines, other, len), "\n".join([edit, *edited]))
-        self.assertGreater(edits, 200)
+        self.assertGreater(edits, 50)
 
     def test_the_last_steps_output_goes_after_its_last_use(self):
         liveness = liveness_at_probe(

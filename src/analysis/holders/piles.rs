@@ -22,11 +22,8 @@ pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
     let (mut found, mut queue) = (Vec::new(), Vec::from_iter(tree.roots()));
     while let Some(index) = queue.pop() {
         if is_aged(tree.ages[index]) {
-            if is_opaque(&tree.holders[index]) && !stands_still(index) || is_pile(tree, index) {
-                found.push(index)
-            } else {
-                queue.extend(&tree.children[index])
-            }
+            let is_counted = is_opaque(&tree.holders[index]) && !stands_still(index) && !is_only_the_way(tree, index);
+            if is_counted || is_pile(tree, index) { found.push(index) } else { queue.extend(&tree.children[index]) }
         }
     }
     found.sort_by_key(|index| std::cmp::Reverse(tree.bytes[*index]));
@@ -41,6 +38,14 @@ fn is_aged(ages: u32) -> bool {
 fn is_opaque(holder: &Holder) -> bool {
     let counts = matches!(holder.role, Some(Role::Cache | Role::Graph | Role::Operations | Role::Traces));
     counts && holder.items >= REPEATS as u64
+}
+
+/// Whether most of a graph's memory is in the variables of generators, which it leads to but are not its operations.
+fn is_only_the_way(tree: &Tree, index: usize) -> bool {
+    let heaviest = |at: &usize| tree.children[*at].iter().copied().find(|it| 2 * tree.bytes[*it] > tree.bytes[index]);
+    let mut below = std::iter::successors(heaviest(&index), heaviest);
+    tree.holders[index].role == Some(Role::Operations)
+        && below.any(|at| matches!(tree.holders[at].step, Step::Local { .. }))
 }
 
 fn is_pile(tree: &Tree, index: usize) -> bool {

@@ -67,6 +67,18 @@ fn variable(name: &str, items: u64) -> Holder {
 }
 
 #[test]
+fn a_graph_that_only_leads_to_generators_is_not_the_pile() {
+    let batch = Step::Local { class: None, function: "get".into(), name: "batch".into() };
+    let holders = vec![
+        Holder { role: Some(Role::Operations), ..variable("graph", 42) },
+        Holder { items: 8, ..under(0, Step::Attribute("iterators".into()), 1, 0, 8.0) },
+        under(1, Step::Item, 8, 0, 1.0),
+        under(2, batch, 8, 0xff, 1.0),
+    ];
+    assert_eq!(grown(&[aged(holders)]), [("iterators".into(), None)]);
+}
+
+#[test]
 fn one_search_finds_the_deepest_container_whose_items_have_many_ages() {
     let layers = vec![
         variable("layers", 2),

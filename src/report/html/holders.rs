@@ -4,7 +4,6 @@ use memcreep_format::Purpose;
 
 use super::markup::{Html, bar, element, leaf, prose};
 use crate::report::answer::{Holding, Moment, Report, moments};
-use crate::report::wording::capitalised;
 use crate::units::Bytes;
 
 /// Of a job's ranks, the fullest stand for the rest.
@@ -40,11 +39,8 @@ fn moment(moment: &Moment) -> Html {
     });
     let beside =
         moment.beside.iter().map(|rest| leaf("li class=quiet", format!("{} {}", Bytes::of(rest.bytes), rest.name)));
-    let parts = [
-        leaf("h3", capitalised(&moment.headline())),
-        element("ul class=key", key.chain(beside)),
-        branches(&rows, 0, moment.bytes),
-    ];
+    let parts =
+        [leaf("h3", moment.headline()), element("ul class=key", key.chain(beside)), branches(&rows, 0, moment.bytes)];
     parts.into_iter().chain(moment.note.as_deref().map(|note| leaf("p class=quiet", note))).collect()
 }
 
