@@ -74,7 +74,7 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
         }
     }
     // No holder gets these by a guess.
-    for (site, bytes) in search.iter().flat_map(|search| search.scan.leaked()) {
+    for (site, bytes) in search.iter().flat_map(|search| search.scan.explained()) {
         *owners.entry(site).or_default().entry(Key::Unowned).or_default() += bytes as f64;
     }
     for (id, history) in timeline.sites.iter().filter(|(_, history)| history.memory == memory && history.kind.is_live())

@@ -112,7 +112,8 @@ impl Leak {
             known,
             library,
             is_librarys_fault,
-            is_result: holder.is_some_and(GrowingHolder::is_result),
+            is_result: holder.is_some_and(GrowingHolder::is_result)
+                || evidence.search.is_some_and(|search| search.scan.is_result(evidence.anchor.as_ref())),
             items: holder.and_then(|holder| holder.items),
             bytes_before: holder.filter(|_| evidence.process.running_since.is_some()).and_then(|holder| {
                 let (items, gain) = holder.items?;

@@ -12,7 +12,11 @@ use memcreep_format::package_of;
 
 /// The scan of one search. An origin that is an object has its anchor already.
 #[derive(Clone, Debug, Default)]
-pub struct Scan(Vec<(Reach, Option<Anchor>)>);
+pub struct Scan {
+    reaches: Vec<(Reach, Option<Anchor>)>,
+    /// The anchors under a variable that a library's function goes on to use, such as the model that it is building.
+    results: Vec<Anchor>,
+}
 
 /// What keeps most of a leak's blocks.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,13 +38,23 @@ impl Scan {
                 package,
             ))
         };
-        Self(census.reaches.iter().map(|it| (it.clone(), of_object(&it.from))).collect())
+        let is_used = |origin: &&Origin| matches!(**origin, Origin::Object(at) if (at as usize) < tree.holders.len() && tree.path(at as usize)[0].is_used);
+        Self {
+            reaches: census.reaches.iter().map(|it| (it.clone(), of_object(&it.from))).collect(),
+            results: census.reaches.iter().map(|it| &it.from).filter(is_used).filter_map(of_object).collect(),
+        }
     }
 
-    /// The sites whose scanned bytes are mostly leaked objects, with those bytes.
-    pub fn leaked(&self) -> impl Iterator<Item = (SiteId, u64)> {
-        let blocks = |is_leaked| {
-            let reaches = self.0.iter().filter(move |(reach, _)| (reach.from == Origin::LeakedObjects) == is_leaked);
+    pub fn is_result(&self, anchor: Option<&Anchor>) -> bool {
+        anchor.is_some_and(|anchor| self.results.contains(anchor))
+    }
+
+    /// The sites whose scanned bytes are mostly leaked objects or a function's result, with those bytes.
+    pub fn explained(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        let blocks = |wanted| {
+            let reaches = self.reaches.iter().filter(move |(reach, anchor)| {
+                (reach.from == Origin::LeakedObjects || self.is_result(anchor.as_ref())) == wanted
+            });
             reaches.flat_map(|(reach, _)| reach.blocks.iter().copied())
         };
         let mut others: HashMap<SiteId, f64> = HashMap::new();
@@ -53,7 +67,8 @@ impl Scan {
         let bytes = |blocks: &[(SiteId, u64)]| -> f64 {
             blocks.iter().filter(|(site, _)| sites.contains(site)).map(|(_, bytes)| *bytes as f64).sum()
         };
-        let mut all = Vec::from_iter(self.0.iter().map(|(reach, known)| (bytes(&reach.blocks), &reach.from, known)));
+        let mut all =
+            Vec::from_iter(self.reaches.iter().map(|(reach, known)| (bytes(&reach.blocks), &reach.from, known)));
         all.sort_by(|a, b| b.0.total_cmp(&a.0));
         let total: f64 = all.iter().map(|(bytes, ..)| bytes).sum();
         all.retain(|(bytes, ..)| *bytes > 0.0);
@@ -105,14 +120,10 @@ mod tests {
     #[test]
     fn the_origin_of_most_of_the_leaks_own_blocks_is_its_anchor() {
         let anchor = |reaches: &[(Origin, u32, u64)]| {
-            let scan = Scan(
-                reaches
-                    .iter()
-                    .map(|(from, site, bytes)| {
-                        (Reach { from: from.clone(), blocks: vec![(SiteId(*site), *bytes)] }, None)
-                    })
-                    .collect(),
-            );
+            let reach = |(from, site, bytes): &(Origin, u32, u64)| {
+                (Reach { from: from.clone(), blocks: vec![(SiteId(*site), *bytes)] }, None)
+            };
+            let scan = Scan { reaches: reaches.iter().map(reach).collect(), results: Vec::new() };
             scan.anchor(&[SiteId(1)].into(), &Names::default())
         };
         assert_eq!(

@@ -7,6 +7,6 @@ from window import main_work
 
 generator = np.random.default_rng(0)
 train, check = (xgboost.DMatrix(generator.normal(size=(rows, 40)), generator.random(rows)) for rows in (30_000, 3000))
-schedule = xgboost.callback.LearningRateScheduler([0.1] * 300)
+schedule = xgboost.callback.LearningRateScheduler([0.1] * 420)
 with main_work():
-    xgboost.train({"max_depth": 7, "nthread": 1}, train, 300, evals=[(check, "check")], callbacks=[schedule])
+    xgboost.train({"max_depth": 7, "nthread": 1}, train, 420, evals=[(check, "check")], callbacks=[schedule])

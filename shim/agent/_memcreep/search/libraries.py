@@ -35,15 +35,19 @@ class Libraries:
 
     def lines_of(self, holder: Holder, site: int) -> tuple[list[Place], list[Place]]:
         """The statements that store, and those of them that were seen to. `site` made most of the holder's memory."""
-        new = [file for file in _files_of(holder, site) if file not in self._files][: _MOST_FILES - len(self._files)]
-        self._files.update(new)
-        self._statements.include(new)
+        self._include(_files_of(holder, site))
         self._intent.find_bound(holder)
         return stores.inside_libraries(holder, self._statements)
+
+    def _include(self, files: list[str]) -> None:
+        new = [file for file in files if file not in self._files][: _MOST_FILES - len(self._files)]
+        self._files.update(new)
+        self._statements.include(new)
 
     def is_used(self, holder: Holder) -> bool:
         """Whether a function's variable is read for more than to add to it or to count it, as its result would be."""
         file, function, name = holder.scope or ("", "", "")
+        self._include([file] if holder.step[0] == "local" and file.endswith(".py") else [])
         tree = self._statements.tree_of(file)
         owners = [
             node for node in (walk(tree) if tree else ()) if isinstance(node, FUNCTIONS) and node.name == function

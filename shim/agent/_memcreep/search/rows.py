@@ -43,6 +43,8 @@ def export(
                 inside = seen_inside = stores.seen_in_libraries(holder)
                 if weight and (inside or not stored_at):
                     inside, seen_inside = libraries.lines_of(holder, site)
+                # One without weight may lead to native blocks.
+                if inside or not stored_at:
                     read["is_used"] = holder.root == "library" and not holder.parent and libraries.is_used(holder)
                 read["stored_inside"], read["seen_inside"] = _places(inside), _places(seen_inside)
         except Exception as error:
