@@ -16,6 +16,8 @@ use crate::sys::Map;
 const LISTED_DIVISOR: u64 = 4000;
 /// A string is met once for each reference. From this length on it is remembered, so as to count only once.
 const LEAST_REMEMBERED: u64 = 4096;
+/// One sampled block of a few bytes stands for up to a MiB, so fewer of them than this say nothing of a holder's size.
+const LEAST_SAMPLES: u32 = 6;
 
 /// What the walk adds up for an inventory alone.
 #[derive(Default)]
@@ -154,10 +156,13 @@ impl Walk {
             site,
             bytes,
         };
-        let recorded = self
-            .suspects
-            .claimed()
-            .map(|(address, node, memory, block)| part(address, node, memory, Some(block.site), block.bytes() as u64));
+        let (mut recorded, mut estimated) = (Vec::new(), Vec::new());
+        for (address, node, memory, block) in self.suspects.claimed() {
+            let own = part(address, node, memory, Some(block.site), block.size);
+            let others = (block.bytes() as u64).saturating_sub(block.size);
+            estimated.extend((others > 0).then(|| Part { bytes: others, ..own.clone() }));
+            recorded.push(own);
+        }
         let buffers =
             self.stock.buffers.iter().map(|(address, &(node, memory, size))| part(*address, node, memory, None, size));
         let objects = self.stock.objects.iter().map(|(holder, bytes)| Part {
@@ -168,6 +173,20 @@ impl Walk {
             is_shared: false,
             bytes: *bytes,
         });
-        recorded.chain(buffers).chain(objects).collect()
+        recorded.into_iter().chain(self.with_enough_samples(estimated)).chain(buffers).chain(objects).collect()
+    }
+
+    /// Moves the bytes that each sample stands for up to the nearest holder that has enough samples to show them.
+    fn with_enough_samples(&self, mut estimated: Vec<Part>) -> Vec<Part> {
+        let above = |part: &Part| self.paths.ancestry(part.holder.unwrap_or(NOBODY));
+        let mut samples: Map<(HolderId, Purpose), u32> = Map::default();
+        for part in &estimated {
+            above(part).for_each(|id| *samples.entry((id, part.purpose)).or_default() += 1);
+        }
+        for part in &mut estimated {
+            part.holder = above(part).find(|id| samples[&(*id, part.purpose)] >= LEAST_SAMPLES);
+            part.purpose = if part.holder.is_some() { part.purpose } else { Purpose::Other };
+        }
+        estimated
     }
 }

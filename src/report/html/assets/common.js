@@ -8,6 +8,8 @@ const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 // Intl takes longer to start than the rest of the page.
 const grouped = (number) => String(Math.round(number * 10) / 10).replace(/\B(?=(\d{3})+\b)/g, ",");
+/** Small blocks are sampled, so a share has no decimals. */
+const percent = (share) => (share < 0.005 ? "under 1%" : `${Math.round(100 * share)}%`);
 
 function element(name, properties = {}, ...children) {
   const node = Object.assign(document.createElement(name), properties);

@@ -72,7 +72,7 @@ class Flame {
       button.classList.toggle("match", Boolean(this.text) && [...node.frames].some((index) => found[index]));
     const matching = this.text ? this.stacks.filter(({ indexes }) => indexes.some((index) => found[index])) : [];
     const total = matching.reduce((sum, { size }) => sum + size, 0);
-    const share = `${bytes(total)}, ${grouped((100 * total) / this.root.size)}% of the graph, passes through a match.`;
+    const share = `${bytes(total)}, ${percent(total / this.root.size)} of the graph, passes through a match.`;
     byId("matches").textContent = !this.text ? "" : total ? share : "Nothing in the graph matches.";
   }
 
@@ -117,7 +117,7 @@ class Flame {
   }
 
   describe(node) {
-    return `${bytes(node.size)} (${grouped((100 * node.size) / this.root.size)}%)   ${node.detail}`;
+    return `${bytes(node.size)} (${percent(node.size / this.root.size)})   ${node.detail}`;
   }
 
   /** The graph is one stop for the Tab key. */
