@@ -151,6 +151,14 @@ impl GrowingHolder {
         std::iter::once(self.last()).chain(&self.below).find_map(|step| step.sample.as_ref())
     }
 
+    /// The one that the job's code stores. Where a graph grows, that is the tensor at its end.
+    pub fn kept(&self) -> Option<&Sample> {
+        match &self.path[..] {
+            [.., tensor, graph] if graph.role == Some(Role::Graph) => tensor.sample.as_ref(),
+            _ => self.sample(),
+        }
+    }
+
     /// The way to the memory, as far as it means something to a user. The inside of a cache or a graph does not.
     pub fn outline(&self) -> Path {
         let is_opaque =
@@ -180,6 +188,17 @@ impl Path {
         self.steps[named..].iter().take_while(|step| **step != Step::Item).cloned().collect()
     }
 
+    /// With `[*]` for each layer's number at which some of these holders have another.
+    pub fn over_layers(mut self, holders: &[&GrowingHolder]) -> Self {
+        for (at, step) in self.steps.iter_mut().enumerate().filter(|(_, step)| matches!(step, Step::Index(_))) {
+            let mut others = holders.iter().filter_map(|holder| holder.path.get(at));
+            if others.any(|other| matches!(other.step, Step::Index(_)) && other.step != *step) {
+                *step = Step::Item;
+            }
+        }
+        self
+    }
+
     /// The function at whose variable it starts.
     pub fn function(&self) -> Option<&str> {
         match self.steps.first()? {
@@ -188,7 +207,7 @@ impl Path {
         }
     }
 
-    fn new(path: &[Holder], below: &[Holder]) -> Self {
+    pub fn new(path: &[Holder], below: &[Holder]) -> Self {
         let root = path[0].root.unwrap_or(Root::Library);
         let is_librarys = |pair: &[Holder]| pair[0].package.is_some() && pair[1].step.name().is_some() && !pair[1].mine;
         let is_unnamed = |step: &Holder| match &step.step {

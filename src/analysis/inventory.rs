@@ -30,6 +30,8 @@ pub struct Inventory {
     pub host: String,
     pub pid: u32,
     pub rank: Option<u32>,
+    /// When the process started, and how long after that this was.
+    pub began: f64,
     pub seconds: f64,
     /// The largest first.
     pub rows: Vec<Row>,
@@ -218,6 +220,7 @@ impl Reader<'_> {
             host: dump.process.host.clone(),
             pid: dump.process.pid,
             rank: dump.process.rank,
+            began: dump.process.began(),
             seconds: census.seconds,
             rows,
             beside: of_device.chain(direct).filter(|(_, bytes)| *bytes > 0 && !self.moment.is_partial).collect(),

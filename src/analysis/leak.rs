@@ -35,8 +35,12 @@ pub struct Leak {
     /// What the holder had before memcreep attached, if its items were then as large as they are now.
     pub bytes_before: Option<f64>,
     pub tensor: Option<Sample>,
+    /// See [`GrowingHolder::kept`].
+    pub kept: Option<Sample>,
     /// How many workers it is in; zero if it is only in the main process.
     pub workers: u32,
+    /// When its process started.
+    pub began: f64,
 }
 
 /// What makes a leak the same one in another process or phase.
@@ -87,7 +91,7 @@ impl Leak {
         // The package that the command runs counts as the user's code, and has a version all the same.
         let running = lines.kept_at.as_ref().and_then(|line| package_of(&line.file));
         let owner = owner.or(running.filter(|package| evidence.process.packages.contains_key(*package)));
-        let is_librarys_fault = blamed.is_some() && diagnosis.cause.library().is_none();
+        let is_librarys_fault = blamed.is_some() && diagnosis.cause.library().is_none() && !matches!(diagnosis.fix, Fix::CallTheOwner(..));
         let mut library = diagnosis.cause.library().cloned().or_else(|| Some(evidence.library(owner?)));
         if let Some(library) = &mut library
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
@@ -121,7 +125,9 @@ impl Leak {
                 Some((items as f64 * each - holder.bytes() as f64).max(0.0))
             }),
             tensor: holder.and_then(GrowingHolder::sample).cloned(),
+            kept: holder.and_then(GrowingHolder::kept).cloned(),
             workers: 0,
+            began: evidence.process.began(),
         }
     }
 
@@ -136,7 +142,19 @@ impl Leak {
         self.memory == other.memory && self.identity().is_same(&other.identity())
     }
 
-    /// Adds the same leak in another process of the same rank.
+    /// Whether another leak of the same phase has the same cure, as when a library keeps one thing in several tables.
+    pub fn is_same_mistake(&self, other: &Self) -> bool {
+        let places = |leak: &Self| {
+            let lines = [leak.lines.allocated_at.first(), leak.lines.kept_at.as_ref()];
+            lines.map(|line| line.map(|line| (line.file.clone(), line.line)))
+        };
+        // Each variable of the threads is a holder, with lines of its own.
+        let is_same_place = self.cause == Cause::ThreadsPileUp
+            || places(self) == places(other) && self.lines.made_at.is_some() && self.lines.callers == other.lines.callers;
+        (self.memory, &self.cause, &self.fix) == (other.memory, &other.cause, &other.fix) && is_same_place
+    }
+
+    /// Adds the same leak in another process of the same rank, or in another holder.
     pub fn absorb(&mut self, mut other: Self) {
         if self.holder.is_none() && other.holder.is_some() {
             std::mem::swap(self, &mut other);

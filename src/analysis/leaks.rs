@@ -13,7 +13,7 @@ use memcreep_format::{Memory, SiteId, Source};
 
 use super::ages::Population;
 use super::attribution::{self, Group};
-use super::causes::{Bound, Cause, Evidence, Shape};
+use super::causes::{Bound, Evidence, Shape};
 use super::children;
 use super::growth::{self, Fate, Growth, Rule};
 use super::holders::{self, Anchor, GrowingHolder, Search};
@@ -73,14 +73,12 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
             finder.beside_tensors(memory, &mut found);
         }
     }
-    // Each variable of the threads is a holder, and they have one cure.
-    found.leaks.dedup_by(|later, earlier| {
-        let is_same =
-            [&later, &earlier].iter().all(|leak| leak.cause == Cause::ThreadsPileUp) && later.memory == earlier.memory;
-        is_same
-            .then(|| earlier.absorb(Leak { items: earlier.items.map(|_| (0, Some(0.0))), ..later.clone() }))
-            .is_some()
-    });
+    for leak in std::mem::take(&mut found.leaks) {
+        match found.leaks.iter_mut().find(|known| known.is_same_mistake(&leak)) {
+            Some(known) => known.absorb(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak }),
+            None => found.leaks.push(leak),
+        }
+    }
     if found.leaks.iter().all(|leak| leak.memory != Memory::Host) {
         finder.resident(&mut found);
     } else {
@@ -264,7 +262,8 @@ impl Finder<'_> {
         let doubted = self.search.as_ref().filter(|_| !stands).map(|it| Search { thorough: false, ..it.clone() });
         let found = Held { holder, anchor, search: doubted.as_ref().or(self.search.as_ref()) };
         let leak = self.leak(memory, Shape::Live, part.growth, self.histories(&rates).collect(), found);
-        Leak { retained: leak.retained.map(|share| share * group.map_or(1.0, Group::main_share)), ..leak }
+        let holder = leak.holder.clone().map(|path| path.over_layers(group.map_or(&[], |group| &group.holders)));
+        Leak { retained: leak.retained.map(|share| share * group.map_or(1.0, Group::main_share)), holder, ..leak }
     }
 
     /// `sites` have the bytes that each adds in an iteration.

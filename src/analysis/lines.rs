@@ -3,7 +3,7 @@
 //! The user's lines say what the job did to set the leak off. Where a library does the work, its own lines say what goes
 //! wrong. They are the lines that would be named if that library were the user's checkout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::{Owner, Place, Python, package_of};
 
@@ -23,6 +23,10 @@ pub struct Lines {
     /// In whoever's code.
     pub made_at: Option<Line>,
     pub stored_at: Option<Line>,
+    /// The user's lines that lead to the first of `allocated_at`, innermost first.
+    pub callers: Vec<Line>,
+    /// Every line of the user's on the stacks, with the share of the growth that was allocated under it.
+    pub passed: Vec<(Place, f64)>,
 }
 
 impl Lines {
@@ -39,7 +43,15 @@ impl Lines {
             stored_at: inside.clone().or(kept_at.clone()),
             allocated_at: if allocated_at.is_empty() { Vec::from_iter(made_at) } else { allocated_at },
             kept_at: kept_at.or(inside),
+            callers: callers(evidence, names),
+            passed: passed(evidence),
         }
+    }
+
+    /// The innermost caller that another leak with the same allocating line does not have.
+    pub fn caller_beside(&self, other: &Self) -> Option<&Line> {
+        self.allocated_at.first().zip(other.allocated_at.first()).filter(|(ours, theirs)| ours.is_at(theirs))?;
+        self.callers.iter().find(|caller| !other.callers.contains(caller))
     }
 
     /// Adds the rates of the same leak in another process.
@@ -68,6 +80,22 @@ fn allocating_lines(evidence: &Evidence, names: &Names) -> Vec<Line> {
     lines.retain(|(_, rate)| *rate > total * TRACE && total >= evidence.growth.rate * NEGLIGIBLE);
     let with_rate = |(line, rate): (Line, f64)| Line { bytes_per_iteration: Some(rate.round() as u64), ..line };
     lines.into_iter().take(MOST_LISTED).map(with_rate).collect()
+}
+
+fn callers(evidence: &Evidence, names: &Names) -> Vec<Line> {
+    let heaviest = evidence.sites.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+    let frames = heaviest.into_iter().flat_map(|(site, _)| site.stack.python().filter(|frame| frame.is_users));
+    let line = |frame: PythonFrame| Line::at(frame.file.to_owned(), Some(frame.line), names, evidence.process.began());
+    frames.skip(1).take(MOST_LISTED).map(line).collect()
+}
+
+fn passed(evidence: &Evidence) -> Vec<(Place, f64)> {
+    let mut shares: BTreeMap<Place, f64> = BTreeMap::new();
+    for (site, rate) in &evidence.sites {
+        let places = BTreeSet::from_iter(site.stack.python().filter(|it| it.is_users).map(|it| it.place()));
+        places.into_iter().for_each(|place| *shares.entry(place).or_default() += rate / evidence.growth.rate);
+    }
+    shares.into_iter().collect()
 }
 
 /// A pool's thread has no frame of the user's when it was given a library's function. If only one line hands that function

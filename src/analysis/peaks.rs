@@ -25,6 +25,9 @@ pub struct Holdings {
     pub usage: Usage,
     /// Largest first.
     pub lines: Vec<(Line, u64)>,
+    /// The bytes that imports of libraries made, and the line with the most of the rest.
+    pub imported: u64,
+    pub largest: Option<(Line, u64)>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,10 +70,13 @@ impl Holdings {
         let sites = Vec::from_iter(sites.filter(|(_, bytes, variance)| *bytes > 0 || *variance > 0.0));
         let (bytes, error) =
             (sites.iter().map(|it| it.1).sum(), sites.iter().map(|it| it.2).sum::<f64>().sqrt() as u64);
-        let lines = Line::weigh(sites.iter().map(|(stack, size, _)| (stack, *size as f64)), names, process).into_iter();
-        let lines =
-            lines.map(|(line, size)| (line, size as u64)).filter(|it| it.1 >= part(TRACE, bytes)).take(MOST_LISTED);
-        Self { memory, bytes, error, seconds, usage, lines: lines.collect() }
+        let lines = |with_imports: bool| {
+            let chosen = sites.iter().filter(|(stack, ..)| with_imports || !stack.is_in_import());
+            let lines = Line::weigh(chosen.map(|(stack, size, _)| (stack, *size as f64)), names, process).into_iter();
+            lines.map(|(line, size)| (line, size as u64)).filter(move |it| it.1 >= part(TRACE, bytes)).take(MOST_LISTED)
+        };
+        let imported = sites.iter().filter(|(stack, ..)| stack.is_in_import()).map(|it| it.1).sum();
+        Self { memory, bytes, error, seconds, usage, lines: lines(true).collect(), imported, largest: lines(false).next() }
     }
 }
 

@@ -12,7 +12,7 @@ use super::waiting::analyse;
 use crate::gate::accept::Accept;
 use crate::gate::baseline::Baseline;
 use crate::gate::budget::Budgets;
-use crate::gate::output::{self, github, junit, markdown};
+use crate::gate::output::{self, github, junit, markdown, sarif};
 use crate::gate::peak::Peaks;
 use crate::gate::{Outcome, Policy, evidence};
 use crate::report::text;
@@ -44,6 +44,9 @@ pub struct Gating {
     /// Write JUnit XML to this file. Here and in the other outputs, - is standard output
     #[arg(long, value_name = "FILE", env = "MEMCREEP_JUNIT")]
     junit: Option<PathBuf>,
+    /// Write SARIF for code scanning to this file, with the edits that `memcreep fix` has
+    #[arg(long, value_name = "FILE", env = "MEMCREEP_SARIF")]
+    sarif: Option<PathBuf>,
     /// Write a Markdown summary to this file. One that GITHUB_STEP_SUMMARY names is added to
     #[arg(long, value_name = "FILE", env = "MEMCREEP_MARKDOWN")]
     markdown: Option<PathBuf>,
@@ -55,11 +58,11 @@ pub struct Gating {
 
 impl Gating {
     pub fn for_step(self) -> Self {
-        Self { max_peak: Vec::new(), baseline: None, junit: None, markdown: None, annotations: Some(false), ..self }
+        Self { max_peak: Vec::new(), baseline: None, junit: None, sarif: None, markdown: None, annotations: Some(false), ..self }
     }
 
     fn outputs(&self) -> Vec<&PathBuf> {
-        [&self.junit, &self.markdown, &self.save_baseline].into_iter().flatten().collect()
+        [&self.junit, &self.sarif, &self.markdown, &self.save_baseline].into_iter().flatten().collect()
     }
 
     /// Whether one of its files is standard output.
@@ -118,9 +121,10 @@ impl Gating {
 
     pub fn write_files(&self, outcome: &Outcome) -> Result<()> {
         let xml = self.junit.iter().try_for_each(|path| write(path, &junit::render(outcome), false));
+        let scan = self.sarif.iter().try_for_each(|path| write(path, &sarif::render(outcome), false));
         let shared = std::env::var_os("GITHUB_STEP_SUMMARY").map(PathBuf::from);
         let summary = |path: &PathBuf| write(path, &markdown::render(outcome), shared.as_ref() == Some(path));
-        xml.and(self.markdown.iter().try_for_each(summary))
+        xml.and(scan).and(self.markdown.iter().try_for_each(summary))
     }
 }
 

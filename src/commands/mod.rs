@@ -6,6 +6,7 @@ mod completions;
 mod defaults;
 mod demo;
 mod doctor;
+mod fix;
 mod gating;
 mod header;
 mod judging;
@@ -13,6 +14,7 @@ mod kernel;
 mod lib_path;
 mod output;
 mod run;
+mod trying;
 mod views;
 mod waiting;
 
@@ -45,6 +47,7 @@ enum Command {
     Run(Box<run::Arguments>),
     Attach(attach::Arguments),
     Check(Box<check::Arguments>),
+    Fix(fix::Arguments),
     #[command(flatten)]
     View(views::Command),
     Doctor(doctor::Arguments),
@@ -65,6 +68,7 @@ fn execute() -> Result<ExitCode> {
         }
         Command::Attach(arguments) => attach::execute(arguments),
         Command::Check(arguments) => check::execute(*arguments),
+        Command::Fix(arguments) => fix::execute(arguments),
         Command::View(command) => views::execute(command),
         Command::Doctor(arguments) => doctor::execute(arguments),
         Command::LibPath(arguments) => lib_path::execute(arguments),

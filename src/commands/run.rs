@@ -94,7 +94,8 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
         (variables::MINE, Some(arguments.choices.mine.paths().join(":")).filter(|paths| !paths.is_empty())),
     ];
     let variables = settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    let plan = Plan { command: arguments.command, out: arguments.choices.out, job: arguments.job, variables };
+    let (command, out) = (arguments.command, arguments.choices.out);
+    let plan = Plan { command, out, job: arguments.job, variables, ..Plan::default() };
     let mut notice = Notice::new(arguments.judging.rule());
     let mut publisher = Publisher::new(arguments.prometheus, arguments.tensorboard, arguments.judging.rule())?;
     let meanwhile = |folder: &Path| {

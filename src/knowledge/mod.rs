@@ -10,6 +10,7 @@ pub mod leaks;
 pub mod matplotlib;
 mod numpy;
 pub mod pools;
+pub mod python;
 pub mod pytorch;
 pub mod servers;
 pub mod tensorflow;

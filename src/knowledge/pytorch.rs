@@ -29,7 +29,6 @@ pub const FRAMEWORK: Framework = Framework {
     ..Framework::PLAIN
 };
 
-/// Where tensors are made for each purpose. An empty name stands for any function of the file.
 pub const NO_GRAD: &str = "Compute them under torch.no_grad(), as validation should be. If they need gradients first, \
     keep .item() or .detach() of them.";
 pub const RELEASE_THE_GRAPH: &str = "Keep .item() or .detach() of the result, in place of the tensor. Drop \
@@ -51,6 +50,21 @@ pub const REMOVE_THE_HOOK: &str =
 pub const RESET_THE_METRIC: &str = "Call the metric's reset() after compute().";
 pub const ONE_CARD_EACH: &str = "Give each process a card of its own: call torch.cuda.set_device(local_rank) before \
     any other use of CUDA, or set CUDA_VISIBLE_DEVICES for each.";
+
+/// The names that its modules usually go by, and the functions of those that take plain numbers.
+pub const MODULES: &[&str] = &["torch", "nn", "F", "dist"];
+pub const TAKE_NUMBERS: &[&str] = &["tensor", "as_tensor", "save"];
+/// A tensor's methods and attributes whose results have no graph.
+pub const WITHOUT_GRAPH: &[&str] = &["detach", "data", "item", "tolist", "numpy", "shape", "size", "dtype", "device"];
+
+/// Whether a function's name says so, as `backward`, `manual_backward` and `autograd.grad` do.
+pub fn takes_gradients(name: &str) -> bool {
+    name.ends_with("backward") || ["grad", "jacobian", "hessian", "vjp"].contains(&name)
+}
+
+pub fn registers_a_hook(name: &str) -> bool {
+    name.starts_with("register_") && name.ends_with("hook")
+}
 
 const CONFIGURATIONS: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
 

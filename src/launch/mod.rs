@@ -13,6 +13,7 @@ mod relay;
 mod signals;
 pub mod watchable;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,10 @@ pub struct Plan {
     pub job: Option<String>,
     /// Settings for the preload library.
     pub variables: Vec<(&'static str, String)>,
+    /// See [`Launch::patched`].
+    pub patched: BTreeMap<String, PathBuf>,
+    /// Whether standard output is memcreep's alone, so that the command's goes to standard error.
+    pub keeps_stdout: bool,
 }
 
 /// The command could not be started.
@@ -73,11 +78,17 @@ pub fn run(
         task: plan.job.is_none().then(job::task).flatten(),
         job: plan.job.or_else(job::from_launcher),
         requested_loop,
+        // JSON has no way to write a path that is not UTF-8.
+        folder: std::env::current_dir().ok().filter(|folder| folder.to_str().is_some()),
+        patched: plan.patched,
         unwatched: watchable::obstacle(program),
         ..record(plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect())
     };
     let mut command = Command::new(program);
     command.args(arguments).envs(plan.variables).env_remove(variables::SHARED_MARKERS);
+    if plan.keeps_stdout {
+        command.stdout(std::io::stderr());
+    }
     let spawn = |command| Child::spawn(command).map_err(|error| NotStarted { program: program.clone(), error });
     let Some(folder) = claim(plan.out.as_deref(), &launch, &warn) else {
         return Ok((None, spawn(command)?.wait(|| {}).context("lost track of the command")?.0));

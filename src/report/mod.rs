@@ -11,6 +11,7 @@ mod kinds;
 pub mod notice;
 mod oom;
 mod overview;
+pub mod patch;
 pub mod progress;
 pub mod publisher;
 pub mod quoting;

@@ -11,5 +11,6 @@ pub fn render(page: &mut Page, report: &Report) {
     page.wrapped(&label("cause"), &oom.explanation);
     oom.evidence.iter().for_each(|(name, text)| page.wrapped(&label(name), text));
     page.wrapped(&label("fix"), &oom.fix);
+    report.cure_of_holders().show(page);
     page.line("");
 }

@@ -3,11 +3,10 @@
 use crate::report::answer::Report;
 use crate::store::Run;
 use crate::symbols::frames::Frame;
-use crate::symbols::{Line, Names};
+use crate::symbols::{LONGEST_LINE, Line, Names};
 
 const GAP: &str = "   ";
 const LINES_AROUND: u32 = 2;
-const LONGEST_LINE: usize = 4000;
 
 #[derive(Clone, Copy)]
 pub struct Quoting<'a> {
@@ -26,11 +25,7 @@ impl<'a> Quoting<'a> {
     pub fn frame(&self, frame: &Frame) -> Option<String> {
         let wanted = self.with_source && frame.user;
         let text = self.names.source(frame.file.as_ref().filter(|_| wanted)?, frame.line?, self.started)?;
-        let whole = || {
-            let lines = self.neighbours(frame.file.as_ref()?, frame.line?)?;
-            lines.into_iter().find(|(at, _)| Some(*at) == frame.line).map(|(_, text)| text.trim().to_owned())
-        };
-        text.is_cut().then(whole).flatten().or(Some(text.shown().to_owned()))
+        Some(text.shown().to_owned())
     }
 
     /// A line among its neighbours, with their numbers; alone, if the file has changed or is on another machine.
@@ -60,9 +55,12 @@ impl<'a> Quoting<'a> {
         if self.with_source {
             return;
         }
+        let holdings = report.moments.iter_mut().flat_map(|moment| &mut moment.holders);
+        let cures = report.findings.iter_mut().map(|it| &mut it.cure).chain(holdings.map(|it| &mut it.cure));
+        cures.for_each(|cure| *cure = Default::default());
         let findings = report.findings.iter_mut();
         let lines = findings.flat_map(|finding| {
-            let inside = finding.made_at.iter_mut().chain(&mut finding.stored_at);
+            let inside = finding.made_at.iter_mut().chain(&mut finding.stored_at).chain(&mut finding.called_at);
             finding.kept_at.iter_mut().chain(&mut finding.allocated_at).chain(&mut finding.phase_at).chain(inside)
         });
         let phases = report.phases.iter_mut().flat_map(|phase| &mut phase.at);

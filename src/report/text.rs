@@ -44,6 +44,9 @@ pub fn render(report: &Report, run: &Path) -> String {
         if !facts.is_empty() {
             page.wrapped("  ", &facts);
         }
+        if !report.cure().edits.is_empty() {
+            page.line(format!("  Try the edit: memcreep fix {folder} --try -- {}", report.command));
+        }
         page.line(format!("  More: memcreep report {folder} --html report.html"));
     } else {
         page.line(format!("  {facts}Saved in {}", run.display()));
@@ -78,7 +81,8 @@ fn peaks(page: &mut Page, report: &Report) {
     let peaks = wording::peaks(report).filter(|peak| is_untold(peak) && !is_level(peak));
     let peaks = Vec::from_iter(peaks.take(MOST_CHARTS).map(wording::peak));
     if !peaks.is_empty() {
-        page.wrapped("  ", &format!("Peak: {}.", peaks.join("; ")));
+        let is_alone = report.ranks.len() < 2 && report.ranks.iter().all(|rank| rank.workers == 0);
+        page.wrapped("  ", &format!("Peak{}: {}.", if is_alone { "" } else { " of one process" }, peaks.join("; ")));
     }
 }
 
@@ -120,7 +124,8 @@ fn leaks(page: &mut Page, report: &Report) {
     let on_host = report.findings.first().filter(|finding| !matches!(finding.memory, Memory::Cuda(_)));
     if let Some((accounting, finding)) = report.accounting.as_ref().zip(on_host) {
         let total = Bytes(accounting.resident as f64);
-        page.wrapped("  ", &format!("Resident memory, {total:+} per {}: {}.", finding.unit, parts(accounting)));
+        let scope = if report.ranks.iter().any(|rank| rank.workers > 0) { " with the workers" } else { "" };
+        page.wrapped("  ", &format!("Resident memory{scope}, {total:+} per {}: {}.", finding.unit, parts(accounting)));
     }
 }
 
@@ -133,6 +138,7 @@ fn details(page: &mut Page, finding: &Finding) {
         .chain(first)
         .chain(stored)
         .chain(made)
+        .chain(&finding.called_at)
         .map(|line| place(line).chars().count())
         .max()
         .unwrap_or(0);
@@ -171,8 +177,10 @@ fn details(page: &mut Page, finding: &Finding) {
             facts.reduce(|a, b| format!("{a}; {b}")),
         );
     }
+    finding.called_at.iter().for_each(|line| quote(page, "called at", line, None));
     page.wrapped(&label("cause"), &finding.explanation);
     finding.fix.iter().for_each(|fix| page.wrapped(&label("fix"), fix));
+    finding.cure.show(page);
 }
 
 fn with_aside(page: &mut Page, line: &str, aside: Option<String>) {
@@ -196,8 +204,12 @@ fn shown_charts(report: &Report) -> Vec<String> {
     let matters =
         |course: &&Course| findings(course.memory).next().is_some() || course.bytes.iter().any(|size| *size >= 1 << 20);
     let with_scope = |course: &Course| {
-        let in_workers = findings(course.memory).any(|finding| finding.workers > 0);
-        chart(course) + if in_workers { ", not counting the workers" } else { "" }
+        let scope = match (report.ranks.len(), report.ranks.iter().any(|rank| rank.workers > 0)) {
+            (..=1, false) => String::new(),
+            (..=1, true) => ", not counting the workers".into(),
+            (ranks, _) => format!(", in one process of {ranks}"),
+        };
+        chart(course) + &scope
     };
     report.memories.iter().filter(matters).take(MOST_CHARTS).map(with_scope).collect()
 }
@@ -210,7 +222,8 @@ pub fn chart(course: &Course) -> String {
     let (low, high) = range(sizes);
     let (from, to) = (Bytes::of(first), Bytes::of(last));
     let change = if high - low <= high / 200 { format!("steady at {to}") } else { format!("{from} -> {to}") };
-    format!("{}  {}  {change}", course.memory, sparkline(axis, sizes))
+    let measure = if course.memory == Memory::Host { "resident" } else { "live" };
+    format!("{}  {}  {change} {measure}", course.memory, sparkline(axis, sizes))
 }
 
 /// Changes under a fiftieth of the size look flat.

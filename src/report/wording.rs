@@ -6,7 +6,7 @@ use super::place;
 use crate::analysis::accounting::Accounting;
 use crate::analysis::growth::Pattern;
 use crate::analysis::phases::Role;
-use crate::analysis::thresholds::{LASTING_SECONDS, NOTABLE};
+use crate::analysis::thresholds::{LASTING_SECONDS, NEGLIGIBLE, NOTABLE, SUBSTANTIAL, part};
 use crate::report::answer::{Finding, Markers, Peak, Phase, Report, Verdict, limits};
 use crate::store::launch::Ending;
 use crate::symbols::Line;
@@ -38,16 +38,17 @@ pub fn forecast(report: &Report) -> Option<String> {
     Some(format!("At this rate it is full in {when}.{limit}"))
 }
 
-/// `host 480 MiB in epoch 6, with 400 MiB from train.py:4`
+/// `host 480 MiB live in epoch 6, with 400 MiB from train.py:4`
 pub fn peak(peak: &Peak) -> String {
-    let largest =
-        peak.allocated_at.first().map(|it| format!(", with {} from {}", Bytes::of(it.bytes), place(&it.line)));
-    format!("{} {} {}{}", peak.memory, Bytes::of(peak.bytes), peak.when, largest.unwrap_or_default())
+    let largest = peak.largest.as_ref().map(|it| format!("{} from {}", Bytes::of(it.bytes), place(&it.line)));
+    let imports = (peak.imported > part(SUBSTANTIAL, peak.bytes)).then(|| format!("{} from imports", Bytes::of(peak.imported)));
+    let parts = largest.into_iter().chain(imports).reduce(|a, b| format!("{a} and {b}")).map(|it| format!(", with {it}"));
+    format!("{} {} live {}{}", peak.memory, Bytes::of(peak.bytes), peak.when, parts.unwrap_or_default())
 }
 
-/// The peaks that a person would mention.
+/// The peaks that a person would mention. One that is only imports says nothing of the job.
 pub fn peaks(report: &Report) -> impl Iterator<Item = &Peak> {
-    report.peaks.iter().filter(|peak| peak.bytes as f64 >= NOTABLE)
+    report.peaks.iter().filter(|it| it.bytes.saturating_sub(it.imported) >= part(NEGLIGIBLE, it.bytes).max(NOTABLE as u64))
 }
 
 /// `8 items when counted, +1 per epoch; float32[64, 512]`
@@ -184,8 +185,11 @@ pub fn headline(finding: &Finding, ranks: usize) -> String {
         Memory::Cuda(_) => finding.memory.to_string(),
         other => format!("{other} memory"),
     };
-    let workers =
-        if finding.workers > 0 { format!(" in {}", counted(finding.workers.into(), "worker")) } else { String::new() };
+    let workers = match finding.workers {
+        0 => String::new(),
+        1 => " in 1 worker".into(),
+        many => format!(" in {many} workers together"),
+    };
     let ranks = match (finding.rank, finding.ranks.len()) {
         (Some(rank), 1) if ranks > 1 => format!(" on rank {rank} alone"),
         (Some(rank), count) if ranks > 1 => format!(" on {count} of {ranks} ranks, fastest on rank {rank}"),

@@ -37,6 +37,7 @@ const KEYS: &[(&str, Form)] = &[
     ("tolerance", Form::One),
     ("accept", Form::Tables),
     ("junit", Form::Path),
+    ("sarif", Form::Path),
     ("markdown", Form::Path),
     ("annotations", Form::One),
 ];

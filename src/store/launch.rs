@@ -1,6 +1,7 @@
 //! What `memcreep run` knows of a command: one file for each time that it was started in a run.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use memcreep_format::secrets::CommandLine;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,12 @@ pub struct Launch {
     /// The id of `memcreep run` itself.
     pub pid: u32,
     pub command: CommandLine,
+    /// Where the command was started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<PathBuf>,
+    /// For `memcreep fix --try`: the sources that were replaced, and the copies that ran in their place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub patched: BTreeMap<String, PathBuf>,
     /// Seconds since 1970.
     pub started: f64,
     pub requested_loop: Option<String>,

@@ -19,7 +19,7 @@ pub use line::Line;
 use memcreep_format::{FORMAT, Module};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-pub use source::SourceLine;
+pub use source::{LONGEST_LINE, SourceLine};
 use source::{Masked, SourceFile};
 
 use crate::store::stack::Stack;
@@ -51,6 +51,9 @@ struct Saved {
     /// By a file that it installed.
     #[serde(default)]
     distributions: BTreeMap<String, Distribution>,
+    /// Of the whole of each source file that edits were looked for in.
+    #[serde(default)]
+    checksums: BTreeMap<String, u32>,
 }
 
 #[derive(Default)]
@@ -61,6 +64,9 @@ pub struct Names {
     native: DashMap<String, BTreeMap<u64, Vec<Symbol>>>,
     source: DashMap<String, BTreeMap<u32, SourceLine>>,
     distributions: DashMap<String, Distribution>,
+    checksums: DashMap<String, u32>,
+    /// See [`Launch::patched`](crate::store::launch::Launch::patched).
+    patched: BTreeMap<String, PathBuf>,
     files: DashMap<String, Option<SourceFile>>,
     missing: DashMap<Module, ()>,
     changed: AtomicBool,
@@ -70,7 +76,8 @@ impl Names {
     /// The runs of several machines may have been copied into one folder, and each has its own names.
     pub fn of_run(run: &Run) -> Self {
         let siblings = run.folders.chunk_by(|a, b| a.parent() == b.parent());
-        Self::saved_in(siblings.filter_map(|all| all.iter().find_map(|folder| store::run_around(folder))).collect())
+        let runs = siblings.filter_map(|all| all.iter().find_map(|folder| store::run_around(folder)));
+        Self { patched: run.launches.iter().flat_map(|it| it.patched.clone()).collect(), ..Self::saved_in(runs.collect()) }
     }
 
     /// For a dump that may or may not still be in its run.
@@ -85,6 +92,7 @@ impl Names {
         for saved in files.filter_map(|file| read::json::<Saved>(&file, "table of names").ok()) {
             saved.native.into_iter().for_each(|(module, known)| names.native.entry(module).or_default().extend(known));
             saved.distributions.into_iter().for_each(|(file, known)| _ = names.distributions.insert(file, known));
+            saved.checksums.into_iter().for_each(|(file, known)| _ = names.checksums.insert(file, known));
             for (file, lines) in saved.lines {
                 names
                     .source
@@ -112,7 +120,9 @@ impl Names {
                 |lines: &BTreeMap<_, SourceLine>| lines.iter().map(|(at, it)| (*at, it.masked.clone())).collect();
             let lines = self.source.iter().map(|entry| (entry.key().clone(), masked(entry.value()))).collect();
             let distributions = self.distributions.clone().into_iter().collect();
-            _ = store::write_json(path, &Saved { format: FORMAT, native, lines, distributions, ..Saved::default() });
+            let checksums = self.checksums.clone().into_iter().collect();
+            let saved = Saved { format: FORMAT, native, lines, distributions, checksums, ..Saved::default() };
+            _ = store::write_json(path, &saved);
         }
     }
 
@@ -186,8 +196,21 @@ impl Names {
         self.in_file(file, started, |content| lines.filter_map(|at| line(content, at)).collect())
     }
 
+    /// A whole source file, if it is still the one that a process ran which started at `started`. Once it has been read,
+    /// its content decides that, so that a checkout which only touches it does no harm.
+    pub fn content(&self, file: &str, started: f64) -> Option<Vec<u8>> {
+        let (content, changed) = source::read(&self.location(file))?;
+        let checksum = crc32c::crc32c(&content);
+        let first = || (changed <= started).then_some(checksum).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
+        (*self.checksums.entry(file.to_owned()).or_try_insert_with(first).ok()? == checksum).then_some(content)
+    }
+
+    fn location(&self, file: &str) -> PathBuf {
+        self.patched.get(file).cloned().unwrap_or_else(|| (self.root.clone() + file).into())
+    }
+
     fn in_file<R>(&self, file: &str, started: f64, read: impl FnOnce(&SourceFile) -> R) -> Option<R> {
-        let load = || SourceFile::read(&(self.root.clone() + file));
+        let load = || SourceFile::read(&self.location(file), file);
         let content = self.files.entry(file.to_owned()).or_insert_with(load).downgrade();
         content.as_ref().filter(|content| content.changed <= started).map(read)
     }

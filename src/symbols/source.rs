@@ -11,8 +11,10 @@ use memcreep_format::secrets::{Language, mask_source};
 use serde::{Deserialize, Serialize, Serializer};
 
 const LARGEST_FILE: u64 = 8 << 20;
-/// A line is cut to this many characters.
-const LONGEST_LINE: usize = 200;
+/// Nobody has written a line with more characters, so one is cut there.
+pub const LONGEST_LINE: usize = 4000;
+/// Stored baselines know a line by at most this many.
+const IDENTIFYING: usize = 200;
 
 /// One line of source. It can be searched and compared as it was written, but it prints and is saved only masked.
 #[derive(Clone)]
@@ -39,7 +41,8 @@ pub(super) struct SourceFile {
 
 impl SourceLine {
     fn new(written: String, shown: String) -> Self {
-        Self { masked: Masked { shown, checksum: crc32c(written.as_bytes()) }, written: Some(written) }
+        let checksum = crc32c(start_of(&written).as_bytes());
+        Self { masked: Masked { shown, checksum }, written: Some(written) }
     }
 
     /// For a line that was saved as it was written, without the rest of its file.
@@ -55,10 +58,6 @@ impl SourceLine {
         &self.masked.shown
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.shown().chars().count() >= LONGEST_LINE
-    }
-
     /// Without the written line, a literal in `part` stands for any.
     pub fn contains(&self, part: &str) -> bool {
         let has_masked = || {
@@ -70,8 +69,12 @@ impl SourceLine {
 
     /// Whether `text` is this line, as it was written or as it is shown.
     pub fn is(&self, text: &str) -> bool {
-        self.shown() == text || self.masked.checksum == crc32c(text.as_bytes())
+        start_of(self.shown()) == start_of(text) || self.masked.checksum == crc32c(start_of(text).as_bytes())
     }
+}
+
+fn start_of(line: &str) -> String {
+    line.chars().take(IDENTIFYING).collect()
 }
 
 impl PartialEq for SourceLine {
@@ -112,11 +115,17 @@ impl Serialize for SourceLine {
     }
 }
 
+/// A file's bytes, and when it was last changed, in seconds since 1970.
+pub(super) fn read(path: &Path) -> Option<(Vec<u8>, f64)> {
+    let metadata = path.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST_FILE)?;
+    let changed = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
+    Some((std::fs::read(path).ok()?, changed))
+}
+
 impl SourceFile {
-    pub fn read(path: &str) -> Option<Self> {
-        let metadata = Path::new(path).metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST_FILE)?;
-        let changed = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64();
-        let content = std::fs::read(path).ok()?;
+    /// `path` is what the job calls the file at `location`.
+    pub fn read(location: &Path, path: &str) -> Option<Self> {
+        let (content, changed) = read(location)?;
         let text = String::from_utf8_lossy(&content);
         let text = text.trim_start_matches('\u{feff}');
         let lines = |text: &str| text.split('\n').map(|line| line.trim_end().to_owned()).collect();

@@ -29,6 +29,8 @@ _mine: list[str] = []
 _launchers: set[str] = set()
 # After attaching, the time at which the process started. A file that has changed since may not be what it runs.
 STARTED: list[float] = []
+# Under `memcreep fix --try`, the folder with the patched copies.
+PATCHED = posix.environ.get(b"MEMCREEP_PATCHED", b"").decode(errors="surrogateescape")
 
 
 def is_changed(file: str) -> bool:
@@ -86,11 +88,17 @@ def entries(folder: str) -> list[str]:
         return []
 
 
+def patched_copy(file: str) -> str | None:
+    original = identity(file) if PATCHED else None
+    copy = original and f"{PATCHED}/{original[0]}-{original[1]}"
+    return copy if copy and identity(copy) else None
+
+
 def read_source(file: str) -> bytes | None:
     """Pipes are left alone: the program may not have finished reading them."""
     try:
         if identity(file) and not is_changed(file):
-            with open(file, "rb") as stream:
+            with open(patched_copy(file) or file, "rb") as stream:
                 return stream.read()
     except _ABSENT:
         pass

@@ -145,6 +145,9 @@ pub struct Holder<S = Step> {
     pub stored_inside: Vec<Place>,
     #[serde(skip_serializing_if = "is_default")]
     pub seen_inside: Vec<Place>,
+    /// The public methods of its class that are named for letting go, each with whether it lets go of the next step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub releases: Vec<(String, bool)>,
     /// In an inventory: why what is under it is no longer needed, and what its class says that it is for.
     #[serde(skip_serializing_if = "is_default")]
     pub need: Option<Need>,

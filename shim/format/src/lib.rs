@@ -103,6 +103,8 @@ pub mod variables {
     pub const SEED: &str = "MEMCREEP_SEED";
     /// Folders or files, with colons between them, that count as the user's code although they are installed.
     pub const MINE: &str = "MEMCREEP_MINE";
+    /// Set by `memcreep fix --try`: a folder with a patched copy of some sources, each named `DEVICE-INODE` for its original.
+    pub const PATCHED: &str = "MEMCREEP_PATCHED";
     /// Set by the job's first process: the shared memory through which workers follow markers.
     pub const SHARED_MARKERS: &str = "MEMCREEP_BOARD";
 

@@ -86,8 +86,20 @@ pub enum Need {
 pub struct Release {
     /// Its last line.
     pub place: Place,
+    #[serde(default)]
+    pub first_line: Option<u32>,
     /// Whether it has a block, so that what comes after it is indented less than that line.
     pub ends_block: bool,
     /// Whether some path gets there without one of the variables, so that `del` would fail.
     pub may_be_unbound: bool,
+}
+
+impl Release {
+    /// What to write there.
+    pub fn statement(&self, variables: &[String]) -> String {
+        match self.may_be_unbound {
+            true => format!("{} = None", variables.join(" = ")),
+            false => format!("del {}", variables.join(", ")),
+        }
+    }
 }

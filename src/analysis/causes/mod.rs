@@ -1,6 +1,7 @@
 //! Names a leak's cause and its fix, as data. `report` words them, and `docs/causes.md` has a section for each.
 
 pub mod known;
+mod owners;
 mod rules;
 
 use memcreep_format::{Lines, Memory, Process, Role, Step};
@@ -8,7 +9,7 @@ pub use rules::{diagnose, suspect_call};
 use serde::Serialize;
 
 use super::growth::Growth;
-use super::holders::{Anchor, GrowingHolder, Search};
+use super::holders::{Anchor, GrowingHolder, Path, Search};
 use super::thresholds::{LEADING, SUBSTANTIAL};
 use crate::knowledge::{self, Advice, Framework};
 use crate::store::timeline::History;
@@ -175,10 +176,13 @@ pub enum Fix {
     BoundTheQueue,
     BoundTheTasks,
     BreakTheCycle,
+    /// A library's object, and its public method that lets go.
+    CallTheOwner(Path, String),
     Clear(Vec<Step>),
     Collect,
     /// With the method that does.
     CopyTheView(&'static str),
+    DrainFaster(Vec<Step>),
     DropTheReference,
     EndTheProcesses,
     EndTheTasks,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memcreep_format::{Kind, Link, Memory, Place, Role, Root, Step};
 
-use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape, leads_to};
+use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape, leads_to, owners};
 use crate::analysis::growth::Fate;
 use crate::analysis::holders::Anchor;
 use crate::analysis::thresholds::{SUBSTANTIAL, TRACE};
@@ -231,7 +231,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
         None => evidence.search.filter(|search| search.thorough).and_then(|_| allocating_package(evidence))?,
     };
     let cause = Cause::LibraryLeak { library: evidence.library(package), keeper: evidence.keeper() };
-    Some(found(cause, Fix::AskTheLibrary))
+    Some(found(cause, owners::release(evidence).unwrap_or(Fix::AskTheLibrary)))
 }
 
 /// The package that most of the growth is allocated in.
@@ -257,7 +257,8 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
     }
     let is_private = evidence.owning_package().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
     let is_fed = evidence.is_stored_by_user();
-    let is_table = holder.last().type_name.to_lowercase().ends_with("dict");
+    let is_table = ["dict", "set"].iter().any(|kind| holder.last().type_name.to_lowercase().ends_with(kind));
+    let is_backlog = evidence.growth.fate == Fate::Backlog;
     let is_executors = holder.path.iter().any(|step| step.type_name.starts_with("concurrent.futures."));
     let (container, fix) = match evidence.memory {
         _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
@@ -268,10 +269,13 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
         _ if is_private && is_fed => (Container::Plain, Fix::ResetTheObject(holder.users_name())),
         _ if is_private && !evidence.is_stored_by_a_line() => (Container::Plain, Fix::AskTheLibrary),
         _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
-        _ if evidence.growth.fate == Fate::Backlog => (Container::Backlog, Fix::Clear(name.clone())),
-        _ if is_table => (Container::Table, Fix::RemoveEachEntry(name.clone())),
+        // Some of these items are still in use.
+        _ if is_table => (if is_backlog { Container::Backlog } else { Container::Table }, Fix::RemoveEachEntry(name.clone())),
+        _ if is_backlog => (Container::Backlog, Fix::DrainFaster(name.clone())),
         _ => (Container::Plain, Fix::Clear(name.clone())),
     };
+    let is_plain = matches!(container, Container::Plain | Container::Table | Container::Replaced);
+    let fix = owners::release(evidence).filter(|_| is_plain).unwrap_or(fix);
     Some(found(Cause::GrowingContainer(name, container), fix))
 }
 

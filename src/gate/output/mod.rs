@@ -3,6 +3,7 @@
 pub mod github;
 pub mod junit;
 pub mod markdown;
+pub mod sarif;
 
 use std::path::Path;
 

@@ -200,6 +200,13 @@ fn remedy(leak: &Leak) -> String {
              send this report to its maintainers.",
             leak.library.as_ref().map_or("the library", installed_name)
         ),
+        Fix::CallTheOwner(owner, method) => {
+            format!("Drop what you no longer need with the owner's own method: {method}() of `{}`.", path::short(owner))
+        }
+        Fix::DrainFaster(name) => format!(
+            "Remove items from `{}` as fast as they come, or bound its length and have the producer wait.",
+            path::name(name)
+        ),
         Fix::BoundTheCache => {
             "Remove the cache, give it a small maxsize, or key it on plain values that repeat.".into()
         }

@@ -13,7 +13,7 @@ mod peaks;
 use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::secrets::CommandLine;
-use memcreep_format::{Memory, Sample, SeriesId, Source};
+use memcreep_format::{Memory, Sample, SeriesId, Source, When};
 pub use moments::{Holding, Moment};
 pub use oom::{Oom, Story};
 pub use peaks::{Peak, Share};
@@ -25,6 +25,7 @@ use crate::analysis::causes::Library;
 use crate::analysis::device_state::DeviceState;
 use crate::analysis::device_usage::DeviceUsage;
 use crate::analysis::growth::{Pattern, Rule};
+use crate::analysis::inventory::Inventory;
 use crate::analysis::job::{self, Forecast, JudgedJob};
 use crate::analysis::leak::Identity;
 use crate::analysis::oom::host::HostState;
@@ -34,6 +35,8 @@ use crate::analysis::process::{self, Course, JudgedPhase};
 use crate::analysis::processes::{self, Listed};
 use crate::analysis::ranks::{Activity, Rank, SharedLeak};
 use crate::analysis::thresholds::LEAST_MARKERS;
+use crate::edits;
+use crate::report::patch::Cure;
 use crate::store::launch::Ending;
 use crate::store::{Recording, Run};
 use crate::symbols::{Line, Names};
@@ -117,6 +120,8 @@ pub struct Finding {
     pub phase_at: Option<Line>,
     pub growth: Pattern,
     pub allocated_at: Vec<Line>,
+    /// The caller that tells it from another finding with the same allocating line.
+    pub called_at: Option<Line>,
     pub held_by: Option<String>,
     /// The same from its root.
     pub holder_path: Option<String>,
@@ -130,6 +135,8 @@ pub struct Finding {
     pub cause: Option<&'static str>,
     pub explanation: String,
     pub fix: Option<String>,
+    #[serde(flatten)]
+    pub cure: Cure,
     /// How many items the holder has, and how many it gains in an iteration.
     pub items: Option<u64>,
     pub items_per_iteration: Option<f64>,
@@ -255,7 +262,7 @@ impl Report {
         let ((processes, (devices, hosts)), problems): ((Vec<_>, (Vec<_>, Vec<_>)), Vec<_>) =
             run.folders.par_iter().map(read).unzip();
         let devices: Vec<_> = devices.into_iter().flatten().collect();
-        let mut report = Self::word(job::judge(processes, (&devices, &hosts), &run.launches, rule, names));
+        let mut report = Self::word(job::judge(processes, (&devices, &hosts), &run.launches, rule, names), names);
         report.problems = run.problems.iter().chain(problems.iter().flatten()).map(ToString::to_string).collect();
         report.command = run.launches.first().map_or(report.command, |launch| launch.command.clone());
         report.notes.splice(0..0, notes::earlier_attempt(&run.path));
@@ -267,7 +274,36 @@ impl Report {
         self.oom.as_ref().map(|oom| &oom.story).or(self.cut_short.as_ref())
     }
 
-    fn word(job: JudgedJob) -> Self {
+    /// All the edits of the run.
+    pub fn cure(&self) -> Cure {
+        Cure::join(self.findings.iter().map(|finding| &finding.cure).chain([&self.cure_of_holders()]))
+    }
+
+    /// Those that delete what is no longer needed.
+    pub fn cure_of_holders(&self) -> Cure {
+        Cure::join(self.moments.iter().flat_map(|moment| &moment.holders).map(|row| &row.cure))
+    }
+
+    /// One holder often leaks in two memories, and one edit ends both.
+    pub fn has_cure_for(&self, finding: &Finding) -> bool {
+        let is_alike = |other: &&Finding| other.held_by.is_some() && other.held_by == finding.held_by;
+        self.findings.iter().filter(is_alike).chain([finding]).any(|finding| !finding.cure.edits.is_empty())
+    }
+
+    fn word(job: JudgedJob, names: &Names) -> Self {
+        let cured = |shared: &SharedLeak| Finding {
+            cure: Cure::new(edits::of_leak(&shared.leak, names), names, shared.leak.began),
+            called_at: job.leaks.iter().find_map(|other| shared.leak.lines.caller_beside(&other.leak.lines)).cloned(),
+            ..Finding::of(shared, &job.ranks[shared.rank])
+        };
+        let oom = job.post_mortem.as_ref().map(Oom::of).or(job.host_post_mortem.as_ref().map(host_oom::of));
+        // After any other failure, deleting variables would not get the job through.
+        let is_curable = |found: &Inventory| match &oom {
+            Some(oom) => (oom.cause, found.when, found.memory) == ("retained", When::Failure, oom.memory),
+            None => found.when == When::Peak,
+        };
+        let moment = |found| if is_curable(found) { Moment::with_edits(found, names) } else { Moment::of(found) };
+        let moments = job.inventories.iter().map(moment).collect();
         let (rank, phase) = job.lead().unzip();
         let (process, dumps) = (rank.map(|rank| &rank.main.process), phase.and_then(|phase| phase.dumps.as_ref()));
         let doubt = job.doubt.as_ref().map(notes::doubt);
@@ -287,11 +323,11 @@ impl Report {
             reason,
             unjudged_growth,
             phases: rank.iter().flat_map(|rank| &rank.main.phases).filter_map(Phase::of).collect(),
-            findings: job.leaks.iter().map(|shared| Finding::of(shared, &job.ranks[shared.rank])).collect(),
+            findings: job.leaks.iter().map(cured).collect(),
             small_growth: job.small_growth().map(|shared| Finding::of(&shared, &job.ranks[shared.rank])).collect(),
             peaks: job.peaks.iter().cloned().map(Peak::of).collect(),
-            moments: job.inventories.iter().map(Moment::of).collect(),
-            oom: job.post_mortem.as_ref().map(Oom::of).or(job.host_post_mortem.as_ref().map(host_oom::of)),
+            moments,
+            oom,
             cut_short: job.cut_short.as_ref().map(host_oom::cut_short),
             forecast: job.forecast(),
             markers: phase.map(Markers::of),
@@ -358,6 +394,7 @@ impl Finding {
             phase_at: phase.at.clone(),
             growth: leak.growth.pattern,
             allocated_at: leak.lines.allocated_at.clone(),
+            called_at: None,
             held_by: leak.holder.as_ref().map(path::short),
             holder_path: leak.holder.as_ref().map(path::whole),
             also_held_by: leak.also_held_by.iter().map(path::short).collect(),
@@ -368,6 +405,7 @@ impl Finding {
             cause: leak.cause.name(),
             explanation: causes::explanation(leak),
             fix: Some(causes::fix(leak)),
+            cure: Cure::default(),
             items: leak.items.map(|(items, _)| items),
             items_per_iteration: leak.items.and_then(|(_, gain)| gain),
             tensor: leak.tensor.clone(),

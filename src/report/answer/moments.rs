@@ -1,12 +1,16 @@
 //! Inventories in words: what `holders --json` prints.
 
-use memcreep_format::{Memory, Need, Place, Purpose, Release, When};
+use memcreep_format::{Memory, Need, Place, Purpose, When};
 use serde::Serialize;
 
 use super::oom::Row as Evidence;
 use super::{Share, oom, path};
 use crate::analysis::inventory::{Beside, Inventory, Row, Unnamed};
+use crate::analysis::thresholds::{MIN_GROWTH, TRACE};
+use crate::edits;
+use crate::report::patch::Cure;
 use crate::report::short_path;
+use crate::symbols::Names;
 use crate::units::Bytes;
 
 /// One memory of one process at one moment.
@@ -38,6 +42,8 @@ pub struct Holding {
     pub need: Option<&'static str>,
     pub allocated_at: Vec<Share>,
     pub fix: Option<String>,
+    #[serde(flatten)]
+    pub cure: Cure,
     /// The steps of `held_by`.
     #[serde(skip)]
     pub steps: Vec<String>,
@@ -72,6 +78,17 @@ impl Moment {
                 .stopped
                 .map(|stop| super::notes::note(&crate::analysis::notes::Note::SearchStopped(stop, Vec::new()))),
         }
+    }
+
+    /// With the edits that free enough to be worth making.
+    pub fn with_edits(found: &Inventory, names: &Names) -> Self {
+        let (mut moment, least) = (Self::of(found), MIN_GROWTH.max(TRACE * found.bytes() as f64));
+        for (holding, row) in moment.holders.iter_mut().zip(&found.rows).filter(|(holding, _)| holding.fix.is_some()) {
+            if let Some(need) = row.need.as_ref().filter(|need| freed(found, need).0 >= least) {
+                holding.cure = Cure::new(edits::of_need(need, names, found.began), names, found.began);
+            }
+        }
+        moment
     }
 
     /// `cuda:0 held 970 MiB at the failure`
@@ -122,6 +139,7 @@ fn holding(row: &Row) -> Holding {
         }),
         allocated_at: row.lines.iter().cloned().map(|(line, bytes)| Share { line, bytes }).collect(),
         fix: None,
+        cure: Cure::default(),
     }
 }
 
@@ -137,10 +155,7 @@ fn fix(need: &Need, size: Bytes) -> String {
     };
     match need {
         Need::Unused { names, elsewhere, is_cyclic, after, .. } => {
-            let statement = match after {
-                Some(Release { may_be_unbound: true, .. }) => format!("{} = None", names.join(" = ")),
-                _ => format!("del {}", names.join(", ")),
-            };
+            let statement = after.as_ref().map_or(format!("del {}", names.join(", ")), |it| it.statement(names));
             let after = after.as_ref().map_or(" after the last use".into(), |it| {
                 at(if it.ends_block { "after the block that ends at" } else { "after" }, &Some(it.place.clone()))
             });

@@ -29,6 +29,11 @@ pub struct Peak {
     pub when: String,
     /// Largest first.
     pub allocated_at: Vec<Share>,
+    /// The bytes that imports of libraries made, and the largest line that is no import.
+    #[serde(skip)]
+    pub imported: u64,
+    #[serde(skip)]
+    pub largest: Option<Share>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +65,8 @@ impl Peak {
             phase_at,
             iteration,
             when,
+            imported: held.imported,
+            largest: held.largest.map(|(line, bytes)| Share { line, bytes }),
             allocated_at: held.lines.into_iter().map(|(line, bytes)| Share { line, bytes }).collect(),
         }
     }

@@ -23,6 +23,9 @@ pub struct LeakChange {
     pub cause: Option<&'static str>,
     pub workers: u32,
     pub ranks: Vec<u32>,
+    /// Whether the earlier run has edits for it.
+    #[serde(skip)]
+    pub was_patched: bool,
 }
 
 pub fn compare(before: &Report, after: &Report) -> Vec<LeakChange> {
@@ -32,7 +35,8 @@ pub fn compare(before: &Report, after: &Report) -> Vec<LeakChange> {
         let pairs = (0..earlier.len()).flat_map(|one| (0..later.len()).map(move |other| (one, other)));
         let likely = pairs.filter_map(|(one, other)| Some((likeness(earlier[one], later[other])?, one, other)));
         let Some((_, one, other)) = likely.min_by_key(|(likeness, ..)| *likeness) else { break };
-        changes.push(in_both(earlier.remove(one), later.remove(other)));
+        let finding = earlier.remove(one);
+        changes.push(LeakChange { was_patched: before.has_cure_for(finding), ..in_both(finding, later.remove(other)) });
     }
     // In a shorter run the same growth may be too small to be called a leak.
     let small = |finding: &Finding, other: &'_ Report| {
@@ -42,10 +46,13 @@ pub fn compare(before: &Report, after: &Report) -> Vec<LeakChange> {
         };
         other.small_growth.iter().find(is_as_fast).cloned()
     };
-    changes.extend(earlier.into_iter().map(|finding| match small(finding, after) {
-        Some(later) => in_both(finding, &later),
-        None => LeakChange { after: None, ..in_one(finding, Fate::Gone, after) },
-    }));
+    for finding in earlier {
+        let change = match small(finding, after) {
+            Some(later) => in_both(finding, &later),
+            None => LeakChange { after: None, ..in_one(finding, Fate::Gone, after) },
+        };
+        changes.push(LeakChange { was_patched: before.has_cure_for(finding), ..change });
+    }
     changes.extend(later.into_iter().map(|finding| match small(finding, before) {
         Some(earlier) => in_both(&earlier, finding),
         None => LeakChange { before: None, ..in_one(finding, Fate::New, before) },
@@ -120,6 +127,6 @@ impl LeakChange {
     fn of(finding: &Finding, change: Fate) -> Self {
         let Finding { memory, held_by, kept_at, allocated_at, cause, workers, ranks, unit, .. } = finding.clone();
         let rate = Some(finding.bytes_per_iteration);
-        Self { change, before: rate, after: rate, unit, memory, held_by, kept_at, allocated_at, cause, workers, ranks }
+        Self { change, before: rate, after: rate, unit, memory, held_by, kept_at, allocated_at, cause, workers, ranks, was_patched: false }
     }
 }

@@ -106,8 +106,12 @@ fn holder(holder: &HolderChange) -> Row {
 
 /// For a terminal.
 pub fn text(comparison: &Comparison) -> String {
+    text_under(&title(comparison), comparison)
+}
+
+pub fn text_under(title: &str, comparison: &Comparison) -> String {
     let mut page = Page::default();
-    page.wrapped("memcreep: ", &title(comparison));
+    page.wrapped("memcreep: ", title);
     page.line("");
     let rows = rows(comparison);
     let width = rows.iter().map(|row| row.what.chars().count()).max().unwrap_or(0);

@@ -4,9 +4,10 @@ use memcreep_format::{Failure, Segment};
 
 use super::markup::{Html, bar, element, fixed, leaf, prose, text};
 use crate::report::answer::{Finding, Report, Verdict};
+use crate::report::patch::{Cure, Row};
 use crate::report::quoting::{Quoting, split_evidence};
 use crate::report::tracks::Track;
-use crate::report::{place, wording, wording::headline};
+use crate::report::{place, short_path, wording, wording::headline};
 use crate::symbols::Line;
 use crate::units::Bytes;
 
@@ -39,7 +40,7 @@ pub fn render(report: &Report, tracks: &[Track], quoting: Quoting) -> Html {
 
 fn finding(finding: &Finding, quoting: Quoting) -> Html {
     let mut words = vec![fact("What is wrong", prose(&finding.explanation))];
-    words.extend(finding.fix.as_deref().map(fix));
+    words.extend(finding.fix.as_deref().map(|sentence| fix(sentence, &finding.cure)));
     words.extend(finding.held_by.as_ref().map(|holder| {
         let facts = wording::holder_facts(finding).into_iter().chain(wording::retention(finding));
         let facts = facts.map(|facts| leaf("div class=quiet", facts));
@@ -65,7 +66,8 @@ fn finding(finding: &Finding, quoting: Quoting) -> Html {
     let stored =
         finding.stored_inside().map(|it| source("Stored at", it, wording::certainty(it).unwrap_or_default(), quoting));
     let made = finding.made_inside().map(|line| source("Made at", line, &rate(line), quoting));
-    card(words, stored.into_iter().chain(made).chain(kept).chain(allocated).chain(others).collect())
+    let called = finding.called_at.iter().map(|line| source("Called at", line, "", quoting));
+    card(words, stored.into_iter().chain(made).chain(kept).chain(allocated).chain(others).chain(called).collect())
 }
 
 /// The way from the root to the memory, with the holder marked by the share that it retains.
@@ -96,7 +98,7 @@ fn source(title: &str, line: &Line, aside: &str, quoting: Quoting) -> Html {
 
 fn post_mortem(report: &Report, tracks: &[Track]) -> Option<Html> {
     let story = report.post_mortem()?;
-    let words = vec![fact("What is wrong", prose(&story.explanation)), fix(&story.fix)];
+    let words = vec![fact("What is wrong", prose(&story.explanation)), fix(&story.fix, &report.cure_of_holders())];
     let evidence = story.evidence.iter().map(|(name, evidence)| {
         let (words, source) = split_evidence(evidence);
         let source = source.map(|source| element("div", [leaf("code", source)]));
@@ -140,6 +142,14 @@ fn fact(name: &str, content: Html) -> Html {
     element("div", [leaf("dt", name), element("dd", [content])])
 }
 
-fn fix(sentence: &str) -> Html {
-    element("div class=fix", [leaf("dt", "What to change"), element("dd", [prose(sentence)])])
+fn fix(sentence: &str, cure: &Cure) -> Html {
+    let row = |Row { number, is_new, text: code }| {
+        let (opening, sign) = if is_new { ("ins", '+') } else { ("del", '-') };
+        element(opening, [leaf("i", number), text(format!("{sign} {code}"))])
+    };
+    let edits = cure.files.iter().map(|file| {
+        let caption = element("figcaption", [leaf("b", "Edit"), leaf("code", short_path(&file.path))]);
+        element("figure class=edit", [caption, element("pre", file.rows().into_iter().map(row))])
+    });
+    element("div class=fix", [leaf("dt", "What to change"), element("dd", [prose(sentence)].into_iter().chain(edits))])
 }

@@ -101,7 +101,7 @@ pub fn of_run(report: &Report, tracks: &[Track], lead: usize, quoting: Quoting) 
             sites: sites.remove(&memory).unwrap_or_default(),
         };
         Process {
-            label: track.label(),
+            label: track.label() + if track.overview.leaks { ", leaks" } else { "" },
             unit: printable(track.unit(report)).into_owned(),
             axis: track.timeline.axis(),
             baseline: track.baseline(),

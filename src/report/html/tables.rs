@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use memcreep_format::Memory;
 
 use super::markup::{Html, bar, element, leaf, sparkline, text};
+use crate::analysis::thresholds::NOTABLE;
 use crate::report::answer::{Peak, RankSummary, Report, Share};
 use crate::report::{place, wording};
 use crate::units::{Bytes, counted, grouped};
@@ -29,6 +30,8 @@ pub fn accounting(report: &Report) -> Html {
 
 pub fn peaks(report: &Report) -> Html {
     const MOST_LINES: usize = 5;
+    const BETWEEN_MARKERS: &str =
+        "A peak is caught whenever it comes, so a line may have more here than in the chart, which has only the markers.";
     let one = |peak: &Peak| {
         let line = |share: &Share| {
             let source = element("td class=source", share.line.code().into_iter().map(|source| leaf("code", source)));
@@ -49,15 +52,20 @@ pub fn peaks(report: &Report) -> Html {
         let head = [leaf("th", "Line"), leaf("th", "Code"), leaf("th class=number", "Held"), leaf("th", "")];
         let about =
             leaf("p", format!("Process {} had {size} live on {} {}.{resident}", peak.pid, peak.memory, peak.when));
-        let lines =
-            (!peak.allocated_at.is_empty()).then(|| table(head, peak.allocated_at.iter().take(MOST_LINES).map(line)));
+        let listed = &peak.allocated_at[..peak.allocated_at.len().min(MOST_LINES)];
+        let rest = listed.iter().fold(peak.bytes, |left, share| left.saturating_sub(share.bytes));
+        let sum = |opening, name, bytes| {
+            element(opening, [leaf("td colspan=2", name), leaf("td class=number", Bytes::of(bytes)), leaf("td", "")])
+        };
+        let sums = [sum("tr", "all other lines", rest), sum("tr class=total", "the peak", peak.bytes)];
+        let lines = (!listed.is_empty()).then(|| table(head, listed.iter().map(line).chain(sums)));
         Html::from_iter([about].into_iter().chain(lines))
     };
-    let peaks = Vec::from_iter(wording::peaks(report).map(one));
+    let peaks = Vec::from_iter(report.peaks.iter().filter(|peak| peak.bytes as f64 >= NOTABLE).map(one));
     if peaks.is_empty() {
         Html::default()
     } else {
-        element("section id=peaks", [leaf("h2", "Peaks")].into_iter().chain(peaks))
+        element("section id=peaks", [leaf("h2", "Peaks"), leaf("p class=quiet", BETWEEN_MARKERS)].into_iter().chain(peaks))
     }
 }
 

@@ -9,7 +9,7 @@ from _frozen_importlib_external import SourceFileLoader
 from _memcreep import frameworks, native, project, syntax
 from _memcreep.loops.candidates import find_loops, is_trainer
 from _memcreep.loops.request import Request
-from _memcreep.origins import is_users, read_source
+from _memcreep.origins import is_users, patched_copy, read_source
 
 if sys.version_info >= (3, 12):
     from _memcreep.loops.monitoring import instrument, watch_lines
@@ -98,6 +98,10 @@ class Watcher:
         runpy._get_code_from_file = get_code_from_file
 
     def _prepare(self, code: CodeType, is_script: bool) -> CodeType:
+        if patched_copy(code.co_filename):
+            from _memcreep import patched
+
+            code = patched.code_for(code)
         code = self._watch_loops(code, is_script)
         if is_users(code.co_filename):
             watch_lines(code)

@@ -171,7 +171,8 @@ def _unused(liveness: Liveness, frame: FrameType, names: list[str], others: list
     if release:
         statement, may_be_unbound = release
         place = {"file": frame.f_code.co_filename, "line": last_line(statement)}
-        found["after"] = {"place": place, "ends_block": hasattr(statement, "body"), "may_be_unbound": may_be_unbound}
+        extent = {"place": place, "first_line": statement.lineno, "ends_block": hasattr(statement, "body")}
+        found["after"] = {**extent, "may_be_unbound": may_be_unbound}
     return {"unused": found}
 
 

@@ -6,7 +6,7 @@ The shim chooses the holders, and afterwards adds their blocks.
 from __future__ import annotations
 
 from _memcreep import native
-from _memcreep.search import kinds, steps, stores
+from _memcreep.search import kinds, releases, steps, stores
 from _memcreep.search.intent import Intent
 from _memcreep.search.libraries import Libraries
 from _memcreep.search.walk import note_fault
@@ -31,6 +31,7 @@ def export(
     special = " ".join(str(number) for number, holder in census.holders.items() if holder.role and holder.items)
     chosen = [(census.complete(each[0]), *each[1:]) for each in native.choose(special, with_libraries)]
     intent, libraries, rows = Intent(statements, frames), Libraries(frames), {}
+    methods: dict[int, list[tuple[str, bool]]] = {}
     for holder, is_suspect, replaced, weight, site in sorted(chosen, key=lambda each: -each[3]):
         read: dict[str, object] = {}
         try:
@@ -47,10 +48,14 @@ def export(
                 if inside or not stored_at:
                     read["is_used"] = holder.root == "library" and not holder.parent and libraries.is_used(holder)
                 read["stored_inside"], read["seen_inside"] = _places(inside), _places(seen_inside)
+                if weight and holder.root == "user":
+                    methods = {**releases.on_the_way_to(holder), **methods}
         except Exception as error:
             note_fault(error, "the lines of a holder")
         row = {key: it for key, it in {**own_fields(holder), **read}.items() if it or key == "is_carried_over"}
         rows[holder.id] = {"parent": holder.parent and holder.parent.id, **row}
+    for number in methods.keys() & rows.keys():
+        rows[number]["releases"] = methods[number]
     return [rows[holder.id] for holder, *_ in chosen]
 
 

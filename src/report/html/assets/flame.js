@@ -4,6 +4,7 @@
 const ROW_HEIGHT = 24;
 /** Narrower frames appear on zooming in. */
 const LEAST_SHARE = 0.003;
+const MOST_UNSEEN = 8;
 
 class Flame {
   constructor() {
@@ -67,13 +68,23 @@ class Flame {
   /** Marks the boxes that have a frame with this text, folded or not. A stack counts once, however often it matches. */
   search(text = this.text) {
     this.text = text?.trim().toLowerCase();
-    const found = frames.map((_, index) => Boolean(this.text) && Flame.key(index).toLowerCase().includes(this.text));
-    for (const [node, button] of this.buttons)
-      button.classList.toggle("match", Boolean(this.text) && [...node.frames].some((index) => found[index]));
+    const has = ({ source }, index) => `${Flame.key(index)} ${source ?? ""}`.toLowerCase().includes(this.text);
+    const found = frames.map((frame, index) => Boolean(this.text) && has(frame, index));
+    const matches = (node) => [...node.frames].some((index) => found[index]);
+    for (const [node, button] of this.buttons) button.classList.toggle("match", matches(node));
+    this.listUnseen(this.text ? matches : () => false);
     const matching = this.text ? this.stacks.filter(({ indexes }) => indexes.some((index) => found[index])) : [];
     const total = matching.reduce((sum, { size }) => sum + size, 0);
     const share = `${bytes(total)}, ${percent(total / this.root.size)} of the graph, passes through a match.`;
     byId("matches").textContent = !this.text ? "" : total ? share : "Nothing in the graph matches.";
+  }
+
+  /** Offers the matches that have no box, because they are too narrow or outside the zoom. */
+  listUnseen(matches) {
+    const unseen = (node) => (matches(node) && !this.buttons.has(node) ? [node] : [...node.children.values()].flatMap(unseen));
+    const largest = unseen(this.root).sort((a, b) => b.size - a.size).slice(0, MOST_UNSEEN);
+    const button = (node) => element("button", { onclick: () => this.zoomAndFocus(node) }, `${bytes(node.size)} ${node.label}`);
+    byId("narrow").replaceChildren(...(largest.length ? ["Not in view:", ...largest.map(button)] : []));
   }
 
   zoom(target) {

@@ -84,7 +84,7 @@ function drawFlame() {
   const slight = `Only ${bytes(drawn)} ${these}, which is within the noise.`;
   byId("flame-sum").textContent = isSlight ? slight : against >= 1 ? sum : "";
   byId("flame-anyway").hidden = !isSlight;
-  for (const part of ["flame-controls", "matches", "flame", "flame-detail"]) byId(part).hidden = isSlight;
+  for (const part of ["flame-controls", "matches", "narrow", "flame", "flame-detail"]) byId(part).hidden = isSlight;
 }
 
 function setUpTheme() {

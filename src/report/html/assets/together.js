@@ -26,7 +26,7 @@ function together(leader, workers) {
   }
   return {
     ...leader,
-    label: `${leader.label} with its ${workers.length > 1 ? `${workers.length} workers` : "worker"}`,
+    label: `${leader.label.replace(/, leaks$/, "")} with its ${workers.length > 1 ? `${workers.length} workers` : "worker"}`,
     axis,
     baseline: Math.min(1, axis.length - 2),
     overview: { phases: [], memories: {} },
