@@ -31,6 +31,11 @@ fn pytorch_on_the_cpu() {
     score(&["--only", sample], &[]);
 }
 
+#[test]
+fn a_patch_for_pytorch_passes_its_trial() {
+    score(&["--patches", "--only", "^val_without_no_grad"], &[]);
+}
+
 /// A holder of each sort.
 #[test]
 fn pytorch_on_the_fake_gpu() {

@@ -4,7 +4,7 @@ mod common;
 #[path = "programs/views/mod.rs"]
 mod views;
 
-use common::{MEMCREEP, Scratch, fake_gpu, project, succeeded};
+use common::{MEMCREEP, Scratch, environment, fake_gpu, project, succeeded};
 use views::{copy, make_up, printed, record, works};
 
 /// Writes the page of a memcreep command, and checks it.
@@ -84,4 +84,22 @@ fn the_answer_needs_no_script_and_a_changed_file_is_not_quoted() {
     scratch.write("train.py", "edited()\n".repeat(30));
     let page = static_part();
     assert!(page.contains("outputs.append(predict())") && !page.contains("edited()"), "{page}");
+}
+
+#[test]
+fn several_findings_are_told_apart_and_a_small_function_can_be_found() {
+    let scratch = Scratch::new();
+    record(&scratch, "run", &["several.py"]);
+    check(&scratch, "several", "report run");
+    record(&scratch, "short", &["train.py", "--epochs", "3"]);
+    check(&scratch, "inconclusive", "report short");
+}
+
+#[test]
+fn a_fragmented_card_shows_what_was_reserved_and_a_peak_adds_up() {
+    let scratch = Scratch::new();
+    let mut job = scratch.watch_on_fake_gpu(&environment("torch"), "oom/fragmentation.py");
+    assert_eq!(job.env("FAKE_GPU_MB", "1024").output().unwrap().status.code(), Some(1));
+    check(&scratch, "fragmentation", "report run");
+    check(&scratch, "peaks", "report run");
 }

@@ -6,7 +6,7 @@
 //! ages say whether it is a backlog, or one block that is replaced by ever larger ones.
 
 use super::growth::{self, Fate, Growth};
-use super::thresholds::{ALIKE, ERRORS, LEADING, LEAST_MARKERS, NEGLIGIBLE, SUBSTANTIAL};
+use super::thresholds::{ALIKE, ERRORS, LEADING, LEAST_MARKERS, NEGLIGIBLE, NOTABLE, SUBSTANTIAL};
 use crate::statistics;
 use crate::store::cohorts::Cohort;
 
@@ -24,7 +24,11 @@ fn is_new(cohort: &Cohort) -> bool {
 impl Population<'_> {
     pub fn growth(&self) -> Option<Growth> {
         (self.axis.len() >= LEAST_MARKERS).then_some(())?;
-        self.kept().or_else(|| self.piling_up())
+        // A few small blocks that stay must not hide a large one that is replaced by ever larger ones.
+        let kept = self.kept();
+        let is_slight = kept.is_none_or(|kept| kept.added < NOTABLE);
+        let is_larger = |total: &Growth| kept.is_none_or(|kept| kept.added < total.added * NEGLIGIBLE);
+        is_slight.then(|| self.piling_up()).flatten().filter(is_larger).or(kept)
     }
 
     /// The bytes at each dump.

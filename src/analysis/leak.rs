@@ -7,8 +7,8 @@ use super::growth::Growth;
 use super::holders::{Anchor, GrowingHolder, Items, Path};
 use super::lines::Lines;
 use super::phases::Unit;
-use crate::knowledge::leaks::KnownLeak;
-use crate::symbols::Names;
+use crate::knowledge::{self, leaks::KnownLeak};
+use crate::symbols::{Line, Names};
 
 #[derive(Clone, Debug)]
 pub struct Leak {
@@ -144,14 +144,19 @@ impl Leak {
 
     /// Whether another leak of the same phase has the same cure, as when a library keeps one thing in several tables.
     pub fn is_same_mistake(&self, other: &Self) -> bool {
-        let places = |leak: &Self| {
-            let lines = [leak.lines.allocated_at.first(), leak.lines.kept_at.as_ref()];
-            lines.map(|line| line.map(|line| (line.file.clone(), line.line)))
+        let place = |line: Option<&Line>| line.map(|line| (line.file.clone(), line.line));
+        let [ours, theirs] = [self, other].map(|leak| (place(leak.lines.allocated_at.first()), &leak.lines.callers));
+        let is_kept_alike = place(self.lines.kept_at.as_ref()) == place(other.lines.kept_at.as_ref());
+        let owner = |leak: &Self| leak.holder.as_ref().and_then(|path| Some(path.steps.split_last()?.1.to_vec()));
+        let framework = |leak: &Self| knowledge::of_package(&leak.library.as_ref()?.package);
+        let is_one = match self.library {
+            None => other.library.is_none() && self.cause == other.cause,
+            _ if framework(self).is_some() => framework(self) == framework(other),
+            _ => self.cause.name() == other.cause.name() && owner(self).is_some() && owner(self) == owner(other),
         };
         // Each variable of the threads is a holder, with lines of its own.
-        let is_same_place = self.cause == Cause::ThreadsPileUp
-            || places(self) == places(other) && self.lines.made_at.is_some() && self.lines.callers == other.lines.callers;
-        (self.memory, &self.cause, &self.fix) == (other.memory, &other.cause, &other.fix) && is_same_place
+        let are_threads = self.cause == Cause::ThreadsPileUp && other.cause == Cause::ThreadsPileUp;
+        self.memory == other.memory && (are_threads || ours.0.is_some() && ours == theirs && is_kept_alike && is_one)
     }
 
     /// Adds the same leak in another process of the same rank, or in another holder.

@@ -69,7 +69,7 @@ fn objection(patched: &BTreeMap<String, PathBuf>, before: &Report, after: &Repor
     let unused = patched.iter().find(|(_, copy)| !copy.with_extension("used").exists());
     // A server that is stopped by a signal ends as it did before.
     let failed = after.ending.filter(|it| after.oom.is_some() || before.oom.is_some() || Some(*it) != before.ending);
-    let worst = both.leaks.iter().filter(|leak| leak.was_patched).map(|leak| leak.change).min();
+    let worst = both.leaks.iter().filter(|it| it.was_patched || it.change == Fate::New).map(|leak| leak.change).min();
     match (unused, failed.and_then(crate::report::wording::ending), worst) {
         (Some((file, _)), ..) => Some(format!(
             "the patch was not tried: the command did not load {} as a script or by a plain import.",
@@ -79,6 +79,7 @@ fn objection(patched: &BTreeMap<String, PathBuf>, before: &Report, after: &Repor
         (.., None | Some(Fate::Gone)) => None,
         (.., Some(Fate::Unknown)) => Some("this run could not have shown the leak. Give the command that was recorded.".into()),
         (.., Some(Fate::Smaller)) => Some("the patch makes the leak smaller, and does not end it.".into()),
+        (.., Some(Fate::New)) => Some("with the patch there is a leak that the first run did not have.".into()),
         (.., Some(_)) => Some("the patch does not end the leak.".into()),
     }
 }

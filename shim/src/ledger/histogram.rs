@@ -55,13 +55,23 @@ impl Histogram {
         Self { sizes: size_classes(ledger, classes), devices: devices(ledger, &sites), sites }
     }
 
-    /// The largest sites of a memory at its peak, and one without a stack for the rest.
+    /// The largest sites of a memory at its peak, and one without a stack for what is left over.
+    ///
+    /// Thousands of small sites can be much of one line, such as an import. Sites that were made one after another mostly
+    /// have the same line, so each run of them that adds up to a small part of the peak is given to the last one.
     pub fn at_peak(ledger: &Ledger, level: &Level) -> Self {
         const MOST_SITES: usize = 256;
-        let mut largest =
-            Vec::from_iter(ledger.sites.at_peak(level).filter(|(_, bytes)| *bytes >= level.peak as u64 / 4096));
+        let mut largest = Vec::from_iter(ledger.sites.at_peak(level).filter(|(_, bytes)| *bytes > 0));
         largest.sort_unstable_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
-        largest.truncate(MOST_SITES);
+        let listed = largest.partition_point(|(_, bytes)| *bytes >= level.peak as u64 / 4096).min(MOST_SITES);
+        let (mut small, mut run) = (largest.split_off(listed), 0);
+        small.sort_unstable();
+        for (id, bytes) in small {
+            run += bytes;
+            if run >= level.peak as u64 / MOST_SITES as u64 {
+                largest.push((id, std::mem::take(&mut run)));
+            }
+        }
         let rest = (level.peak as u64).saturating_sub(largest.iter().map(|(_, bytes)| bytes).sum());
         let site = |(id, bytes): (SiteId, u64)| {
             let known = ledger.sites.get(id);

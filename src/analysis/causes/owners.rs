@@ -29,7 +29,8 @@ fn undoing<'a>(evidence: &Evidence, path: &'a [Holder]) -> Option<(usize, &'a st
 /// A method that empties the holder, on the outermost object that has one of that name.
 fn emptying(path: &[Holder]) -> Option<(usize, &str)> {
     let owner = path.iter().rposition(|step| matches!(step.step, Step::Attribute(_)))?.checked_sub(1)?;
-    // Closing ends the object's use.
-    let (method, _) = path[owner].releases.iter().filter(|(_, empties)| *empties).min_by_key(|(name, _)| name == "close")?;
+    // Cutting back keeps the most, and closing ends the object's use.
+    let harm = |name: &str| (!["crop", "truncate"].contains(&name), name == "close");
+    let (method, _) = path[owner].releases.iter().filter(|(_, empties)| *empties).min_by_key(|(name, _)| harm(name))?;
     Some((path.iter().position(|step| step.releases.iter().any(|(name, _)| name == method))?, method))
 }

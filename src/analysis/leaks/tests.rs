@@ -1,6 +1,7 @@
 use memcreep_format::{Device, Holder, Sample};
 
 use super::*;
+use crate::analysis::causes::Cause;
 use crate::analysis::evidence::{FILE, Sketch, census, list, looping, recording, site};
 use crate::analysis::notes::Refutation;
 use crate::store::stack::Tables;

@@ -8,6 +8,7 @@ import sys
 from browser import chromium, errors, load, painted
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 # Source that is cut off with no way to scroll to it, and line numbers that take two lines.
 UNREADABLE = """
@@ -82,7 +83,7 @@ def leak(driver, page):
     assert "outputs[*]" in find(driver, ".holder").text
     for selector in [".fix", ".holder", "figure + figure mark"]:
         assert find(driver, selector).rect["y"] < 600, f"{selector} is not on the first screen"
-    assert "train.py:12" in find(driver, ".u-legend").text
+    assert "train.py:12" in find(driver, "#chart .u-legend").text
     assert "live heap" in find(driver, "#accounting").text and "2.0 MiB" in find(driver, "#sizes").text
 
     def first_change():
@@ -148,15 +149,73 @@ def fixed(driver, _page):
 
 
 def clean(driver, _page):
+    assert "only at the markers" in find(driver, "#measured").text
     assert not find(driver, "#flame").is_displayed() and "within the noise" in find(driver, "#flame-sum").text
     find(driver, "#flame-anyway").click()
     assert find(driver, "#flame-controls").is_displayed()
+
+
+def choose(driver, selector, index):
+    Select(find(driver, selector)).select_by_index(index)
+    painted(driver)
+
+
+def mebibytes(text):
+    number, unit = text.split()
+    return float(number) * 1024 ** (["B", "KiB", "MiB", "GiB"].index(unit) - 2)
+
+
+def peaks(driver, _page):
+    *rows, whole = map(mebibytes, texts(driver, "#peaks > :last-child tbody .number"))
+    assert abs(sum(rows) - whole) < len(rows) / 2 and rows[-1] < whole / 20, rows
+
+
+def several(driver, _page):
+    assert "leaks 2.0 MiB" in find(driver, "h1").text and "leaks 1.0 MiB" in find(driver, "#answer h2").text
+    assert texts(driver, ".holder")[1] == "second[*]"
+    assert [text.split()[0] for text in texts(driver, "#answer figure:last-child figcaption")].count("Called") == 2
+    assert [text.split(maxsplit=1)[1] for text in texts(driver, ".edit ins")] == ["errors.append(str(error))"]
+
+    find(driver, "#search").send_keys("SELDOM")
+    assert "under 1%" in find(driver, "#matches").text and not texts(driver, "#flame .match")
+    find(driver, "#narrow button").click()
+    assert "seldom" in texts(driver, "#flame .match")[0]
+    find(driver, "#search").clear()
+    find(driver, "#search").send_keys("bytearray(size)")
+    assert "passes through a match" in find(driver, "#matches").text
+
+
+def inconclusive(driver, _page):
+    assert find(driver, ".unsure h1").text == "Inconclusive." and "a trend needs 5" in find(driver, ".summary").text
+
+
+def fragmentation(driver, page):
+    assert "Out of memory at" in find(driver, "#overview").get_attribute("aria-label")
+    assert texts(driver, "#overview .u-label") == ["live", "reserved"]
+    readings = driver.execute_script("return overview.plot.data")
+    failed = readings[0].index(driver.execute_script("return view.process.overview.failure[1]"))
+    assert readings[2][failed] > 1.5 * readings[1][failed]
+    assert "in one piece" in find(driver, ".segment").text
 
 
 def workers(driver, page):
     assert "leaks 2.0 MiB per epoch" in find(driver, "h1").text
     assert find(driver, "#process option:checked").text.endswith("with its 2 workers")
     assert "+2.0 MiB" in texts(driver, "#lines tbody tr:first-child td")
+    assert [text.endswith(", leaks") for text in texts(driver, "#process option")] == [False, True, True, False]
+    choose(driver, "#process", 0)
+    assert texts(driver, "#phases li") and not texts(driver, "#phases .leaks")
+    choose(driver, "#process", 1)
+    assert texts(driver, "#phases .leaks")
+
+    # A page with such a listener is loaded afresh on the way back, as any may be.
+    driver.execute_script("addEventListener('unload', () => {})")
+    find(driver, "#fold").click()
+    driver.get("about:blank")
+    driver.back()
+    painted(driver)
+    assert find(driver, "#process option:checked").text == driver.execute_script("return view.process.label")
+    assert find(driver, "#fold").is_selected()
     for width in 1280, 420:
         load(driver, page, width=width)
         assert driver.execute_script("return document.documentElement.scrollWidth") <= width
@@ -164,12 +223,14 @@ def workers(driver, page):
         assert "very end" in find(driver, "mark").text
 
 
-def shrinking(driver, _page):
+def shrinking(driver, page):
     assert "+8.0 MiB" in find(driver, "#lines-title").text and texts(driver, "#flame button")[0] == "16 MiB all"
     assert "grew by 16 MiB. Others shrank by 8.0 MiB" in find(driver, "#flame-sum").text
     told = find(driver, "#overview").get_attribute("aria-label")
     assert "leaks;" in told and "Peak: 10" in told, told
     assert "shrinking.py:5" in find(driver, "#peaks").text
+    load(driver, page, width=420)
+    assert any(text.startswith("shrinking.py:") and text.endswith(", leaks") for text in texts(driver, "#phases li"))
 
 
 def ranks(driver, _page):
