@@ -34,7 +34,10 @@ fn a_patch_keeps_the_encoding_and_the_line_endings_of_its_file() {
             scratch.write("my jobs/train.py", encode(source.clone()));
             scratch.watch("run", &[pythons()[0].to_str().unwrap(), "my jobs/train.py"]);
             apply(&scratch, tool);
-            assert_eq!(read(&scratch, "my jobs/train.py"), encode(source.replace("append(error)", "append(str(error))")));
+            assert_eq!(
+                read(&scratch, "my jobs/train.py"),
+                encode(source.replace("append(error)", "append(str(error))"))
+            );
         }
     }
 }
@@ -64,10 +67,15 @@ fn a_trial_that_does_not_show_the_cure_fails_and_says_why() {
     let more = "\tif 'more' in sys.argv: errors.append(bytearray(1 << 20))\n\tif 'few' in sys.argv and epoch: break";
     scratch.write("train.py", format!("import sys\n{KEEPS_ERRORS}\n{LOOP}\n{more}\nsys.exit('fail' in sys.argv)"));
     scratch.watch("run", &[python, "train.py"]);
-    let cases =
-        [("train.py more", "did not have"), ("train.py few", "could not have shown"), ("train.py fail", "status 1"), ("-c 0", "not tried")];
+    let cases = [
+        ("train.py more", "did not have"),
+        ("train.py few", "could not have shown"),
+        ("train.py fail", "status 1"),
+        ("-c 0", "not tried"),
+    ];
     for (arguments, why) in cases {
-        let tried = scratch.memcreep(&[vec!["fix", "run", "--try", "--", python], arguments.split(' ').collect()].concat());
+        let tried =
+            scratch.memcreep(&[vec!["fix", "run", "--try", "--", python], arguments.split(' ').collect()].concat());
         assert!(tried.status.code() == Some(1) && stdout(&tried).contains(why), "{arguments}: {}", stdout(&tried));
     }
     for wrong in [&["fix", "run", "--try"][..], &["fix", "run", "--", "touch", "ran"]] {
@@ -97,7 +105,11 @@ fn the_report_and_sarif_have_the_edit_and_a_changed_file_is_refused() {
     succeeded(scratch.memcreep(&["fix", "run"]));
     scratch.write("a b.py", format!("\n{source}"));
     let refused = scratch.memcreep(&["fix", "run"]);
-    assert!(refused.status.code() == Some(2) && stderr(&refused).contains("a b.py has changed"), "{}", stderr(&refused));
+    assert!(
+        refused.status.code() == Some(2) && stderr(&refused).contains("a b.py has changed"),
+        "{}",
+        stderr(&refused)
+    );
 }
 
 #[test]

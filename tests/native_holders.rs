@@ -59,6 +59,34 @@ fn a_thread_local_one_is_named() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn another_threads_own_is_named_too() {
+    let finding = watch(&Scratch::new(), "python3", "library.fill_scratch_on_a_thread()");
+    assert_eq!(finding["held_by"], "codec::scratch in keeping");
+}
+
+#[test]
+fn the_nearest_class_is_named_whether_or_not_anything_reaches_it() {
+    assert_held("library.fill_plans()", "native-cache", Some("codec::plans in keeping -> codec::Plan"));
+    assert_held("library.tie_plans()", "native-leak", Some("native code: codec::Plan, which nothing reaches"));
+}
+
+#[test]
+fn blocks_are_not_called_lost_when_a_part_of_memory_was_not_read() {
+    let finding = watch(&Scratch::new(), "python3", "library.fill_far_table()");
+    assert_eq!(finding["explanation"], "Native code allocates these blocks, and no Python object owns them.");
+}
+
+#[test]
+fn heaps_that_each_keep_a_threads_peak_get_the_setting_that_ends_that() {
+    let scratch = Scratch::new();
+    let finding = watch(&scratch, "python3", "library.peak_on_a_thread()");
+    assert!(finding["fix"].as_str().unwrap().contains("MALLOC_ARENA_MAX=2"), "{finding:#}");
+    let advised = scratch.watch("advised", &["env", "MALLOC_ARENA_MAX=2", "python3", "train.py"]);
+    assert_eq!(advised["verdict"], "clean", "{advised:#}");
+}
+
+#[test]
 fn an_objects_native_side_has_the_python_path() {
     assert_held("library.fill_session(session)", "native-cache", Some("session -> native"));
 }

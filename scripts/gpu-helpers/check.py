@@ -19,7 +19,7 @@ from machine import PROGRAMS, Machine, from_arguments
 FRAMEWORKS = ["torch", "tensorflow", "jax", "cupy"]
 # What every program leaks in a step, and how many steps it takes.
 LEAKED, STEPS = 4 << 20, 10
-STARVED = "frameworks/starved.py"
+STARVED, RUNNING = "frameworks/starved.py", "frameworks/running.py"
 
 
 @dataclass
@@ -46,6 +46,9 @@ CHECKS = [
     Check("CUDA graphs", "torch", ["graphs"]),
     Check("cuDNN", "torch", ["cudnn"], needs_hardware=True),
     Check("torch.compile", "torch", ["compile"], needs_hardware=True),
+    Check("NCCL", "torch", ["nccl"], needs_hardware=True),
+    Check("a pinned loader", "torch", ["pinned"]),
+    Check("attach and holders", "torch", script=RUNNING),
     Check("holders", "transformers", script="frameworks/holders.py", shows="equal to the byte; purposes within 1%"),
     Check("training", "tensorflow"),
     Check("a starved library", "tensorflow", ["tensorflow", "outside"], cause="preallocation", script=STARVED),
@@ -109,9 +112,26 @@ def compare_finding(report: dict[str, Any], has_holder: bool) -> str:
     return "leak, line and holder found" if has_holder else "leak and line found"
 
 
+def visit(check: Check, machine: Machine, run: Path) -> str:
+    """Enters a job that was started without memcreep."""
+    with machine.start(command(check, machine, run), {}) as running:
+        running.ask("")
+        pid = str(running.process.pid)
+        moments = json.loads(machine.run([machine.memcreep, "holders", pid, "--json"], {}))["moments"]
+        largest = [moment["holders"][0]["held_by"] for moment in moments if moment["memory"] == "cuda:0"]
+        expect("the largest holder now", largest, ["kept[*]"])
+        machine.run([machine.memcreep, "attach", pid, "--for", "4", "-o", str(run)], {})
+        running.finish(must_succeed=True)
+    findings = json.loads(machine.run([machine.memcreep, "report", str(run), "--json"], {}))["findings"]
+    expect("holders that leak", [finding["held_by"] for finding in findings], ["kept[*]"])
+    return "both name the holder, and the job ends well"
+
+
 def perform(check: Check, machine: Machine) -> str:
     with tempfile.TemporaryDirectory() as name:
         run = Path(name, "run")
+        if check.script == RUNNING:
+            return visit(check, machine, run)
         program = machine.watching(run) + command(check, machine, Path(name))
         # On the fake, a holder search that calls CUDA from its forked child then finds nothing.
         settings = {"FAKE_GPU_STRICT_FORK": "1", **check.settings}

@@ -61,6 +61,7 @@ pub struct Search {
     pub scan: Scan,
     pub passed_on: Vec<PassedOn>,
     pub hand_overs: Vec<(String, Place)>,
+    pub switches: Vec<(String, Place)>,
 }
 
 /// A variable of the user's is the user's, however it is reached. Only a cycle stays what it is.
@@ -181,6 +182,10 @@ pub struct Path {
 }
 
 impl Path {
+    pub fn only(root: Root, step: Step) -> Self {
+        Self { root, steps: vec![step], below: Vec::new(), role: None, short: None }
+    }
+
     /// The last variable or attribute on the way to the holder, with its keys, to use in advice.
     pub fn name(&self) -> Vec<Step> {
         let is_key = |step: &Step| matches!(step, Step::Item | Step::Key(_) | Step::Index(_) | Step::Hidden);

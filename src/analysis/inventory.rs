@@ -59,6 +59,8 @@ pub enum Unnamed {
     /// Each is too small to be listed.
     Small,
     NoObject,
+    /// The search stopped before it could tell.
+    Unsearched,
     /// It was live at the failure, and was freed as the error left the failing call.
     Unwound,
 }
@@ -203,7 +205,8 @@ impl Reader<'_> {
         let unrecorded =
             parts.iter().filter(|part| part.site.is_none()).map(|part| part.bytes).fold(0, u64::saturating_add);
         unowned.extend(device.map(|device| (None, device.earlier.saturating_sub(unrecorded))));
-        sums.insert((Err(Unnamed::NoObject), Purpose::Other, None), unowned);
+        let why = if census.stopped.is_some() { Unnamed::Unsearched } else { Unnamed::NoObject };
+        sums.insert((Err(why), Purpose::Other, None), unowned);
 
         let mut rows =
             Vec::from_iter(sums.into_iter().map(|(key, sites)| self.row(key, &sites)).filter(|row| row.bytes > 0));

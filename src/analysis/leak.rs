@@ -1,10 +1,10 @@
 //! One leak: where, how fast, what holds it and what to do.
 
-use memcreep_format::{Memory, Sample, package_of};
+use memcreep_format::{Memory, Root, Sample, Step, package_of};
 
-use super::causes::{self, Bound, Cause, Container, Evidence, Fix, Library, Shape};
+use super::causes::{self, Bound, Cause, Container, Diagnosis, Evidence, Fix, Library, Shape};
 use super::growth::Growth;
-use super::holders::{Anchor, GrowingHolder, Items, Path};
+use super::holders::{GrowingHolder, Items, Path};
 use super::lines::Lines;
 use super::phases::Unit;
 use crate::knowledge::{self, leaks::KnownLeak};
@@ -27,6 +27,8 @@ pub struct Leak {
     pub known: Option<&'static KnownLeak>,
     /// The package that the leak is in, if it is not in the user's code.
     pub library: Option<Library>,
+    /// The part of a framework that most of it was allocated under, for such a leak.
+    pub feature: Option<&'static str>,
     /// Whether that package's own code has to change, as no line of the user's feeds the holder.
     pub is_librarys_fault: bool,
     /// See [`GrowingHolder::is_result`].
@@ -73,25 +75,33 @@ impl Identity {
 
 impl Leak {
     pub fn new(evidence: &Evidence, unit: Unit, since_iteration: u64, names: &Names) -> Self {
-        let diagnosis = causes::diagnose(evidence);
+        let diagnosis = causes::switches::find(evidence, names).map_or_else(
+            || causes::diagnose(evidence),
+            |(place, advice)| Diagnosis {
+                cause: Cause::SwitchedOn(place.clone(), advice),
+                fix: Fix::Cure(advice.cure),
+                names_holder: true,
+            },
+        );
         let holder = evidence.holder.filter(|_| diagnosis.names_holder);
         let lines = Lines::of(evidence, &diagnosis.cause, holder, names);
-        let native = match (&evidence.anchor, &diagnosis.cause) {
-            (Some(Anchor::Held(path, _)), Cause::NativeCache(..)) => Some(path.clone()),
-            _ => None,
-        };
-        let path = holder.map(GrowingHolder::outline).or(native);
-        let quoted = Vec::from_iter(lines.allocated_at.iter().chain(&lines.kept_at));
+        let path = holder.map(GrowingHolder::outline).or_else(|| unnamed_holder(evidence, &diagnosis.cause));
         let storing = lines.stored_at.as_ref().map(|line| line.file.as_str());
         let is_fed = holder.is_some_and(|holder| !holder.stored_at().is_empty());
         let blamed = storing.and_then(package_of).filter(|_| !is_fed);
-        let known = causes::known::find(evidence, &diagnosis.cause, blamed.is_some(), path.as_ref(), &quoted);
+        let known = causes::known::find(evidence, &diagnosis.cause, blamed.is_some(), path.as_ref());
         let is_plain = matches!(diagnosis.cause, Cause::GrowingContainer(_, Container::Plain | Container::Table));
         let owner = blamed.or(evidence.owning_package().filter(|_| is_plain)).or(known.map(|it| it.package.as_str()));
         // The package that the command runs counts as the user's code, and has a version all the same.
         let running = lines.kept_at.as_ref().and_then(|line| package_of(&line.file));
         let owner = owner.or(running.filter(|package| evidence.process.packages.contains_key(*package)));
-        let is_librarys_fault = blamed.is_some() && diagnosis.cause.library().is_none() && !matches!(diagnosis.fix, Fix::CallTheOwner(..));
+        // A library may also recompile, or make cycles, with no part of the user's in it.
+        let is_inside = holder.is_none_or(|it| it.stored_at().is_empty() && !it.is_mine())
+            && matches!(diagnosis.cause, Cause::Retracing(_) | Cause::ReferenceCycle(_) | Cause::SwitchedOn(..));
+        let making = lines.made_at.as_ref().and_then(|line| package_of(&line.file));
+        let owner = owner.or_else(|| making.or_else(|| causes::allocating_package(evidence)).filter(|_| is_inside));
+        let is_librarys_fault =
+            blamed.is_some() && diagnosis.cause.library().is_none() && !matches!(diagnosis.fix, Fix::CallTheOwner(..));
         let mut library = diagnosis.cause.library().cloned().or_else(|| Some(evidence.library(owner?)));
         if let Some(library) = &mut library
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
@@ -114,6 +124,7 @@ impl Leak {
             cause: diagnosis.cause,
             fix: diagnosis.fix,
             known,
+            feature: library.as_ref().and_then(|_| feature(evidence)),
             library,
             is_librarys_fault,
             is_result: holder.is_some_and(GrowingHolder::is_result)
@@ -151,6 +162,7 @@ impl Leak {
         let framework = |leak: &Self| knowledge::of_package(&leak.library.as_ref()?.package);
         let is_one = match self.library {
             None => other.library.is_none() && self.cause == other.cause,
+            _ if matches!(self.cause, Cause::Retracing(_)) => self.cause == other.cause || framework(other).is_some(),
             _ if framework(self).is_some() => framework(self) == framework(other),
             _ => self.cause.name() == other.cause.name() && owner(self).is_some() && owner(self) == owner(other),
         };
@@ -159,11 +171,16 @@ impl Leak {
         self.memory == other.memory && (are_threads || ours.0.is_some() && ours == theirs && is_kept_alike && is_one)
     }
 
-    /// Adds the same leak in another process of the same rank, or in another holder.
+    /// Adds the same leak in another process of the same rank.
     pub fn absorb(&mut self, mut other: Self) {
         if self.holder.is_none() && other.holder.is_some() {
             std::mem::swap(self, &mut other);
         }
+        self.add(other);
+    }
+
+    /// Adds more of the same mistake.
+    pub fn add(&mut self, other: Self) {
         self.growth.rate += other.growth.rate;
         self.growth.added += other.growth.added;
         self.workers += other.workers;
@@ -172,4 +189,23 @@ impl Leak {
         self.items = self.items.map(|ours| (ours.0.saturating_add(items), ours.1.zip(gain).map(|(a, b)| a + b)));
         self.lines.absorb(other.lines);
     }
+}
+
+/// What keeps the blocks, where that is no Python object of the job's.
+fn unnamed_holder(evidence: &Evidence, cause: &Cause) -> Option<Path> {
+    match cause {
+        Cause::NativeCache(_) | Cause::SwitchedOn(..) | Cause::NativeLeak { .. } | Cause::LibraryLeak { .. } => {
+            evidence.anchor.as_ref()?.path()
+        }
+        // They are many tables, and no one of them is the answer.
+        Cause::Retracing(_) if evidence.search?.thorough && evidence.holder.is_none_or(|it| it.root != Root::User) => {
+            Some(Path::only(Root::Library, Step::Object("the framework's caches of compiled functions".into())))
+        }
+        _ => None,
+    }
+}
+
+fn feature(evidence: &Evidence) -> Option<&'static str> {
+    let mut features = knowledge::FRAMEWORKS.iter().flat_map(|framework| framework.features);
+    features.find(|(_, functions)| evidence.share(|site| site.stack.calls(functions)) > 0.5).map(|(name, _)| *name)
 }

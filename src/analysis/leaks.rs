@@ -9,7 +9,7 @@ mod resident_growth;
 use std::collections::{BTreeMap, HashMap};
 
 use balance::Balance;
-use memcreep_format::{Memory, SiteId, Source};
+use memcreep_format::{Memory, Owner, Role, Root, SiteId, Source};
 
 use super::ages::Population;
 use super::attribution::{self, Group};
@@ -75,7 +75,7 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
     }
     for leak in std::mem::take(&mut found.leaks) {
         match found.leaks.iter_mut().find(|known| known.is_same_mistake(&leak)) {
-            Some(known) => known.absorb(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak }),
+            Some(known) => known.add(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak }),
             None => found.leaks.push(leak),
         }
     }
@@ -86,7 +86,7 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
     }
     found.leaks.extend(finder.copied_pages().into_iter().chain(finder.children()));
     found.notes.extend(finder.mapped_files());
-    found.doubts.extend(finder.inside_the_driver());
+    found.leaks.extend(finder.inside_the_driver());
     found
 }
 
@@ -125,6 +125,13 @@ impl Finder<'_> {
                 return self.claim(memory, &whole, largest, found);
             }
             found.small.extend((whole.growth.added >= NOTABLE).then(|| self.held_leak(memory, &whole, largest)));
+        }
+        if found.leaks.len() == before
+            && explained.is_empty()
+            && let Some(part) = self.counted_in_a_native_pile(memory, &rest)
+        {
+            found.small.retain(|leak| leak.memory != memory);
+            return found.leaks.push(self.held_leak(memory, &part, None));
         }
         let resumed = self.resumed(memory, &rest).filter(|_| found.leaks.len() == before && found.small.is_empty());
         found.doubts.extend(self.late_rise(memory, rest).or(resumed));
@@ -256,8 +263,15 @@ impl Finder<'_> {
         let stands = group.is_none_or(|group| self.holds_the_growth(part, &group.holders));
         let holder = group.and_then(Group::main_holder).filter(|_| stands);
         let growing = || rates.iter().filter(|(_, rate)| *rate > 0.0).map(|(id, _)| *id).collect();
-        let scan = self.search.as_ref().filter(|_| holder.is_none()).map(|search| &search.scan);
-        let anchor = scan.and_then(|scan| scan.anchor(&growing(), self.names));
+        let is_natives = |it: &GrowingHolder| it.root == Root::Native && it.last().role == Some(Role::Tensor);
+        let scan = self.search.as_ref().filter(|_| holder.is_none_or(is_natives)).map(|search| &search.scan);
+        let heaviest = self.histories(&rates).max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| scan.is_some());
+        let line = heaviest.and_then(|(site, _)| Line::of_stack(&site.stack, self.names, &self.recording.process));
+        let code = line.as_ref().and_then(Line::code).unwrap_or_default();
+        let anchor = scan.and_then(|scan| scan.anchor(&growing(), code, self.names));
+        // Tensors that native code holds are better known by what holds them there.
+        let holder = holder.filter(|_| !matches!(anchor, Some(Anchor::Held(..))));
+        let anchor = anchor.filter(|_| holder.is_none());
         // A search that has named a wrong holder is no proof that there is no right one.
         let doubted = self.search.as_ref().filter(|_| !stands).map(|it| Search { thorough: false, ..it.clone() });
         let found = Held { holder, anchor, search: doubted.as_ref().or(self.search.as_ref()) };
@@ -287,8 +301,22 @@ impl Finder<'_> {
         let owned = Vec::from_iter(search.iter().flat_map(|it| &it.owned).filter_map(|id| self.timeline.sites.get(id)));
         let in_objects = sites.iter().filter(|(history, _)| owned.iter().any(|it| std::ptr::eq(*it, *history)));
         let is_scattered = holder.is_none() && in_objects.map(|(_, rate)| rate).sum::<f64>() > growth.rate / 2.0;
-        let evidence =
-            Evidence { memory, shape, growth, sites, holder, anchor, is_scattered, threads, bound, search, process };
+        let watched = self.timeline.source.as_loop().zip(process.python.as_ref());
+        let is_users_loop = watched.is_some_and(|(watched, python)| python.owner_of(&watched.file) == Owner::User);
+        let evidence = Evidence {
+            memory,
+            shape,
+            growth,
+            sites,
+            holder,
+            anchor,
+            is_scattered,
+            threads,
+            bound,
+            search,
+            process,
+            is_users_loop,
+        };
         Leak::new(&evidence, self.unit.clone(), since_iteration, self.names)
     }
 

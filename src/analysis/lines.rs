@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memcreep_format::{Owner, Place, Python, package_of};
+use memcreep_format::{Owner, Place, Python, Root, package_of};
 
 use super::causes::{self, Cause, Cycle, Evidence};
 use super::holders::GrowingHolder;
@@ -156,6 +156,12 @@ fn kept_at(
 ) -> Option<Line> {
     let at = |file, line, seen| Line { observed: Some(seen), ..Line::at(file, line, names, evidence.process.began()) };
     let where_made = |seen| first.map(|line| Line { bytes_per_iteration: None, observed: Some(seen), ..line.clone() });
+    let suspect = || causes::suspect_call(evidence).map(|(call, _)| at(call.file, Some(call.line), false));
+    // The user's object grows in a library's statement, under a call that the user makes again in each iteration.
+    let is_fed_by_its_maker = |holder: Option<&GrowingHolder>| {
+        let is_users = holder.is_some_and(|it| it.root == Root::User && !it.stored_inside().is_empty());
+        is_users && evidence.is_users_loop
+    };
     match cause {
         // Nothing stores the copies. What matters is where the objects were made.
         Cause::CopyOnWrite { .. } => where_made(false),
@@ -164,13 +170,20 @@ fn kept_at(
             names.origin(&evidence.threads??.stack).and_then(|it| Some(at(it.file?, it.line, true)))
         }
         Cause::TasksPileUp => closest(holder?.tasks()?.stored_at.iter(), &[], evidence, names),
-        Cause::LeakedReference(_) => {
-            causes::suspect_call(evidence).map(|(call, _)| at(call.file, Some(call.line), false))
+        Cause::LeakedReference(_) => suspect(),
+        Cause::LibraryLeak { .. } | Cause::NativeReferences if holder.is_some_and(|it| it.root == Root::Native) => {
+            suspect()
         }
+        Cause::SwitchedOn(place, _) => Some(at(place.file.clone(), Some(place.line), false)),
+        Cause::ReferenceCycle(Cycle::ThroughHook) => where_made(false),
         Cause::ReferenceCycle(Cycle::ThroughGradient) => {
             evidence.retaining_call().map(|call| at(call.file.clone(), Some(call.line), false))
         }
-        _ => keeping_line(holder?, evidence, names),
+        // A library's cache is fed by the call that it allocates under.
+        Cause::NativeCache(Some(_)) | Cause::Retracing(_) if holder.is_none() => where_made(false),
+        _ => {
+            keeping_line(holder?, evidence, names).or_else(|| where_made(false).filter(|_| is_fed_by_its_maker(holder)))
+        }
     }
 }
 

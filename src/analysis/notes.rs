@@ -61,8 +61,6 @@ pub enum Doubt {
     Replaced(Rise),
     /// The pools of CUDA graphs have grown by this much, and their tensors have not.
     GraphPools(Pace, f64),
-    /// The driver's count of the process has grown by this much more than all that was allocated.
-    InsideTheDriver(Pace, f64),
     /// Growth outside any loop, in a job that failed within seconds.
     Loading(f64),
     /// Growth in a loop whose snapshots were dropped.

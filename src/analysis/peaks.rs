@@ -76,7 +76,16 @@ impl Holdings {
             lines.map(|(line, size)| (line, size as u64)).filter(move |it| it.1 >= part(TRACE, bytes)).take(MOST_LISTED)
         };
         let imported = sites.iter().filter(|(stack, ..)| stack.is_in_import()).map(|it| it.1).sum();
-        Self { memory, bytes, error, seconds, usage, lines: lines(true).collect(), imported, largest: lines(false).next() }
+        Self {
+            memory,
+            bytes,
+            error,
+            seconds,
+            usage,
+            lines: lines(true).collect(),
+            imported,
+            largest: lines(false).next(),
+        }
     }
 }
 

@@ -19,8 +19,10 @@ const NO_PATCH: u8 = 3;
 
 /// Print a patch that ends a run's leaks, or try it without changing a file
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 there is a patch, or with --try it works; 1 it does not; 2 bad input; 3 there is none.\n\n\
-    Examples:\n  memcreep fix --try -- python train.py\n  memcreep fix | patch -p1")]
+#[command(
+    after_help = "Exit status: 0 there is a patch, or with --try it works; 1 it does not; 2 bad input; 3 there is none.\n\n\
+    Examples:\n  memcreep fix --try -- python train.py\n  memcreep fix | patch -p1"
+)]
 pub struct Arguments {
     #[command(flatten)]
     run: WhichRun,
@@ -52,7 +54,9 @@ pub fn execute(Arguments { run, tries, json, judging, command }: Arguments) -> R
         return Ok(u8::from(!trial.works).into());
     }
     let uncured = report.findings.iter().filter(|finding| !report.has_cure_for(finding));
-    uncured.for_each(|it| complain(&anyhow!("the patch leaves a leak that has no safe edit. {}", it.fix.as_deref().unwrap_or_default())));
+    uncured.for_each(|it| {
+        complain(&anyhow!("the patch leaves a leak that has no safe edit. {}", it.fix.as_deref().unwrap_or_default()))
+    });
     if !std::io::stdout().is_terminal() {
         return print(&patch(&cure, &run)?);
     }
@@ -81,5 +85,10 @@ fn patch(cure: &Cure, run: &Run) -> Result<Vec<u8>> {
     if top != real(Path::new("."))? {
         complain(&anyhow!("apply the patch in {}", top.display()));
     }
-    Ok(cure.files.iter().zip(&paths).flat_map(|(file, path)| file.patch(path.strip_prefix(top).unwrap_or(path))).collect())
+    Ok(cure
+        .files
+        .iter()
+        .zip(&paths)
+        .flat_map(|(file, path)| file.patch(path.strip_prefix(top).unwrap_or(path)))
+        .collect())
 }

@@ -58,7 +58,15 @@ pub struct Gating {
 
 impl Gating {
     pub fn for_step(self) -> Self {
-        Self { max_peak: Vec::new(), baseline: None, junit: None, sarif: None, markdown: None, annotations: Some(false), ..self }
+        Self {
+            max_peak: Vec::new(),
+            baseline: None,
+            junit: None,
+            sarif: None,
+            markdown: None,
+            annotations: Some(false),
+            ..self
+        }
     }
 
     fn outputs(&self) -> Vec<&PathBuf> {

@@ -31,7 +31,14 @@ pub struct Trial {
 }
 
 /// `run` and `before` are the first run and its report. With `keeps_stdout` the command prints to standard error.
-pub fn run(command: Vec<OsString>, run: &Run, before: &Report, cure: &Cure, rule: Rule, keeps_stdout: bool) -> Result<Trial> {
+pub fn run(
+    command: Vec<OsString>,
+    run: &Run,
+    before: &Report,
+    cure: &Cure,
+    rule: Rule,
+    keeps_stdout: bool,
+) -> Result<Trial> {
     let private = std::fs::Permissions::from_mode(0o700);
     let work = tempfile::Builder::new().prefix("memcreep-try-").permissions(private).tempdir();
     let work = work.context("cannot make a temporary folder")?;
@@ -65,7 +72,12 @@ fn moved(place: &str, cure: &Cure) -> Option<String> {
 }
 
 /// What keeps the trial from showing that the patch works.
-fn objection(patched: &BTreeMap<String, PathBuf>, before: &Report, after: &Report, both: &Comparison) -> Option<String> {
+fn objection(
+    patched: &BTreeMap<String, PathBuf>,
+    before: &Report,
+    after: &Report,
+    both: &Comparison,
+) -> Option<String> {
     let unused = patched.iter().find(|(_, copy)| !copy.with_extension("used").exists());
     // A server that is stopped by a signal ends as it did before.
     let failed = after.ending.filter(|it| after.oom.is_some() || before.oom.is_some() || Some(*it) != before.ending);
@@ -77,7 +89,9 @@ fn objection(patched: &BTreeMap<String, PathBuf>, before: &Report, after: &Repor
         )),
         (_, Some(ending), _) => Some(format!("with the patch the command did not end well. {ending}")),
         (.., None | Some(Fate::Gone)) => None,
-        (.., Some(Fate::Unknown)) => Some("this run could not have shown the leak. Give the command that was recorded.".into()),
+        (.., Some(Fate::Unknown)) => {
+            Some("this run could not have shown the leak. Give the command that was recorded.".into())
+        }
         (.., Some(Fate::Smaller)) => Some("the patch makes the leak smaller, and does not end it.".into()),
         (.., Some(Fate::New)) => Some("with the patch there is a leak that the first run did not have.".into()),
         (.., Some(_)) => Some("the patch does not end the leak.".into()),

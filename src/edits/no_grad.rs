@@ -29,7 +29,14 @@ pub fn wrap(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
     let needs = uses::of(project, &results, 0);
     let has_torch = file.imports().iter().any(|it| it.scope().is("module") && imports_torch(*it));
     let covers = wrapped.iter().map(share).sum::<f64>() >= 1.0 - 2.0 * NEGLIGIBLE;
-    if waits || needs.graph || needs.escapes || !has_torch || !covers || !keeping.ends_its_line() || trains(project, results) {
+    if waits
+        || needs.graph
+        || needs.escapes
+        || !has_torch
+        || !covers
+        || !keeping.ends_its_line()
+        || trains(project, results)
+    {
         return None;
     }
     let starts = wrapped.iter().flat_map(|statement| statement.line_starts());

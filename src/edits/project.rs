@@ -10,7 +10,8 @@ use crate::symbols::Names;
 /// Parsing more source than this would keep the report waiting.
 const MOST_BYTES: usize = 2 << 20;
 /// The nodes that a variable may be inside of, and still be what a statement binds.
-const PATTERNS: [&str; 5] = ["pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern", "dictionary_splat_pattern"];
+const PATTERNS: [&str; 5] =
+    ["pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern", "dictionary_splat_pattern"];
 
 pub struct Project {
     /// The first is the one with the leak's line.
@@ -60,7 +61,12 @@ impl Project {
 
     /// The calls of anything with a name.
     pub fn calls(&self, name: &str) -> Vec<Node<'_>> {
-        self.named(name).into_iter().map(whole_name).filter(|it| it.is_field("function")).filter_map(Node::parent).collect()
+        self.named(name)
+            .into_iter()
+            .map(whole_name)
+            .filter(|it| it.is_field("function"))
+            .filter_map(Node::parent)
+            .collect()
     }
 
     /// Every place with the same variable, or with an attribute of the same name, whatever object that is of.
@@ -86,7 +92,8 @@ impl Project {
         let function = scope_of(variable);
         let position = parameters(function).iter().position(|it| it.text() == variable.text())?;
         let argument = |call: Node<'a>| {
-            let (named, placed): (Vec<_>, Vec<_>) = call.arguments().into_iter().partition(|it| it.is("keyword_argument"));
+            let (named, placed): (Vec<_>, Vec<_>) =
+                call.arguments().into_iter().partition(|it| it.is("keyword_argument"));
             let named = named.into_iter().find(|it| it.name() == variable.text());
             named.and_then(|it| it.field("value")).or(placed.get(position).copied())
         };
@@ -111,7 +118,9 @@ pub fn binding(place: Node<'_>) -> Option<Node<'_>> {
     let pattern = place.ancestry().take_while(|node| *node == place || PATTERNS.contains(&node.kind())).last()?;
     let parent = pattern.parent()?;
     match parent.kind() {
-        "assignment" | "augmented_assignment" | "for_statement" | "for_in_clause" => pattern.is_field("left").then_some(parent),
+        "assignment" | "augmented_assignment" | "for_statement" | "for_in_clause" => {
+            pattern.is_field("left").then_some(parent)
+        }
         "default_parameter" | "typed_default_parameter" => parent.parent().filter(|_| pattern.is_field("name")),
         "named_expression" => pattern.is_field("name").then_some(parent),
         "typed_parameter" | "as_pattern_target" => parent.parent(),
@@ -125,7 +134,8 @@ fn scope_of(variable: Node<'_>) -> Node<'_> {
     let alike = variable.file.named(variable.text());
     let has = |function: &Node| {
         let own = || alike.iter().filter(|other| other.is_variable() && other.scope() == *function);
-        let is_declared = |it: &Node| it.parent().is_some_and(|it| it.is("global_statement") || it.is("nonlocal_statement"));
+        let is_declared =
+            |it: &Node| it.parent().is_some_and(|it| it.is("global_statement") || it.is("nonlocal_statement"));
         own().any(|other| binding(*other).is_some()) && !own().any(is_declared)
     };
     variable.ancestry().filter(|node| node.is("function_definition")).find(has).unwrap_or(variable.file.root())
@@ -134,7 +144,8 @@ fn scope_of(variable: Node<'_>) -> Node<'_> {
 /// The files that a file's imports may mean. The job's search path is unknown, so each folder above it is tried.
 fn imports(file: &File) -> Vec<String> {
     let modules = file.imports().into_iter().flat_map(|statement| {
-        let folder = |node: Node| node.text().split(' ').next().unwrap_or_default().trim_start_matches('.').replace('.', "/");
+        let folder =
+            |node: Node| node.text().split(' ').next().unwrap_or_default().trim_start_matches('.').replace('.', "/");
         let from = statement.field("module_name").map(folder).unwrap_or_default();
         let names = statement.children().into_iter().filter(|node| !node.is_field("module_name"));
         Vec::from_iter(names.map(|name| Path::new(&from).join(folder(name))).chain([from.clone().into()]))

@@ -19,18 +19,25 @@ pub fn delete(file: &File, variables: &[String], release: &Release) -> Option<Ve
 pub fn close_the_figure(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
     let line = leak.lines.kept_at.iter().chain(&leak.lines.allocated_at).next()?.line?;
     let body = project.files[0].statement_at(line)?.repeated_by()?;
-    let opens = |call: &Node| matplotlib::OPENERS.contains(&call.name()) && call.receiver().is_some_and(|it| it.is("identifier"));
+    let opens = |call: &Node| {
+        matplotlib::OPENERS.contains(&call.name()) && call.receiver().is_some_and(|it| it.is("identifier"))
+    };
     let [opening] = Vec::from_iter(body.calls().filter(opens))[..] else { return None };
     let (pyplot, statement) = (opening.receiver()?.text(), opening.statement()?);
     let targets = |statement: Node<'_>| {
-        let bound = statement.descendants().into_iter().filter(|node| !node.kind().contains("pattern") && binding(*node).is_some());
+        let bound = statement
+            .descendants()
+            .into_iter()
+            .filter(|node| !node.kind().contains("pattern") && binding(*node).is_some());
         Vec::from_iter(bound.map(|node| node.text().to_owned()))
     };
     let own = targets(statement);
     let (mut names, mut uses) = ([&own[..], &[pyplot.to_owned()]].concat(), Vec::new());
     for later in statement.following() {
         if names.iter().any(|name| later.mentions(name)) {
-            names.extend(targets(later).into_iter().filter(|_| later.calls().any(|it| own.contains(&it.head().text().into()))));
+            names.extend(
+                targets(later).into_iter().filter(|_| later.calls().any(|it| own.contains(&it.head().text().into()))),
+            );
             uses.push(later);
         }
     }
@@ -41,7 +48,8 @@ pub fn close_the_figure(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
     let is_outside = |node: &Node| !statement.parent().is_some_and(|block| block.contains(*node));
     let is_shown_later = project.calls("show").iter().any(|call| call.head().text() == pyplot && is_outside(call));
     let has_plain_names = own.iter().all(|name| !name.contains(['.', '[']));
-    let last = uses.last().filter(|last| !last.is("return_statement") && is_done && !is_shown_later && has_plain_names)?;
+    let last =
+        uses.last().filter(|last| !last.is("return_statement") && is_done && !is_shown_later && has_plain_names)?;
     Some(vec![last.follow(&[&format!("{pyplot}.close({figure})")])?])
 }
 
@@ -53,9 +61,11 @@ pub fn remove_the_hook(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
     let layer = call.receiver()?;
     let fresh = |name: &str| (0..).map(|more| name.to_owned() + &"_".repeat(more)).find(|it| file.named(it).is_empty());
     let (handle, handles) = (fresh("handle")?, fresh("handles")?);
-    let over_layers = statement.repeated_by().filter(|it| it.field("left").is_some_and(|it| it.mentions(layer.head().text())));
+    let over_layers =
+        statement.repeated_by().filter(|it| it.field("left").is_some_and(|it| it.mentions(layer.head().text())));
     let last_run = |after: Node<'_>, layers: Node<'_>, lines: &[&str]| {
-        let is_model = |it: Node| layers.descendants().iter().any(|part| part.head() == layers.head() && part.text() == it.text());
+        let is_model =
+            |it: Node| layers.descendants().iter().any(|part| part.head() == layers.head() && part.text() == it.text());
         let runs = |later: &Node| {
             later.calls().any(|it| {
                 let method = it.receiver().filter(|_| ["forward", "generate"].contains(&it.name()));
@@ -66,18 +76,25 @@ pub fn remove_the_hook(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
         let following = after.following();
         let is_forward = call.name().contains("forward");
         following.iter().any(|later| if is_forward { runs(later) } else { goes_back(later) }).then_some(())?;
-        following.into_iter().rfind(|it| runs(it) || goes_back(it)).filter(|it| !it.is("return_statement"))?.follow(lines)
+        following
+            .into_iter()
+            .rfind(|it| runs(it) || goes_back(it))
+            .filter(|it| !it.is("return_statement"))?
+            .follow(lines)
     };
     let parent = call.parent()?;
     match (parent.kind(), over_layers) {
-        ("expression_statement", None) => {
-            Some(vec![file.insert(call.start(), format!("{handle} = ")), last_run(statement, layer, &[&format!("{handle}.remove()")])?])
-        }
+        ("expression_statement", None) => Some(vec![
+            file.insert(call.start(), format!("{handle} = ")),
+            last_run(statement, layer, &[&format!("{handle}.remove()")])?,
+        ]),
         ("expression_statement", Some(over)) => {
-            let removal = [format!("for {handle} in {handles}:"), format!("{}{handle}.remove()", statement.one_indent())];
+            let removal =
+                [format!("for {handle} in {handles}:"), format!("{}{handle}.remove()", statement.one_indent())];
             let layers = over.field("right")?;
             let layers = layers.arguments().first().copied().filter(|_| layers.name() == "enumerate").unwrap_or(layers);
-            let ends = [over.precede(&format!("{handles} = []"))?, last_run(over, layers, &[&removal[0], &removal[1]])?];
+            let ends =
+                [over.precede(&format!("{handles} = []"))?, last_run(over, layers, &[&removal[0], &removal[1]])?];
             Some(call.surround(&format!("{handles}.append("), ")").into_iter().chain(ends).collect())
         }
         ("assignment", None) => {

@@ -22,7 +22,8 @@ pub struct Node<'a> {
 impl File {
     /// Nothing if the parser finds an error in it.
     pub fn parse(path: &str, content: &[u8]) -> Option<Self> {
-        let text = String::from_iter(content.utf8_chunks().map(|it| it.valid().to_owned() + &"?".repeat(it.invalid().len())));
+        let text =
+            String::from_iter(content.utf8_chunks().map(|it| it.valid().to_owned() + &"?".repeat(it.invalid().len())));
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_python::LANGUAGE.into()).expect("the grammar is for this tree-sitter");
         let tree = parser.parse(&text, None).filter(|tree| !tree.root_node().has_error())?;
@@ -193,7 +194,9 @@ impl<'a> Node<'a> {
 
     /// The innermost loop or function that it is in.
     pub fn repeated_by(self) -> Option<Self> {
-        self.ancestry().skip(1).find(|it| matches!(it.kind(), "for_statement" | "while_statement" | "function_definition"))
+        self.ancestry()
+            .skip(1)
+            .find(|it| matches!(it.kind(), "for_statement" | "while_statement" | "function_definition"))
     }
 
     /// The last name in `a`, `x.a`, `x.a(...)` or `def a`.

@@ -16,7 +16,8 @@ fn leak(file: &str, source: &str, cause: &Cause, shape: &[u64]) -> Leak {
     let mut leak = judged(&[recording([looping(10, [0.0, 9.0], 0..10)])]).leaks.remove(0).leak;
     let marked = |mark| source.lines().position(|line| line.ends_with(mark)).map(|index| index as u32 + 1);
     let (kept, graph) = (Step::Global { module: None, name: "kept".into() }, Step::Link(Link::Graph));
-    let (steps, below) = if *cause == CHAIN { (vec![kept, graph], vec![]) } else { (vec![kept], vec![Step::Item, graph]) };
+    let (steps, below) =
+        if *cause == CHAIN { (vec![kept, graph], vec![]) } else { (vec![kept], vec![Step::Item, graph]) };
     leak.lines.kept_at = Some(Line::at(file.into(), marked("#"), &Names::default(), 0.0));
     leak.lines.passed = vec![(Place { file: file.into(), line: marked("#.").or(marked("#")).unwrap() }, 1.0)];
     Leak {
@@ -80,7 +81,10 @@ fn the_edit_goes_on_the_tensor_and_never_on_what_may_be_a_number() {
         ("kept += 0 if skipped else loss #", "kept += 0 if skipped else loss.item()"),
         ("loss = 0\nloss = model(x)\nkept += loss #", "kept += float(loss)"),
         ("def add(value):\n    global kept\n    kept += value #\nadd(loss)\nadd(seconds)", "    kept += float(value)"),
-        ("def add(value, n):\n    global kept\n    kept += value * n #\nadd(loss, 4)", "    kept += (value * n).item()"),
+        (
+            "def add(value, n):\n    global kept\n    kept += value * n #\nadd(loss, 4)",
+            "    kept += (value * n).item()",
+        ),
         ("out, kept = rnn(x, kept) #", ""),
     ];
     for (source, wanted) in cases {
@@ -151,7 +155,8 @@ fn a_hook_is_removed_once_its_block_has_run_the_model() {
 #[test]
 fn a_metric_is_reset_where_it_is_computed_now_and_then() {
     let source = "for epoch in epochs:\n  for batch in data:\n    kept.update(batch) #\n";
-    let job = |later: &str| edited(&format!("{source}{later}"), &Cause::GrowingContainer(vec![], Container::Metric), &[]);
+    let job =
+        |later: &str| edited(&format!("{source}{later}"), &Cause::GrowingContainer(vec![], Container::Metric), &[]);
     assert_eq!(job("  print(kept.compute())\n"), "  kept.reset()");
     assert_eq!([job("    print(kept.compute())\n"), job("print(kept.compute())\n")], ["", ""]);
 }

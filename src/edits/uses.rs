@@ -69,8 +69,10 @@ impl<'a> Follower<'a> {
     fn step(&mut self, node: Node<'a>, parent: Node<'a>, depth: u32) {
         let is_target = node.is_field("left");
         match parent.kind() {
-            "expression_statement" | "interpolation" | "format_expression" | "comparison_operator" | "not_operator" => {}
-            "if_statement" | "elif_clause" | "while_statement" | "if_clause" | "assert_statement" | "delete_statement" => {}
+            "expression_statement" | "interpolation" | "format_expression" | "comparison_operator" | "not_operator" => {
+            }
+            "if_statement" | "elif_clause" | "while_statement" | "if_clause" | "assert_statement"
+            | "delete_statement" => {}
             "global_statement" | "nonlocal_statement" | "dotted_name" => {}
             "parenthesized_expression" | "conditional_expression" | "boolean_operator" | "unary_operator" | "await" => {
                 self.reach(parent, depth);
@@ -156,7 +158,9 @@ impl<'a> Follower<'a> {
         }
         let head = call.head().text();
         match (name, receiver) {
-            (_, Some(_)) if pytorch::MODULES.contains(&head) && !pytorch::TAKE_NUMBERS.contains(&name) => self.derive(call),
+            (_, Some(_)) if pytorch::MODULES.contains(&head) && !pytorch::TAKE_NUMBERS.contains(&name) => {
+                self.derive(call)
+            }
             (_, Some(_)) if python::NUMERIC_MODULES.contains(&head) || pytorch::MODULES.contains(&head) => {}
             (_, Some(container)) if ADDERS.contains(&name) => self.fill(container, depth + 1),
             ("extend" | "update", Some(container)) if depth > 0 => self.fill(container, depth),
@@ -164,7 +168,9 @@ impl<'a> Follower<'a> {
                 let depth = self.item(depth);
                 self.reach(call, depth);
             }
-            ("min" | "max" | "abs" | "round" | "sorted" | "reversed" | "list" | "tuple", None) => self.reach(call, depth),
+            ("min" | "max" | "abs" | "round" | "sorted" | "reversed" | "list" | "tuple", None) => {
+                self.reach(call, depth)
+            }
             ("zip" | "enumerate", None) => self.reach(call, depth + 1),
             _ if python::SHOWERS.contains(&name) || !functions.is_empty() => {}
             _ => self.derive(call),

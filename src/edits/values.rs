@@ -64,7 +64,8 @@ pub fn keep_text(project: &Project, leak: &Leak) -> Option<Vec<Edit>> {
     let clause = value.ancestry().find(|node| node.is("except_clause"))?;
     let name = clause.descendants().into_iter().find(|node| node.is("as_pattern_target"))?.text();
     // The error must be stored as it is, or in a plain container.
-    let is_around = |node: Node| matches!(node.kind(), "tuple" | "list" | "dictionary" | "pair" | "conditional_expression");
+    let is_around =
+        |node: Node| matches!(node.kind(), "tuple" | "list" | "dictionary" | "pair" | "conditional_expression");
     let is_stored = |node: &Node| node.ancestry().skip(1).take_while(|it| value.contains(*it)).all(is_around);
     let errors = Vec::from_iter(value.descendants().into_iter().filter(|it| it.text() == name && is_stored(it)));
     let edits = Vec::from_iter(errors.iter().flat_map(|error| error.surround("str(", ")")));
@@ -85,7 +86,8 @@ pub fn is_slight(leak: &Leak) -> bool {
 
 fn tensor_bytes(leak: &Leak) -> Option<f64> {
     let sample = leak.kept.as_ref()?;
-    let bits = sample.dtype.split(|letter: char| !letter.is_ascii_digit()).find_map(|it| it.parse().ok()).unwrap_or(8.0);
+    let bits =
+        sample.dtype.split(|letter: char| !letter.is_ascii_digit()).find_map(|it| it.parse().ok()).unwrap_or(8.0);
     Some(sample.shape.iter().map(|length| *length as f64).product::<f64>() * bits / 8.0)
 }
 
@@ -95,7 +97,8 @@ fn is_scalar(leak: &Leak) -> bool {
 
 /// `float()` serves where the same line also meets plain numbers, which have no `.item()`.
 fn to_numbers(project: &Project, tensors: &[Node]) -> Option<Vec<Edit>> {
-    let edit = |it: &Node| if is_mixed(project, *it, MOST_STEPS) { it.surround("float(", ")") } else { it.append(".item()") };
+    let edit =
+        |it: &Node| if is_mixed(project, *it, MOST_STEPS) { it.surround("float(", ")") } else { it.append(".item()") };
     Some(tensors.iter().flat_map(edit).collect())
 }
 
@@ -110,7 +113,8 @@ fn store<'a>(project: &'a Project, leak: &Leak) -> Option<Store<'a>> {
     let keys = |target: Node| std::iter::successors(Some(target), |it| it.field("value")).count() - 1;
     let as_store = |node: Node<'a>| match node.kind() {
         "assignment" | "augmented_assignment" => {
-            let (target, value) = (node.field("left").filter(|it| !it.kind().contains("pattern"))?, node.field("right")?);
+            let (target, value) =
+                (node.field("left").filter(|it| !it.kind().contains("pattern"))?, node.field("right")?);
             let has_target = value.descendants().iter().any(|it| it.text() == target.text());
             Some(Store { value, keys: keys(target), is_sum: node.is("augmented_assignment") || has_target })
         }
@@ -142,7 +146,9 @@ fn tensors<'a>(project: &'a Project, leak: &Leak) -> Option<Vec<Node<'a>>> {
     };
     // A helper stores whatever it is given, so the edit belongs to the one call that gives it tensors.
     let Some(passed) = passed.filter(|passed| !passed.is_empty()) else { return Some(found) };
-    let [one] = Vec::from_iter(passed.into_iter().filter(|it| !is_plain(project, *it, MOST_STEPS)))[..] else { return None };
+    let [one] = Vec::from_iter(passed.into_iter().filter(|it| !is_plain(project, *it, MOST_STEPS)))[..] else {
+        return None;
+    };
     parts(project, one, 0)
 }
 
@@ -154,7 +160,10 @@ fn parts<'a>(project: &'a Project, value: Node<'a>, depth: usize) -> Option<Vec<
             Some(open(branches).map(|it| parts(project, it, depth)).collect::<Option<Vec<_>>>()?.concat())
         }
         ("tuple" | "list" | "dictionary" | "expression_list", _) if depth > 0 => {
-            let items = value.children().into_iter().map(|item| item.field("value").filter(|_| item.is("pair")).unwrap_or(item));
+            let items = value
+                .children()
+                .into_iter()
+                .map(|item| item.field("value").filter(|_| item.is("pair")).unwrap_or(item));
             let [item] = Vec::from_iter(open(items.collect()))[..] else { return None };
             parts(project, item, depth - 1)
         }
@@ -180,7 +189,9 @@ fn is_plain(project: &Project, value: Node, steps: u32) -> bool {
         counts && first.is_some_and(|first| first.text() == value.text())
     };
     let gives_plain = |statement: Node| match statement.kind() {
-        "assignment" | "augmented_assignment" => statement.field("right").is_some_and(|it| is_plain(project, it, steps - 1)),
+        "assignment" | "augmented_assignment" => {
+            statement.field("right").is_some_and(|it| is_plain(project, it, steps - 1))
+        }
         _ => is_counter(statement),
     };
     match value.kind() {
@@ -216,7 +227,10 @@ fn is_mixed(project: &Project, value: Node, steps: u32) -> bool {
         }
         "binary_operator" | "unary_operator" | "parenthesized_expression" => {
             // Arithmetic gives a tensor if any operand is one. A sum so far, such as `self.total`, begins as a number.
-            value.children().into_iter().all(|operand| operand.is("attribute") && operand.head().text() == "self" || any(vec![operand]))
+            value
+                .children()
+                .into_iter()
+                .all(|operand| operand.is("attribute") && operand.head().text() == "self" || any(vec![operand]))
         }
         _ => false,
     }

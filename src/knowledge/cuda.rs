@@ -17,3 +17,6 @@ pub fn is_go_between(path: &str) -> bool {
 /// No setting of an allocator lets other tensors into a graph's pool.
 pub const GRAPH_POOL_CURE: &str = "A CUDA graph keeps all the room that it needed while it was captured. Delete the \
     graphs that are no longer replayed, capture smaller ones, or let them share a pool.";
+
+pub const REUSE_GRAPHS_AND_KERNELS: &str = "Capture each CUDA graph once and replay it, or delete the old ones. Compile and \
+    load each kernel once, outside the loop, and trim any pool of the driver's that keeps what is freed.";

@@ -19,7 +19,19 @@ pub const FRAMEWORK: Framework = Framework {
             explanation: "JAX keeps compiling: a jitted function is made anew, or is called with new static arguments or shapes.",
             cure: "Stop the recompiling: apply jax.jit once, outside the loop, and keep its static arguments and shapes fixed.",
         },
+        of_control_flow: Some((
+            &[("/jax/_src/lax/control_flow/", "")],
+            Advice {
+                explanation: "Outside jax.jit, lax.cond, lax.scan and their like compile again for each new function that \
+                    they are given, and JAX keeps every version.",
+                cure: "Wrap the whole step, or the function that calls it, in jax.jit, once and outside the loop.",
+            },
+        )),
     }),
+    features: &[
+        ("lax.cond", &[("/jax/_src/lax/control_flow/conditionals.py", "")]),
+        ("lax.scan or a loop of lax", &[("/jax/_src/lax/control_flow/loops.py", "")]),
+    ],
     allocator: Some(Allocator {
         is_bypassed: |process| ["platform", "cuda_async"].contains(&setting(process, "XLA_PYTHON_CLIENT_ALLOCATOR")),
         may_be_one_of_many: false,

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
+use pep440_rs::Version;
 use serde::Deserialize;
 
 /// Names a folder whose files take the place of the built-in ones.
@@ -40,8 +41,8 @@ pub struct KnownLeak {
     pub name: String,
     pub package: String,
     /// The first version that has it, and the first that does not.
-    from: Option<String>,
-    until: Option<String>,
+    from: Option<Version>,
+    until: Option<Version>,
     pub report: String,
     pub reproduced: bool,
     pub explanation: String,
@@ -54,23 +55,21 @@ pub struct KnownLeak {
     #[serde(default)]
     pub holder: Vec<String>,
     #[serde(default)]
-    pub source: Vec<String>,
-    #[serde(default)]
     pub causes: Vec<String>,
 }
 
 impl KnownLeak {
+    /// A candidate for a release, and a local build of it, count as that release. A version that cannot be read is in no range.
     pub fn affects(&self, version: &str) -> bool {
-        let version = numbers(version);
-        self.from.as_ref().is_none_or(|from| numbers(from) <= version)
-            && self.until.as_ref().is_none_or(|until| version < numbers(until))
+        let release = version.parse::<Version>().ok().map(|version| version.only_release());
+        self.from.as_ref().is_none_or(|from| release.as_ref().is_some_and(|release| from <= release))
+            && self.until.as_ref().is_none_or(|until| release.as_ref().is_some_and(|release| release < until))
     }
-}
 
-/// `2.1.0+cu130` and `2.1` are both `[2, 1, 0]`.
-fn numbers(version: &str) -> [u32; 3] {
-    let mut parts = version.split('.').map(|part| part.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-    std::array::from_fn(|_| parts.next().flatten().unwrap_or(0))
+    /// Whether it names no frame and no holder, and so fits only a leak that is already put down to its package.
+    pub fn is_bare(&self) -> bool {
+        self.through.is_empty() && self.native.is_empty() && self.holder.is_empty()
+    }
 }
 
 pub fn all() -> &'static [KnownLeak] {
@@ -93,9 +92,11 @@ pub fn load_chosen() -> Result<()> {
 fn parse(text: &str) -> Result<Vec<KnownLeak>> {
     let entries = toml::from_str::<File>(text)?.leak;
     for entry in &entries {
-        let has_signature =
-            !entry.through.is_empty() || [&entry.native, &entry.holder, &entry.source].iter().any(|it| !it.is_empty());
-        ensure!(has_signature, "{} needs one of through, native, holder and source", entry.name);
+        ensure!(
+            !entry.is_bare() || !entry.causes.is_empty(),
+            "{} needs one of through, native, holder and causes",
+            entry.name
+        );
     }
     Ok(entries)
 }
@@ -115,7 +116,7 @@ mod tests {
 
     #[test]
     fn versions_are_compared_by_their_numbers() {
-        let entry = KnownLeak { from: Some("2.9".into()), until: Some("2.11".into()), ..KnownLeak::default() };
+        let entry = KnownLeak { from: "2.9".parse().ok(), until: "2.11".parse().ok(), ..KnownLeak::default() };
         assert_eq!(
             ["2.8.5", "2.9.0", "2.10.1+cu130", "2.11.0rc1"].map(|it| entry.affects(it)),
             [false, true, true, false]

@@ -2,6 +2,7 @@
 //!
 //! Nothing else in the CLI names a framework. To add one, write its file and list it in [`FRAMEWORKS`].
 
+pub mod arrow;
 pub mod cuda;
 mod cupy;
 pub mod ipython;
@@ -47,6 +48,9 @@ pub struct Framework {
     pub allocator: Option<Allocator>,
     /// If it keeps the pinned blocks that are freed.
     pub pinned_cache: Option<Advice>,
+    /// What its users call a part of it, and the functions that show that part to be at work.
+    pub features: &'static [(&'static str, &'static [Function])],
+    pub switches: &'static [Switch],
 }
 
 impl Framework {
@@ -62,6 +66,8 @@ impl Framework {
         models: None,
         allocator: None,
         pinned_cache: None,
+        features: &[],
+        switches: &[],
     };
 }
 
@@ -77,6 +83,16 @@ pub struct Advice {
     pub cure: &'static str,
 }
 
+/// A recorder in a framework's native code, which keeps what it records until it is turned off.
+#[derive(Debug)]
+pub struct Switch {
+    /// The call that turns it on, as the agent's `SWITCHES` has it.
+    pub call: &'static str,
+    /// A part of the names of the native functions that record.
+    pub recorder: &'static str,
+    pub advice: Advice,
+}
+
 /// How a framework compiles functions, and keeps what it has compiled.
 #[derive(Debug)]
 pub struct Tracing {
@@ -88,6 +104,8 @@ pub struct Tracing {
     /// For one function whose traces pile up, and for tracing that no one function accounts for.
     pub of_one_function: Advice,
     pub of_many: Advice,
+    /// The same under these functions, which compile whatever they are given.
+    pub of_control_flow: Option<(&'static [Function], Advice)>,
 }
 
 /// How a framework keeps parts of the models that were built with it.

@@ -2,7 +2,7 @@
 
 use memcreep_format::{Device, Process};
 
-use super::{Advice, Allocator, Framework, setting};
+use super::{Advice, Allocator, Framework, Switch, setting};
 
 pub const FRAMEWORK: Framework = Framework {
     name: "PyTorch",
@@ -26,6 +26,40 @@ pub const FRAMEWORK: Framework = Framework {
         cure: "Bound the size and the number of pinned batches, or set pin_memory=False. torch._C._host_emptyCache() \
             empties the cache, in the versions that have it.",
     }),
+    features: &[
+        (
+            "torch.compile",
+            &[
+                ("/torch/_dynamo/eval_frame.py", "compile_wrapper"),
+                ("/torch/_dynamo/convert_frame.py", ""),
+                ("/torch/_inductor/", ""),
+                ("/_aot_autograd/", ""),
+            ],
+        ),
+        ("checkpointing", &[("/torch/utils/checkpoint.py", "")]),
+        (
+            "a collective",
+            &[("/torch/distributed/distributed_c10d.py", ""), ("/torch/distributed/_functional_coll", "")],
+        ),
+    ],
+    switches: &[
+        Switch {
+            call: "profile",
+            recorder: "profiler::",
+            advice: Advice {
+                explanation: "PyTorch's profiler is on, and keeps every event until it stops.",
+                cure: "Profile only a few steps: leave the `with` block sooner, or give it a schedule and call its step().",
+            },
+        },
+        Switch {
+            call: "_record_memory_history",
+            recorder: "CapturedTraceback",
+            advice: Advice {
+                explanation: "PyTorch's memory history is on, and keeps a stack for each allocation.",
+                cure: "Give _record_memory_history a small max_entries, or turn it off with enabled=None.",
+            },
+        },
+    ],
     ..Framework::PLAIN
 };
 
@@ -45,6 +79,7 @@ pub const SAVE_FOR_BACKWARD: &str =
     "Pass the tensors to ctx.save_for_backward() and read ctx.saved_tensors, in place of an attribute of ctx.";
 pub const UNTIE_THE_GRADIENT: &str =
     "Use torch.autograd.grad() in place of backward(), or set each leaf's .grad to None once you have used it.";
+pub const DETACH_IN_THE_HOOK: &str = "Have the pack hook return tensor.detach(), in place of the tensor itself.";
 pub const REMOVE_THE_HOOK: &str =
     "Register the hook once, before the loop, or keep its handle and call handle.remove() when you are done with it.";
 pub const RESET_THE_METRIC: &str = "Call the metric's reset() after compute().";

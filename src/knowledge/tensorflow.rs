@@ -24,6 +24,7 @@ pub const FRAMEWORK: Framework = Framework {
             cure: "Stop the retracing: make each tf.function or tf.data pipeline once, outside the loop, and pass \
                 values that change as tensors.",
         },
+        of_control_flow: None,
     }),
     models: Some(Models {
         builder: "Keras",

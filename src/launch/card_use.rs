@@ -38,19 +38,21 @@ impl CardUse {
     /// Called often, and returns soon. A job that uses no card never has NVML loaded.
     pub fn look(&mut self, run: &Path, host: &str) {
         let Some(asked) = self.next_look.filter(|due| *due <= Instant::now()).map(|_| Instant::now()) else { return };
-        self.next_look = (!cards::were_used(run, host)).then(|| asked + period(self.began, asked));
+        self.next_look = (!cards::were_used(run, host)).then(|| asked + period(self.began, asked.elapsed()));
         if self.next_look.is_none() {
             // A wedged driver holds up only this thread, which ends with the job.
             let readings = Arc::downgrade(&self.readings);
             let follow = move || -> Option<()> {
-                let (nvml, began) = (cards::open_nvml()?, Instant::now());
+                let (nvml, began, mut last_cost) = (cards::open_nvml()?, Instant::now(), Duration::ZERO);
                 loop {
                     let (asked, sizes) = (Instant::now(), sizes(&nvml));
+                    // One slow answer, as the first is, says nothing of the next.
+                    let cost = asked.elapsed().min(std::mem::replace(&mut last_cost, asked.elapsed()));
                     let add = |all: &mut Readings| {
                         sizes.iter().for_each(|(pid, it)| all.entry(*pid).or_default().push((now(), *it)))
                     };
                     add(&mut readings.upgrade()?.lock().unwrap_or_else(PoisonError::into_inner));
-                    std::thread::sleep(period(began, asked));
+                    std::thread::sleep(period(began, cost));
                 }
             };
             _ = std::thread::Builder::new().spawn(follow);
@@ -64,8 +66,8 @@ impl CardUse {
     }
 }
 
-fn period(began: Instant, asked: Instant) -> Duration {
-    SHORTEST_PERIOD.max(began.elapsed() / AGE_DIVISOR).max(asked.elapsed() * COST_DIVISOR)
+fn period(began: Instant, cost: Duration) -> Duration {
+    SHORTEST_PERIOD.max(began.elapsed() / AGE_DIVISOR).max(cost * COST_DIVISOR)
 }
 
 /// On all cards together.

@@ -35,13 +35,17 @@ struct Stretch {
 impl Overview {
     pub fn of(recording: &Recording, report: &Report) -> Self {
         let reserved = |devices: &[Device], memory| {
-            devices.iter().find(|device| device.memory == memory && device.reserved > 0).map(|it| it.reserved + it.direct)
+            devices
+                .iter()
+                .find(|device| device.memory == memory && device.reserved > 0)
+                .map(|it| it.reserved + it.direct)
         };
         let mut memories: BTreeMap<Memory, Vec<Reading>> = BTreeMap::new();
         for timeline in &recording.timelines {
             for memory in timeline.memories() {
                 let sizes = timeline.points.iter().zip(timeline.live(memory));
-                let readings = sizes.map(|(point, size)| (point.seconds, size as u64, reserved(&point.devices, memory)));
+                let readings =
+                    sizes.map(|(point, size)| (point.seconds, size as u64, reserved(&point.devices, memory)));
                 memories.entry(memory).or_default().extend(readings);
             }
         }
@@ -53,7 +57,8 @@ impl Overview {
             let reading = (dump.marker.seconds, live.map(|site| site.bytes).sum(), reserved(&dump.devices, memory));
             memories.entry(memory).or_default().push(reading);
         }
-        let is_its = |told: &&answer::ProcessSummary| (told.pid, &told.host) == (recording.process.pid, &recording.process.host);
+        let is_its =
+            |told: &&answer::ProcessSummary| (told.pid, &told.host) == (recording.process.pid, &recording.process.host);
         let leaks = report.processes.iter().filter(is_its).any(|told| told.verdict == Verdict::Leak);
         memories.values_mut().for_each(|points| points.sort_by(|a, b| a.0.total_cmp(&b.0)));
         let stretch = |phase: phases::Phase| {

@@ -45,7 +45,8 @@ impl Cure {
     pub fn new(edits: Result<Vec<Edit>, Changed>, names: &Names, began: f64) -> Self {
         let (edits, refusal) = edits.map_or_else(|changed| (Vec::new(), Some(changed)), |edits| (edits, None));
         let edited = |path: &str| Some(EditedFile::new(path, names.content(path, began)?, &edits));
-        let files = BTreeSet::from_iter(edits.iter().map(|edit| edit.file.as_str())).into_iter().filter_map(edited).collect();
+        let files =
+            BTreeSet::from_iter(edits.iter().map(|edit| edit.file.as_str())).into_iter().filter_map(edited).collect();
         Self { edits, files, refusal }
     }
 

@@ -41,14 +41,19 @@ pub fn forecast(report: &Report) -> Option<String> {
 /// `host 480 MiB live in epoch 6, with 400 MiB from train.py:4`
 pub fn peak(peak: &Peak) -> String {
     let largest = peak.largest.as_ref().map(|it| format!("{} from {}", Bytes::of(it.bytes), place(&it.line)));
-    let imports = (peak.imported > part(SUBSTANTIAL, peak.bytes)).then(|| format!("{} from imports", Bytes::of(peak.imported)));
-    let parts = largest.into_iter().chain(imports).reduce(|a, b| format!("{a} and {b}")).map(|it| format!(", with {it}"));
+    let imports =
+        (peak.imported > part(SUBSTANTIAL, peak.bytes)).then(|| format!("{} from imports", Bytes::of(peak.imported)));
+    let parts =
+        largest.into_iter().chain(imports).reduce(|a, b| format!("{a} and {b}")).map(|it| format!(", with {it}"));
     format!("{} {} live {}{}", peak.memory, Bytes::of(peak.bytes), peak.when, parts.unwrap_or_default())
 }
 
 /// The peaks that a person would mention. One that is only imports says nothing of the job.
 pub fn peaks(report: &Report) -> impl Iterator<Item = &Peak> {
-    report.peaks.iter().filter(|it| it.bytes.saturating_sub(it.imported) >= part(NEGLIGIBLE, it.bytes).max(NOTABLE as u64))
+    report
+        .peaks
+        .iter()
+        .filter(|it| it.bytes.saturating_sub(it.imported) >= part(NEGLIGIBLE, it.bytes).max(NOTABLE as u64))
 }
 
 /// `8 items when counted, +1 per epoch; float32[64, 512]`

@@ -65,6 +65,15 @@ fn source_frames(debug: &addr2line::Loader, address: u64) -> Vec<Symbol> {
     symbols.collect()
 }
 
+/// A C++ class by its mangled name. One that `make_shared` has wrapped is known by what is inside.
+/// A class that is local to a function has no name that would help.
+pub fn class_name(mangled: &str) -> Option<String> {
+    let name = demangle(format!("_ZTS{mangled}").into()).replace("typeinfo name for ", "");
+    let inside = name.strip_prefix("std::_Sp_counted_ptr_inplace<").and_then(|rest| rest.split([',', '<']).next());
+    let is_local = mangled.starts_with('Z') || mangled.contains("inplaceIZ") || name.starts_with("_ZTS");
+    (!is_local).then(|| inside.unwrap_or(&name).to_owned())
+}
+
 fn demangle(name: Cow<'_, str>) -> String {
     // The C++ demangler would read a C function called `f` as the type `float`.
     let mangled = name.starts_with("_Z") || name.starts_with("_R");

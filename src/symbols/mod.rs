@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use distribution::Distribution;
+pub use elf::class_name;
 pub use line::Line;
 use memcreep_format::{FORMAT, Module};
 use rayon::prelude::*;
@@ -77,7 +78,10 @@ impl Names {
     pub fn of_run(run: &Run) -> Self {
         let siblings = run.folders.chunk_by(|a, b| a.parent() == b.parent());
         let runs = siblings.filter_map(|all| all.iter().find_map(|folder| store::run_around(folder)));
-        Self { patched: run.launches.iter().flat_map(|it| it.patched.clone()).collect(), ..Self::saved_in(runs.collect()) }
+        Self {
+            patched: run.launches.iter().flat_map(|it| it.patched.clone()).collect(),
+            ..Self::saved_in(runs.collect())
+        }
     }
 
     /// For a dump that may or may not still be in its run.
@@ -201,7 +205,8 @@ impl Names {
     pub fn content(&self, file: &str, started: f64) -> Option<Vec<u8>> {
         let (content, changed) = source::read(&self.location(file))?;
         let checksum = crc32c::crc32c(&content);
-        let first = || (changed <= started).then_some(checksum).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
+        let first =
+            || (changed <= started).then_some(checksum).inspect(|_| self.changed.store(true, Relaxed)).ok_or(());
         (*self.checksums.entry(file.to_owned()).or_try_insert_with(first).ok()? == checksum).then_some(content)
     }
 

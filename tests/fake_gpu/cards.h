@@ -23,6 +23,15 @@ typedef struct {
     OtherProcess others[MAX_OTHERS];
 } Machine;
 
+// What one process holds, by card. The driver keeps it in a mapping of this name, where its parents' NVML finds it.
+// Atomic, so that it can be read without the driver's lock.
+#define USAGE_NAME "fake-gpu-usage"
+typedef struct {
+    int pid;
+    _Atomic size_t bytes[MAX_CARDS];
+    _Atomic int contexts[MAX_CARDS];
+} Usage;
+
 // Exported by the driver for NVML: whether this process uses the card, and how many bytes it holds there.
 bool fakeGpuUsage(int card, size_t *bytes);
 // Exported by the driver for tests: a number that rises with nearly every call of this thread's.

@@ -1,12 +1,15 @@
 // The fake libnvidia-ml.so.1. It numbers physical cards, whatever CUDA_VISIBLE_DEVICES says, and learns what
-// this process holds from the fake driver, which it never loads or initialises.
+// this process holds from the fake driver, which it never loads or initialises. It lists this process's descendants too.
+#define _GNU_SOURCE
 #include "api/nvml.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "cards.h"
@@ -52,6 +55,50 @@ static bool own_usage(int card, size_t *bytes) {
     return uses_card;
 }
 
+static FILE *open_in_proc(int pid, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return fopen(path, "re");
+}
+
+static bool is_descendant(int pid) {
+    FILE *status = pid > 1 ? open_in_proc(pid, "status") : NULL;
+    if (!status) return false;
+    char line[PATH_MAX];
+    int parent = 0;
+    while (fgets(line, sizeof line, status) && sscanf(line, "PPid: %d", &parent) != 1) continue;
+    fclose(status);
+    return parent == getpid() || is_descendant(parent);
+}
+
+static bool usage_of(int pid, Usage *usage) {
+    // A framework has thousands of mappings, so the last one that was found is tried first.
+    static struct iovec theirs = {NULL, sizeof *usage};
+    struct iovec ours = {usage, sizeof *usage};
+    if (process_vm_readv(pid, &ours, 1, &theirs, 1, 0) > 0 && usage->pid == pid) return true;
+    FILE *maps = open_in_proc(pid, "maps");
+    if (!maps) return false;
+    char line[PATH_MAX];
+    while (fgets(line, sizeof line, maps))
+        if (strstr(line, USAGE_NAME)) sscanf(line, "%p", &theirs.iov_base);
+    fclose(maps);
+    // A forked child has a copy of its parent's.
+    return process_vm_readv(pid, &ours, 1, &theirs, 1, 0) > 0 && usage->pid == pid;
+}
+
+// Adds those that use the card to a list that has `total` processes and room for `room`. Returns the new total.
+static unsigned add_descendants(int card, nvmlProcessInfo_t *list, unsigned total, unsigned room) {
+    DIR *processes = opendir("/proc");
+    for (struct dirent *entry; processes && total < room && (entry = readdir(processes));) {
+        int pid = atoi(entry->d_name);
+        Usage usage;
+        if (is_descendant(pid) && usage_of(pid, &usage) && (usage.bytes[card] > 0 || usage.contexts[card] > 0))
+            list[total++] = (nvmlProcessInfo_t){pid, usage.bytes[card], NO_MIG_INSTANCE, NO_MIG_INSTANCE};
+    }
+    if (processes) closedir(processes);
+    return total;
+}
+
 nvmlReturn_t nvmlInit_v2(void) {
     init_count++;
     return NVML_SUCCESS;
@@ -78,9 +125,7 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
 nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned length) {
     TRY(check_initialized());
     if (!name || length == 0) return NVML_ERROR_INVALID_ARGUMENT;
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
-    FILE *file = fopen(path, "re");
+    FILE *file = open_in_proc(pid, "cmdline");
     if (!file) return NVML_ERROR_NOT_FOUND;
     name[fread(name, 1, length - 1, file)] = '\0';
     fclose(file);
@@ -185,6 +230,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
         if (other->card == card)
             found[total++] = (nvmlProcessInfo_t){other->pid, other->bytes, NO_MIG_INSTANCE, NO_MIG_INSTANCE};
     }
+    total = add_descendants(card, found, total, MAX_OTHERS);
     size_t own_bytes;
     if (own_usage(card, &own_bytes))
         found[total++] = (nvmlProcessInfo_t){getpid(), own_bytes, NO_MIG_INSTANCE, NO_MIG_INSTANCE};

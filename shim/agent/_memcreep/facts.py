@@ -17,6 +17,9 @@ _installed: dict[str, dict[str, str]] = {}
 def describe(_: None) -> None:
     """Runs before each snapshot, so it reads only dictionaries: a lazy module must not wake up."""
     global _modules, _rank
+    counts = [count for count in (ask() for ask in frameworks.pools) if count is not None]
+    if counts:
+        native.count_pools(sum(counts))
     # The agent's own `sitecustomize` leaves, so the count alone can repeat.
     modules = (len(sys.modules), id(sys.modules.get("sitecustomize")))
     rank = frameworks.rank() if _rank is None else _rank

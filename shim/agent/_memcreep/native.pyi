@@ -45,6 +45,9 @@ def note(text: bytes, /) -> None:
 def report(facts: bytes, /) -> None:
     """Gives the standard library's folder, the packages' versions and any rank that a framework has."""
 
+def count_pools(size: int, /) -> None:
+    """Gives the bytes in use in libraries' own pools, for the next dump."""
+
 def limit_card(ordinal: int, fraction: float, /) -> None:
     """Gives the share of a card that the program has told PyTorch to keep to."""
 

@@ -37,6 +37,9 @@ pub struct Census {
     /// The user's lines that ran and hand a function to a pool of threads, each with a name in its arguments.
     #[serde(default)]
     pub hand_overs: Vec<(String, Place)>,
+    /// The same for the calls that turn on a recorder in a framework, each with its name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub switches: Vec<(String, Place)>,
     /// What went wrong with single objects, or with the whole search if that has [failed](Stop::Failed).
     #[serde(default)]
     pub faults: Vec<String>,
@@ -180,6 +183,8 @@ pub enum Role {
     Graph,
     /// Tensors that a graph still saves for a backward pass.
     Saved,
+    /// The same, where a hook has saved a node's own output as it was. That is a cycle.
+    Packed,
     /// The context of a custom autograd function.
     Context,
     Hooks,

@@ -103,6 +103,13 @@ pub struct Usage {
     pub heap_used: Option<u64>,
     /// Freed heap that glibc keeps.
     pub heap_free: Option<u64>,
+    /// How far the main thread's part of the heap has grown since the first reading, or zero if that is unknown.
+    /// Other threads have parts of their own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub main_heap: u64,
+    /// Arrow's count of the bytes in use in its own pool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pooled: Option<u64>,
     /// The arenas of Python's small-object allocator, less the untouched end of the newest.
     pub arenas: u64,
     /// memcreep's own memory.

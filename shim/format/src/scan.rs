@@ -9,6 +9,9 @@ use crate::{Module, Place, SiteId};
 pub struct Reach {
     pub from: Origin,
     pub blocks: Vec<(SiteId, u64)>,
+    /// The mangled name of the C++ class that is nearest to most of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
 }
 
 /// A call that ran, and was passed what an earlier statement of its function had made. Or else that statement's own call.
@@ -25,11 +28,11 @@ pub struct PassedOn {
 pub enum Origin {
     /// A word of a module's static data, by its address in the file.
     Static { module: Module, offset: u64 },
-    /// The same for the searching thread's own data, by its place in the module's block.
+    /// The same for a thread's own data, by its place in the module's block.
     ThreadLocal { module: Module, offset: u64 },
     /// The native side of the objects of a holder, by its index in the census.
     Object(u32),
-    /// Any thread's stack, or another thread's own data.
+    /// A thread's stack, or its own data where the module is unknown.
     Thread,
     /// Python objects that are alive, though nothing points to them.
     LeakedObjects,

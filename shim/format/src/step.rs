@@ -44,6 +44,8 @@ pub enum Step {
         symbol: String,
         module: String,
     },
+    /// A C++ object, by its class.
+    Instance(String),
     /// A reference that has no name in Python.
     #[default]
     Hidden,
@@ -78,7 +80,7 @@ impl Step {
             Self::Attribute(name) | Self::Closure(name) | Self::Default(name) => Some(name),
             Self::Native { symbol, .. } => Some(symbol),
             Self::Item | Self::Key(_) | Self::Index(_) | Self::Link(_) | Self::Hidden => None,
-            Self::Object(_) | Self::Iterator(_) | Self::Unstored(_) => None,
+            Self::Object(_) | Self::Instance(_) | Self::Iterator(_) | Self::Unstored(_) => None,
         }
     }
 }

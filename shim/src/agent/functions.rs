@@ -40,6 +40,7 @@ pub fn table() -> *const Method {
         (c"after_fork", after_fork as _, VARIABLE),
         (c"note", note as _, VARIABLE),
         (c"report", report as _, VARIABLE),
+        (c"count_pools", count_pools as _, VARIABLE),
         (c"limit_card", limit_card as _, VARIABLE),
         (c"settle_refusal", settle_refusal as _, VARIABLE),
         (c"add_mine", add_mine as _, VARIABLE),
@@ -164,6 +165,11 @@ function!(fn report(api, c"y", facts: *const c_char) {
         recorder.schedule.known_frames.python = python.clone();
         Some(())
     });
+    api.share(api.none)
+});
+
+function!(fn count_pools(api, c"K", bytes: u64) {
+    recorder::with(|recorder, _| recorder.pooled = Some(bytes));
     api.share(api.none)
 });
 

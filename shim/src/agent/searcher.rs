@@ -34,6 +34,7 @@ struct Found {
     graphs_retained: Vec<Lines>,
     passed_on: Vec<PassedOn>,
     hand_overs: Vec<(String, Place)>,
+    switches: Vec<(String, Place)>,
     is_evaluating: Option<bool>,
     /// The exception that ended the search.
     error: Option<String>,
@@ -94,7 +95,7 @@ impl Task {
     unsafe fn carry_out(&self) -> ! {
         // SAFETY: the caller's promise.
         let found = if Api::is_loaded() { unsafe { ask_agent() } } else { (walk::scan(), Ok(Found::default())).1 };
-        let Found { mut holders, graphs_retained, passed_on, hand_overs, is_evaluating, error } =
+        let Found { mut holders, graphs_retained, passed_on, hand_overs, switches, is_evaluating, error } =
             found.unwrap_or_else(|error| Found { error: Some(error), ..Found::default() });
         let (stopped, mut findings) = walk::finish();
         findings.complete(&mut holders);
@@ -114,6 +115,7 @@ impl Task {
             reaches,
             passed_on,
             hand_overs,
+            switches,
             stopped,
             faults,
             ..self.census

@@ -34,6 +34,9 @@ static DESTRUCTOR: extern "C" fn() = finish;
 extern "C" fn start() {
     sys::keeping_errno(|| {
         symbols::learn_if_late();
+        // SAFETY: takes no pointers.
+        symbols::Address::new(unsafe { libc::pthread_self() } as usize)
+            .map(|record| sys::thread::FIRST_RECORD.set(record));
         malloc::identify_allocator();
         mmap::resolve();
         loader::resolve();

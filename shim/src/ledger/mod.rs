@@ -279,12 +279,13 @@ impl Ledger {
         self.tensors().for_each(|(address, block)| visit(address, block));
         self.measure().into_iter().for_each(|(start, block)| visit(start, block));
         self.children.counts().for_each(|block| visit(0, block));
+        let mapped = self.segments.mapped_handles();
         for (key, segment) in self.segments.iter() {
             let mut block = segment.block;
             if segment.reserved {
                 block.site = self.sites.intern(Site { kind: Kind::Reserved, ..*self.sites.get(block.site) }, (0, 0));
             }
-            visit(if let Key::Address(address) = key { address } else { 0 }, block);
+            visit(if let Key::Address(address) = key { address } else { *mapped.get(&key).unwrap_or(&0) }, block);
         }
     }
 

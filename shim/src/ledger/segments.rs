@@ -218,6 +218,12 @@ impl Segments {
         self.all.iter().map(|(key, segment)| (*key, segment))
     }
 
+    /// Where each handle is mapped, unless it is a framework's reserve.
+    pub fn mapped_handles(&self) -> Map<Key, usize> {
+        let is_direct = |key: &Key| matches!(key, Key::Handle(_)) && self.all.get(key).is_some_and(|it| !it.reserved);
+        self.ranges.iter().filter(|(_, (_, key))| is_direct(key)).map(|(start, (_, key))| (*key, *start)).collect()
+    }
+
     /// The address ranges of a device's reserved segments. Virtual ones that touch count as one.
     pub fn reserved_ranges(&self, memory: Memory) -> Vec<std::ops::Range<usize>> {
         let mut merged: Vec<std::ops::Range<usize>> = Vec::new();

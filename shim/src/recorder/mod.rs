@@ -55,6 +55,8 @@ pub struct Recorder {
     mapped_files: MappedFiles,
     /// Whether it ends with a folder, even if that has only its peaks.
     keeps_peaks: bool,
+    /// What the agent last said to be in use in libraries' own pools.
+    pub pooled: Option<u64>,
     /// When a forked child last saw that `memcreep attach` was still there.
     lease_seen: Duration,
     /// The series whose holder search waits for a thread with the GIL.
@@ -103,6 +105,7 @@ impl Recorder {
             meter: Meter::new(),
             mapped_files: MappedFiles::default(),
             keeps_peaks: false,
+            pooled: None,
             lease_seen: Duration::ZERO,
             wanted_search: None,
         })
@@ -248,7 +251,7 @@ impl Recorder {
     fn usage(&self, heap: bool, private: bool) -> Usage {
         // glibc's counters know nothing of a free-threaded Python's blocks.
         let heap = heap && !is_free_threaded();
-        let usage = Usage { arenas: ARENAS.bytes(), ..self.meter.read(heap, private) };
+        let usage = Usage { arenas: ARENAS.bytes(), pooled: self.pooled, ..self.meter.read(heap, private) };
         if usage.limited_by.is_per_process() {
             self.expect_refusals();
         }

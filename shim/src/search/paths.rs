@@ -105,7 +105,9 @@ impl std::ops::IndexMut<HolderId> for Paths {
 }
 
 fn ancestry(holders: &[Holder], id: HolderId) -> impl Iterator<Item = HolderId> {
-    std::iter::successors(Some(id), |id| Some(holders[*id as usize].parent).filter(|parent| *parent != NOBODY))
+    std::iter::successors(Some(id).filter(|id| *id != NOBODY), |id| {
+        Some(holders[*id as usize].parent).filter(|parent| *parent != NOBODY)
+    })
 }
 
 fn add(holders: &mut Vec<Holder>, parent: HolderId, step: Step, root: Root, depth: u8) -> HolderId {

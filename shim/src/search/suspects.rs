@@ -189,12 +189,28 @@ impl Suspects {
         }
     }
 
-    /// The blocks without a holder that were born after the first iteration, in order. A pool points to all its tensors,
-    /// so pointers say nothing of those.
-    pub fn unclaimed(&self) -> Vec<(usize, Block)> {
-        let is_wanted =
-            |it: &&Suspect| it.node.is_none() && it.age > 1 && !matches!(it.kind, Kind::Tensor | Kind::Copied);
+    /// The blocks that were born after the first iteration and have no holder, or one that `is_natives`. In order.
+    /// A mapping may be filled at any time after its birth.
+    pub fn unclaimed(&self, is_natives: &[bool]) -> Vec<(usize, Block)> {
+        let is_wanted = |it: &&Suspect| {
+            !self.is_held(it, is_natives) && (it.age > 1 || it.kind == Kind::Mapping) && it.kind != Kind::Copied
+        };
         self.all.iter().filter(is_wanted).map(|suspect| (suspect.address, suspect.block)).collect()
+    }
+
+    /// The sites of those among them that have such a holder.
+    pub fn natives_sites(&self, is_natives: &[bool]) -> BTreeSet<SiteId> {
+        let claims = self.claims.iter().filter(|((holder, _), (_, ages))| is_natives[*holder as usize] && *ages > 1);
+        claims.map(|((_, site), _)| *site).collect()
+    }
+
+    /// The resident bytes of the mappings that have no holder.
+    pub fn in_mappings(&self) -> u64 {
+        self.all.iter().filter(|it| it.kind == Kind::Mapping && it.node.is_none()).map(|it| it.block.size).sum()
+    }
+
+    fn is_held(&self, suspect: &Suspect, is_natives: &[bool]) -> bool {
+        suspect.node.and_then(|node| self.graph.get(node)).is_some_and(|(_, holder)| !is_natives[holder as usize])
     }
 
     /// The site of the block that starts at an address.
@@ -225,11 +241,11 @@ impl Suspects {
 
     /// Lingering bytes by their span: the unclaimed that an object could claim, the unclaimed that none could, and the
     /// claimed.
-    pub fn lingering(&self) -> [[u64; u32::BITS as usize]; 3] {
+    pub fn lingering(&self, is_natives: &[bool]) -> [[u64; u32::BITS as usize]; 3] {
         let mut sums = [[0; _]; 3];
         for suspect in self.all.iter().filter(|suspect| suspect.lingers) {
             let small = suspect.kind == Kind::Heap && suspect.block.size < LEAST_BUFFER;
-            let sort = if suspect.node.is_some() { 2 } else { usize::from(small) };
+            let sort = if self.is_held(suspect, is_natives) { 2 } else { usize::from(small) };
             sums[sort][suspect.age.ilog2() as usize] += suspect.block.bytes() as u64;
         }
         sums

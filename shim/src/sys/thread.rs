@@ -2,7 +2,12 @@
 
 use std::cell::Cell;
 
+use once_cell::race::OnceNonZeroUsize;
+
 use super::arch;
+
+/// glibc's record of the thread that loaded the shim. Unlike the others', the main thread's is not on its stack.
+pub static FIRST_RECORD: OnceNonZeroUsize = OnceNonZeroUsize::new();
 
 #[repr(C)]
 #[derive(Default)]

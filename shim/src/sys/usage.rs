@@ -1,5 +1,6 @@
 //! What the kernel and glibc say about this process's memory.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 pub use memcreep_format::field;
@@ -9,6 +10,7 @@ use once_cell::race::OnceNonZeroUsize;
 use super::{KIB, fs, heap, symbols};
 
 static MALLINFO2: OnceNonZeroUsize = OnceNonZeroUsize::new();
+static FIRST_HEAP_END: OnceNonZeroUsize = OnceNonZeroUsize::new();
 
 /// Says that glibc's allocator serves the program, so that its counters mean something. They need glibc 2.33.
 pub fn trust_glibc_counters() {
@@ -55,6 +57,11 @@ impl Meter {
             let counters = unsafe { symbols::function::<extern "C" fn() -> libc::mallinfo2>(address) }();
             usage.heap_used = Some((counters.uordblks + counters.hblkhd) as u64);
             usage.heap_free = Some(counters.fordblks as u64);
+            // SAFETY: it only asks where the heap ends.
+            let end = unsafe { libc::sbrk(0) } as usize;
+            usage.main_heap = 1 + end
+                .saturating_sub(FIRST_HEAP_END.get_or_init(|| NonZeroUsize::MIN.saturating_add(end)).get())
+                as u64;
         }
         if let Some((size, limit, group)) = self.cgroup.as_ref().filter(|(size, ..)| *size < usage.limit) {
             (usage.limit, usage.limited_by) = (*size, *limit);

@@ -3,9 +3,10 @@
 pub mod known;
 mod owners;
 mod rules;
+pub mod switches;
 
-use memcreep_format::{Lines, Memory, Process, Role, Step};
-pub use rules::{diagnose, suspect_call};
+use memcreep_format::{Lines, Memory, Place, Process, Role, Step};
+pub use rules::{allocating_package, diagnose, suspect_call};
 use serde::Serialize;
 
 use super::growth::Growth;
@@ -27,6 +28,10 @@ pub enum Shape {
     Overwritten,
     /// Free space that malloc keeps, beside no pile of tensors.
     Retained,
+    /// The same, in the parts of the heap that threads have to themselves.
+    InArenas,
+    /// What the GPU's driver takes for itself.
+    InDriver,
     /// Child processes, whose sites are where they were started.
     Children,
 }
@@ -65,6 +70,8 @@ pub struct Evidence<'a> {
     pub bound: Option<Bound>,
     pub search: Option<&'a Search>,
     pub process: &'a Process,
+    /// Whether the iterations are those of a loop in the user's own code.
+    pub is_users_loop: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +84,9 @@ pub struct Diagnosis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
-    AllocatorRetention,
+    AllocatorRetention {
+        in_arenas: bool,
+    },
     /// A kept tensor holds the graph that produced it. In a chain, each value is computed from the last.
     AutogradGraph {
         is_chain: bool,
@@ -86,6 +95,7 @@ pub enum Cause {
     CopyOnWrite {
         of_objects: bool,
     },
+    DriverGrowth,
     ExceptionTraceback,
     FiguresNotClosed,
     Fragmentation,
@@ -120,6 +130,8 @@ pub enum Cause {
     RetainedGraph,
     Retracing(&'static Advice),
     SharedFiles,
+    /// A recorder that the line at a place has turned on.
+    SwitchedOn(Place, &'static Advice),
     TasksPileUp,
     ThreadsPileUp,
     UnboundedCache,
@@ -162,6 +174,8 @@ pub enum Cycle {
     Hidden,
     /// From a leaf tensor to its gradient, whose graph leads back to it. The collector cannot see that either.
     ThroughGradient,
+    /// From a graph's node to its own output, which a hook has saved as it was. Nor can it see that.
+    ThroughHook,
     CollectedTooSeldom,
     CollectorIsOff,
 }
@@ -194,6 +208,7 @@ pub enum Fix {
     KeepNumbersOfBatches(Vec<Step>),
     KeepPlainNumbers,
     KeepText,
+    LimitTheArenas,
     LoopAgain,
     LowerTheBound(Vec<Step>),
     RemoveEachEntry(Vec<Step>),
@@ -218,9 +233,10 @@ impl Cause {
     /// The name that scripts and settings know it by.
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {
-            Self::AllocatorRetention => "allocator-retention",
+            Self::AllocatorRetention { .. } => "allocator-retention",
             Self::AutogradGraph { .. } => "autograd-graph",
             Self::CopyOnWrite { .. } => "copy-on-write",
+            Self::DriverGrowth => "driver-growth",
             Self::ExceptionTraceback => "exception-traceback",
             Self::FiguresNotClosed => "figures-not-closed",
             Self::Fragmentation => "fragmentation",
@@ -231,7 +247,7 @@ impl Cause {
             Self::LeakedReference(_) => "leaked-reference",
             Self::MissingNoGrad { .. } => "missing-no-grad",
             Self::ModelsInLoop(_) => "models-in-loop",
-            Self::NativeCache(..) => "native-cache",
+            Self::NativeCache(..) | Self::SwitchedOn(..) => "native-cache",
             Self::NativeLeak { .. } | Self::NativeReferences => "native-leak",
             Self::NotebookHistory(_) => "notebook-history",
             Self::PinnedCache(_) => "pinned-cache",
@@ -276,7 +292,7 @@ impl Evidence<'_> {
     }
 
     /// The share of the growth that comes from the sites that pass a test.
-    fn share(&self, test: impl Fn(&History) -> bool) -> f64 {
+    pub fn share(&self, test: impl Fn(&History) -> bool) -> f64 {
         let passing: f64 = self.sites.iter().filter(|(history, _)| test(history)).map(|(_, rate)| rate).sum();
         passing / self.growth.rate
     }
@@ -301,7 +317,7 @@ impl Evidence<'_> {
     pub fn keeper(&self) -> Keeper {
         match self.anchor {
             _ if self.holder.is_some() => Keeper::Holder,
-            Some(Anchor::Nothing) => Keeper::Nothing,
+            Some(Anchor::Nothing(_)) => Keeper::Nothing,
             _ => Keeper::Unknown,
         }
     }

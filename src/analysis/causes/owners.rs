@@ -19,10 +19,12 @@ fn undoing<'a>(evidence: &Evidence, path: &'a [Holder]) -> Option<(usize, &'a st
     let is_undone_by = |method: &str| {
         evidence.share(|site| {
             let called = site.stack.python().take_while(|frame| Some(*frame) != site.stack.user_frame()).last();
-            called.is_some_and(|it| it.function != method && noun(method).is_some() && noun(it.function) == noun(method))
+            called
+                .is_some_and(|it| it.function != method && noun(method).is_some() && noun(it.function) == noun(method))
         }) > 0.5
     };
-    let methods = path.iter().enumerate().flat_map(|(at, step)| step.releases.iter().map(move |(name, _)| (at, name.as_str())));
+    let methods =
+        path.iter().enumerate().flat_map(|(at, step)| step.releases.iter().map(move |(name, _)| (at, name.as_str())));
     methods.into_iter().find(|(_, method)| is_undone_by(method))
 }
 

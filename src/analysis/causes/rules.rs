@@ -8,7 +8,7 @@ use super::{Cause, Container, Cycle, Diagnosis, Evidence, Fix, Shape, leads_to, 
 use crate::analysis::growth::Fate;
 use crate::analysis::holders::Anchor;
 use crate::analysis::thresholds::{SUBSTANTIAL, TRACE};
-use crate::knowledge::{self, FRAMEWORKS, ipython, matplotlib, pytorch, tensorflow};
+use crate::knowledge::{self, FRAMEWORKS, cuda, ipython, matplotlib, pytorch, tensorflow};
 use memcreep_format::package_of;
 
 /// The first rule that fits wins, so the specific ones come first.
@@ -50,7 +50,9 @@ fn beside_live_blocks(evidence: &Evidence) -> Option<Diagnosis> {
     match evidence.shape {
         Shape::Live => None,
         Shape::Children => Some(found(Cause::ProcessesPileUp, Fix::EndTheProcesses)),
-        Shape::Retained => Some(found(Cause::AllocatorRetention, Fix::ReturnFreeSpace)),
+        Shape::Retained => Some(found(Cause::AllocatorRetention { in_arenas: false }, Fix::ReturnFreeSpace)),
+        Shape::InArenas => Some(found(Cause::AllocatorRetention { in_arenas: true }, Fix::LimitTheArenas)),
+        Shape::InDriver => Some(found(Cause::DriverGrowth, Fix::Cure(cuda::REUSE_GRAPHS_AND_KERNELS))),
         Shape::Fragmented => Some(found(Cause::Fragmentation, Fix::KeepPlainNumbers)),
         Shape::Copied => Some(found(Cause::CopyOnWrite { of_objects: true }, Fix::UseOneArray)),
         Shape::Overwritten => Some(found(Cause::CopyOnWrite { of_objects: false }, Fix::ShareTheBuffer)),
@@ -103,7 +105,10 @@ fn retracing(evidence: &Evidence) -> Option<Diagnosis> {
         function.is_some_and(|function| function.type_name.contains(tracing.type_name))
             || evidence.share(|site| site.stack.calls(&[tracing.tracer])) > tracing.least_share
     })?;
-    let advice = if function.is_some() { &tracing.of_one_function } else { &tracing.of_many };
+    let in_control_flow =
+        tracing.of_control_flow.as_ref().filter(|(calls, _)| evidence.share(|it| it.stack.calls(calls)) > 0.5);
+    let of_many = in_control_flow.map_or(&tracing.of_many, |(_, advice)| advice);
+    let advice = if function.is_some() { &tracing.of_one_function } else { of_many };
     Some(Diagnosis { names_holder: function.is_some(), ..found(Cause::Retracing(advice), Fix::Cure(advice.cure)) })
 }
 
@@ -123,6 +128,7 @@ fn reference_cycle(evidence: &Evidence) -> Option<Diagnosis> {
         Root::Native if holder.last().role == Some(Role::Tensor) && evidence.retaining_call().is_some() => {
             (Cycle::ThroughGradient, Fix::Cure(pytorch::UNTIE_THE_GRADIENT))
         }
+        Root::Native if holder.passes(Role::Packed) => (Cycle::ThroughHook, Fix::Cure(pytorch::DETACH_IN_THE_HOOK)),
         Root::Native => return None,
         _ if evidence.search?.collector_enabled => (Cycle::CollectedTooSeldom, Fix::BreakTheCycle),
         _ => (Cycle::CollectorIsOff, Fix::Collect),
@@ -152,7 +158,9 @@ fn view_pins_base(evidence: &Evidence) -> Option<Diagnosis> {
 /// A chain of states is one graph that grows. Here each result has a graph of its own, or is summed into a scalar, and
 /// backward has not freed what it saved: it was not called, or was told to retain the graph.
 fn missing_no_grad(evidence: &Evidence) -> Option<Diagnosis> {
-    let is_scalar = evidence.holder_with(Role::Saved)?.sample().is_some_and(|sample| sample.shape.is_empty());
+    // Where only native code has the results, nothing shows that the job meant to keep them.
+    let holder = evidence.holder_with(Role::Saved).filter(|holder| holder.root != Root::Native)?;
+    let is_scalar = holder.sample().is_some_and(|sample| sample.shape.is_empty());
     let is_chain = evidence.holder_as(Role::Graph).is_some();
     let calls = &evidence.search.filter(|_| !is_chain || is_scalar)?.graphs_retained;
     Some(match calls.is_empty() {
@@ -165,7 +173,8 @@ fn missing_no_grad(evidence: &Evidence) -> Option<Diagnosis> {
 }
 
 fn autograd_graph(evidence: &Evidence) -> Option<Diagnosis> {
-    let tensor = evidence.holder_with(Role::Graph)?.steps().take_while(|step| step.role != Some(Role::Graph)).last()?;
+    let holder = evidence.holder_with(Role::Graph).filter(|holder| holder.root != Root::Native)?;
+    let tensor = holder.steps().take_while(|step| step.role != Some(Role::Graph)).last()?;
     let is_chain = evidence.holder_as(Role::Graph).is_some();
     let cure = match tensor.sample.as_ref().is_some_and(|sample| sample.shape.iter().all(|length| *length == 1)) {
         true => pytorch::KEEP_THE_NUMBER,
@@ -235,7 +244,7 @@ fn library_leak(evidence: &Evidence) -> Option<Diagnosis> {
 }
 
 /// The package that most of the growth is allocated in.
-fn allocating_package<'a>(evidence: &Evidence<'a>) -> Option<&'a str> {
+pub fn allocating_package<'a>(evidence: &Evidence<'a>) -> Option<&'a str> {
     let mut rates: BTreeMap<&str, f64> = BTreeMap::new();
     for (history, rate) in &evidence.sites {
         if let Some(package) = history.stack.packages().next() {
@@ -270,7 +279,9 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
         _ if is_private && !evidence.is_stored_by_a_line() => (Container::Plain, Fix::AskTheLibrary),
         _ if holder.items.is_none() => (Container::Replaced, Fix::Shorten(name.clone())),
         // Some of these items are still in use.
-        _ if is_table => (if is_backlog { Container::Backlog } else { Container::Table }, Fix::RemoveEachEntry(name.clone())),
+        _ if is_table => {
+            (if is_backlog { Container::Backlog } else { Container::Table }, Fix::RemoveEachEntry(name.clone()))
+        }
         _ if is_backlog => (Container::Backlog, Fix::DrainFaster(name.clone())),
         _ => (Container::Plain, Fix::Clear(name.clone())),
     };

@@ -23,6 +23,7 @@ fn diagnosis(history: &History, found: Option<&dyn Fn(u64) -> Vec<Holder>>) -> D
         anchor: None,
         is_scattered: false,
         threads: None,
+        is_users_loop: true,
         bound: None,
         search: search.as_ref(),
         process: &Process { python: Some(Default::default()), ..Process::default() },

@@ -6,8 +6,8 @@ use memcreep_format::{Census, Link, Origin, Reach, Root, SiteId, Step};
 
 use super::Path;
 use super::tree::Tree;
-use crate::analysis::thresholds::{LEADING, MOST_NAMED};
-use crate::symbols::{Names, file_name};
+use crate::analysis::thresholds::{LEADING, MOST_NAMED, TRACE};
+use crate::symbols::{Names, class_name, file_name};
 use memcreep_format::package_of;
 
 /// The scan of one search. An origin that is an object has its anchor already.
@@ -24,7 +24,8 @@ pub enum Anchor {
     /// With the package that the variable or the object is from, if it is installed.
     Held(Path, Option<String>),
     LeakedObjects,
-    Nothing,
+    /// With the class of the C++ objects that have the blocks, and that nothing reaches either.
+    Nothing(Option<String>),
 }
 
 impl Scan {
@@ -38,7 +39,10 @@ impl Scan {
                 package,
             ))
         };
-        let is_used = |origin: &&Origin| matches!(**origin, Origin::Object(at) if (at as usize) < tree.holders.len() && tree.path(at as usize)[0].is_used);
+        let is_used = |origin: &&Origin| match **origin {
+            Origin::Object(at) => (at as usize) < tree.holders.len() && tree.path(at as usize)[0].is_used,
+            _ => false,
+        };
         Self {
             reaches: census.reaches.iter().map(|it| (it.clone(), of_object(&it.from))).collect(),
             results: census.reaches.iter().map(|it| &it.from).filter(is_used).filter_map(of_object).collect(),
@@ -46,7 +50,11 @@ impl Scan {
     }
 
     pub fn is_result(&self, anchor: Option<&Anchor>) -> bool {
-        anchor.is_some_and(|anchor| self.results.contains(anchor))
+        let is_it = |result: &Anchor| match (result, anchor) {
+            (Anchor::Held(ours, _), Some(Anchor::Held(theirs, _))) => ours.steps == theirs.steps,
+            _ => false,
+        };
+        self.results.iter().any(is_it)
     }
 
     /// The sites whose scanned bytes are mostly leaked objects or a function's result, with those bytes.
@@ -63,12 +71,12 @@ impl Scan {
     }
 
     /// These sites grow, and the scan has only their later blocks. So an origin that has most of those grows too.
-    pub fn anchor(&self, sites: &HashSet<SiteId>, names: &Names) -> Option<Anchor> {
+    /// `line` is the text of the user's line that allocates most of them.
+    pub fn anchor(&self, sites: &HashSet<SiteId>, line: &str, names: &Names) -> Option<Anchor> {
         let bytes = |blocks: &[(SiteId, u64)]| -> f64 {
             blocks.iter().filter(|(site, _)| sites.contains(site)).map(|(_, bytes)| *bytes as f64).sum()
         };
-        let mut all =
-            Vec::from_iter(self.reaches.iter().map(|(reach, known)| (bytes(&reach.blocks), &reach.from, known)));
+        let mut all = Vec::from_iter(self.reaches.iter().map(|(reach, known)| (bytes(&reach.blocks), reach, known)));
         all.sort_by(|a, b| b.0.total_cmp(&a.0));
         let total: f64 = all.iter().map(|(bytes, ..)| bytes).sum();
         all.retain(|(bytes, ..)| *bytes > 0.0);
@@ -77,29 +85,66 @@ impl Scan {
             let ends = Vec::from_iter(all.iter().scan(0.0, |sum, (bytes, ..)| Some((*sum += bytes, *sum).1)));
             let step = total / MOST_NAMED as f64;
             let at = |index| all[ends.partition_point(|end| *end < (index as f64 + 0.5) * step)];
-            all = (0..MOST_NAMED).map(at).map(|(_, origin, known)| (step, origin, known)).collect();
+            all = (0..MOST_NAMED).map(at).map(|(_, reach, known)| (step, reach, known)).collect();
         }
         // One variable has several words.
-        let mut sums: Vec<(Option<Anchor>, f64)> = Vec::new();
-        for (bytes, origin, known) in all {
-            let anchor = known.clone().or_else(|| anchor(origin, names));
-            match sums.iter_mut().find(|(other, _)| *other == anchor) {
-                Some((_, sum)) => *sum += bytes,
-                None => sums.push((anchor, bytes)),
+        let mut sums: Vec<(Option<Anchor>, f64, &Reach)> = Vec::new();
+        for (bytes, reach, known) in all {
+            let anchor = known.clone().or_else(|| anchor(&reach.from, names));
+            match sums.iter_mut().find(|(other, ..)| *other == anchor) {
+                Some((_, sum, _)) => *sum += bytes,
+                None => sums.push((anchor, bytes, reach)),
             }
         }
         // The variable that has the latest of a few lost blocks is no holder.
         let is_held = |anchor: &Option<Anchor>| matches!(anchor, Some(Anchor::Held(..)));
-        let held: f64 = sums.iter().filter(|(anchor, _)| is_held(anchor)).map(|(_, bytes)| bytes).sum();
-        sums.retain(|(anchor, _)| 2.0 * held > total || !is_held(anchor));
+        let held: f64 = sums.iter().filter(|(anchor, ..)| is_held(anchor)).map(|(_, bytes, _)| bytes).sum();
+        sums.retain(|(anchor, ..)| 2.0 * held > total || !is_held(anchor));
         // Nor does a stale word in some object, which leads to one of them, show that references leak.
-        sums.retain(|(anchor, bytes)| 2.0 * bytes > total || *anchor != Some(Anchor::LeakedObjects));
-        sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, bytes)| *bytes >= total * LEADING)?.0
+        sums.retain(|(anchor, bytes, _)| 2.0 * bytes > total || *anchor != Some(Anchor::LeakedObjects));
+        sums.sort_by(|a, b| b.1.total_cmp(&a.1));
+        // A stale word can lead from any object of a library into its heap. One that the line uses is the likelier owner.
+        let words = Vec::from_iter(line.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
+        let is_object =
+            |anchor: &Option<Anchor>| matches!(anchor, Some(Anchor::Held(path, _)) if path.root == Root::User);
+        let is_used = |(anchor, bytes, _): &&(Option<Anchor>, f64, &Reach)| {
+            let has_name = |path: &Path| path.steps.iter().filter_map(Step::name).any(|name| words.contains(&name));
+            is_object(anchor)
+                && *bytes >= total * TRACE
+                && matches!(anchor, Some(Anchor::Held(path, _)) if has_name(path))
+        };
+        let first = sums.first().filter(|it| it.1 >= total * LEADING)?;
+        let (anchor, _, reach) = sums.iter().find(is_used).filter(|_| is_object(&first.0)).unwrap_or(first).clone();
+        // The class is that of most of the origin's blocks, which must then be the leak's.
+        let is_its = 2.0 * bytes(&reach.blocks) > reach.blocks.iter().map(|(_, bytes)| *bytes as f64).sum();
+        Some(anchor?.through(reach.class.as_deref().filter(|_| is_its).and_then(class_name)))
+    }
+}
+
+impl Anchor {
+    fn through(mut self, class: Option<String>) -> Self {
+        match &mut self {
+            Self::Held(path, _) => path.below.extend(class.map(Step::Instance)),
+            Self::Nothing(lost) => *lost = class,
+            Self::LeakedObjects => {}
+        }
+        self
+    }
+
+    /// What a finding names as its holder.
+    pub fn path(&self) -> Option<Path> {
+        match self {
+            Self::Held(path, _) => Some(path.clone()),
+            Self::Nothing(class) => {
+                Some(Path::only(Root::Native, Step::Object(format!("{}, which nothing reaches", class.as_ref()?))))
+            }
+            Self::LeakedObjects => None,
+        }
     }
 }
 
 fn anchor(origin: &Origin, names: &Names) -> Option<Anchor> {
-    let only = |step| Path { root: Root::Library, steps: vec![step], below: Vec::new(), role: None, short: None };
+    let only = |step| Path::only(Root::Library, step);
     match origin {
         Origin::Static { module, offset } | Origin::ThreadLocal { module, offset } => {
             let symbol = names.variable(module, *offset, matches!(origin, Origin::ThreadLocal { .. }));
@@ -108,7 +153,7 @@ fn anchor(origin: &Origin, names: &Names) -> Option<Anchor> {
         }
         Origin::Thread => Some(Anchor::Held(only(Step::Link(Link::Thread)), None)),
         Origin::LeakedObjects => Some(Anchor::LeakedObjects),
-        Origin::Nothing => Some(Anchor::Nothing),
+        Origin::Nothing => Some(Anchor::Nothing(None)),
         Origin::Object(_) | Origin::Unknown => None,
     }
 }
@@ -121,18 +166,18 @@ mod tests {
     fn the_origin_of_most_of_the_leaks_own_blocks_is_its_anchor() {
         let anchor = |reaches: &[(Origin, u32, u64)]| {
             let reach = |(from, site, bytes): &(Origin, u32, u64)| {
-                (Reach { from: from.clone(), blocks: vec![(SiteId(*site), *bytes)] }, None)
+                (Reach { from: from.clone(), blocks: vec![(SiteId(*site), *bytes)], class: None }, None)
             };
             let scan = Scan { reaches: reaches.iter().map(reach).collect(), results: Vec::new() };
-            scan.anchor(&[SiteId(1)].into(), &Names::default())
+            scan.anchor(&[SiteId(1)].into(), "", &Names::default())
         };
         assert_eq!(
             anchor(&[(Origin::Thread, 1, 10), (Origin::Nothing, 1, 90), (Origin::Thread, 2, 900)]),
-            Some(Anchor::Nothing)
+            Some(Anchor::Nothing(None))
         );
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Unknown, 1, 90)]), None);
-        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Thread, 1, 10)]), Some(Anchor::Nothing));
-        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::LeakedObjects, 1, 10)]), Some(Anchor::Nothing));
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::Thread, 1, 10)]), Some(Anchor::Nothing(None)));
+        assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::LeakedObjects, 1, 10)]), Some(Anchor::Nothing(None)));
         assert_eq!(anchor(&[(Origin::Nothing, 1, 10), (Origin::LeakedObjects, 1, 20)]), Some(Anchor::LeakedObjects));
         assert_eq!(anchor(&[(Origin::Nothing, 2, 10)]), None);
         assert!(matches!(anchor(&vec![(Origin::Thread, 1, 10); 500]), Some(Anchor::Held(..))), "many words");

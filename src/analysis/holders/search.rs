@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Census, Holder, Role, SiteId};
+use memcreep_format::{Census, Holder, Origin, Role, SiteId};
 
 use super::tree::Tree;
 use super::{GrowingHolder, Items, Scan, Search, piles, root_of};
@@ -46,7 +46,19 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
     let blocks = last.census.holders.iter().flat_map(|holder| holder.blocks.iter().zip(&holder.ages));
     blocks.for_each(|((site, _), born)| *ages.entry(*site).or_default() |= born);
     ages.retain(|_, born| born.count_ones() as usize >= REPEATS);
-    let scanned = all.iter().rfind(|seen| !seen.census.reaches.is_empty());
+    // What a loop's iterator has kept is gone once the loop is over, so a scan that found more origins comes first.
+    let known = |seen: &&Seen| {
+        let reaches = seen
+            .census
+            .reaches
+            .iter()
+            .map(|it| (it.from != Origin::Unknown, it.blocks.iter().map(|it| it.1 as f64).sum::<f64>()));
+        reaches.map(|(is_known, bytes)| if is_known { bytes } else { -bytes }).sum::<f64>() > 0.0
+    };
+    let scanned = all
+        .iter()
+        .filter(|seen| !seen.census.reaches.is_empty())
+        .max_by_key(|seen| !seen.census.is_after_loop || known(seen));
     Some(Search {
         holders,
         iteration: last.iteration,
@@ -56,6 +68,7 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
         collector_enabled: last.census.collector_enabled,
         graphs_retained: last.census.graphs_retained.clone(),
         hand_overs: last.census.hand_overs.clone(),
+        switches: scanned.map(|seen| seen.census.switches.clone()).unwrap_or_default(),
         scan: scanned.map(|seen| Scan::of(seen.census, &seen.tree)).unwrap_or_default(),
         passed_on: scanned.map(|seen| seen.census.passed_on.clone()).unwrap_or_default(),
     })

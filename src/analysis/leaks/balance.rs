@@ -3,15 +3,18 @@
 //! Growth, holders and lines are found in separate steps, each of which can be misled alone. A claim that does not stand
 //! here is left out, with a note that says why. It is never replaced by a guess.
 
-use memcreep_format::{Kind, Memory, Role, SiteId, Usage};
+use memcreep_format::{Kind, Memory, Role, SiteId, Step, Usage};
 
-use super::{Finder, Part};
+use super::{Finder, Part, Sites};
 use crate::analysis::accounting::anonymous;
 use crate::analysis::attribution;
 use crate::analysis::growth::{self, Fate, Growth};
-use crate::analysis::holders::GrowingHolder;
+use crate::analysis::holders::{Anchor, GrowingHolder};
 use crate::analysis::notes::{Doubt, Refutation};
-use crate::analysis::thresholds::{ALIKE, ERRORS, LEADING, NEGLIGIBLE, REPEATS, TRACE};
+use crate::analysis::thresholds::{
+    ALIKE, ERRORS, LEADING, LEAST_MARKERS, NEGLIGIBLE, NOTABLE, REPEATS, SUBSTANTIAL, TRACE,
+};
+use crate::knowledge::arrow;
 use crate::statistics::{largest_drop, slope};
 use crate::store::timeline::History;
 
@@ -36,7 +39,7 @@ struct Change {
 impl Finder<'_> {
     /// Whether growth that passes the rule is a leak.
     pub fn balance(&self, memory: Memory, part: &Part, holder: Option<&GrowingHolder>) -> Balance {
-        let refutations = [Self::moved, Self::uncounted, Self::replaces_older];
+        let refutations = [Self::moved, Self::uncounted, Self::only_in_the_pool, Self::replaces_older];
         if let Some(refutation) = refutations.iter().find_map(|test| test(self, memory, part)) {
             return Balance::Refuted(refutation);
         }
@@ -47,7 +50,7 @@ impl Finder<'_> {
         match (part.growth.fate, heaviest.and_then(|id| self.is_carried_over(id))) {
             (Fate::Wandering, _) => Balance::Open(Doubt::Wandering(rise())),
             (Fate::Replaced, Some(false)) => Balance::Refuted(Refutation::MadeAfresh),
-            (Fate::Replaced, None) if !is_pile => Balance::Open(Doubt::Replaced(rise())),
+            (Fate::Replaced, None) if !is_pile && !self.is_native_pile(part) => Balance::Open(Doubt::Replaced(rise())),
             _ => Balance::Stands,
         }
     }
@@ -74,6 +77,48 @@ impl Finder<'_> {
         let is_denied = counted + (ERRORS * others.variance.sqrt() - others.bytes).max(0.0) < own.bytes - added / ALIKE;
         let is_unconfirmed = || added < ALIKE * ERRORS * error && self.counts_deny(memory, part, added);
         (is_denied && own.bytes * ALIKE > added || is_unconfirmed()).then_some(Refutation::NotCounted)
+    }
+
+    /// A library's pool touches more of its mappings as it turns over. Its own count says whether more is in use.
+    fn only_in_the_pool(&self, _: Memory, part: &Part) -> Option<Refutation> {
+        let is_pools = |site: &History| {
+            site.kind == Kind::Mapping && site.stack.native().any(|(it, _)| it.path.contains(arrow::LIBRARY))
+        };
+        let in_pool: f64 =
+            self.histories(&self.rates(part)).filter(|(site, _)| is_pools(site)).map(|(_, rate)| rate).sum();
+        let counts = self.timeline.points.iter().map(|point| Some(point.usage.pooled? as f64));
+        let counts = counts.collect::<Option<Vec<_>>>().filter(|_| in_pool * ALIKE > part.growth.rate)?;
+        // What is read ahead comes and goes, so the least of each end is compared.
+        let rise = |sizes: &[f64]| {
+            let (sizes, least) =
+                (&sizes[part.growth.from..], |end: &[f64]| end.iter().copied().fold(f64::MAX, f64::min));
+            let ends = sizes.len().div_ceil(LEAST_MARKERS);
+            least(&sizes[sizes.len() - ends..]) - least(&sizes[..ends])
+        };
+        (rise(&counts) < rise(&self.population(&part.sites).total()) * SUBSTANTIAL).then_some(Refutation::NotCounted)
+    }
+
+    /// A native cache that turns its entries over makes samples come and go, whose noise can hide that it grows. glibc's
+    /// exact count has no such noise, and stands for those sites if they have grown as much since the warm-up.
+    pub fn counted_in_a_native_pile(&self, memory: Memory, sites: &Sites) -> Option<Part> {
+        let counts =
+            self.timeline.points.iter().map(|point| Some(point.usage.heap_used? as f64)).collect::<Option<Vec<_>>>()?;
+        let growth = self.leak_along(memory, &self.axis, &counts).filter(|_| memory == Memory::Host)?;
+        let is_new = |site: &History| site.kind == Kind::Heap && site.cohorts.iter().any(|cohort| cohort.born > 1);
+        let sites = Vec::from_iter(sites.iter().copied().filter(|(id, _)| is_new(&self.timeline.sites[id])));
+        let (total, part) = (self.population(&sites).total(), Part { sites, growth });
+        ((total[total.len() - 1] - total[1]) * ALIKE >= counts[counts.len() - 1] - counts[1]
+            && self.is_native_pile(&part))
+        .then_some(part)
+    }
+
+    /// Whether a part is mostly many small blocks, to which one variable of native code leads.
+    fn is_native_pile(&self, part: &Part) -> bool {
+        let small =
+            Vec::from_iter(self.rates(part).into_iter().filter(|(id, _)| self.timeline.sites[id].mean_block < NOTABLE));
+        let anchor = || self.search.as_ref()?.scan.anchor(&small.iter().map(|(id, _)| *id).collect(), "", self.names);
+        small.iter().map(|(_, rate)| rate).sum::<f64>() * ALIKE > part.growth.rate
+            && matches!(anchor(), Some(Anchor::Held(path, _)) if matches!(path.steps[0], Step::Native { .. }))
     }
 
     /// Whether a part is sampled, and the counts of glibc and Python are calm enough to show that it has not `added` this.

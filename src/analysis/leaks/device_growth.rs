@@ -2,7 +2,10 @@
 
 use memcreep_format::{Device, Memory};
 
-use super::{Finder, Found};
+use super::{Finder, Found, Held};
+use crate::analysis::causes::Shape;
+use crate::analysis::growth::Growth;
+use crate::analysis::leak::Leak;
 use crate::analysis::notes::{Doubt, Note};
 use crate::analysis::thresholds::{LARGE_GROWTH, SUBSTANTIAL};
 use crate::store::timeline::Point;
@@ -24,7 +27,7 @@ impl Finder<'_> {
 
     /// Compares NVML's count with ours. They are not taken at the same moments, so between two dumps its lowest reading
     /// is set against the higher of ours, and what is left is the least that we did not see.
-    pub fn inside_the_driver(&self) -> Option<Doubt> {
+    pub fn inside_the_driver(&self) -> Option<Leak> {
         let seen = |point: &Point| point.devices.iter().map(|it| (it.reserved + it.direct) as f64).sum::<f64>();
         let unseen = |(pair, axis): (&[Point], &[f64])| {
             let during =
@@ -38,6 +41,7 @@ impl Finder<'_> {
         let memory = self.timeline.last().devices.first().map_or(Memory::Cuda(0), |device| device.memory);
         // The driver loads each kernel when it is first used, which adds a few MiB now and then.
         let growth = self.leak_along(memory, &axis, &sizes).filter(|it| it.added >= LARGE_GROWTH * SUBSTANTIAL)?;
-        Some(Doubt::InsideTheDriver(self.pace(memory, growth.rate), growth.added))
+        let from = self.axis.partition_point(|at| *at < axis[growth.from]).saturating_sub(1);
+        Some(self.leak(memory, Shape::InDriver, Growth { from, current: from, ..growth }, Vec::new(), Held::default()))
     }
 }

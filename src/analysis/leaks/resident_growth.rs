@@ -92,7 +92,15 @@ impl Finder<'_> {
         let weighed = piles.map(|holder| (in_heap(holder).iter().map(|(_, bytes)| bytes).sum::<u64>(), holder));
         let holder = weighed.filter(|(bytes, _)| *bytes >= HOLDER_NOISE).max_by_key(|it| it.0).map(|it| it.1);
         let sites = Vec::from_iter(holder.into_iter().flat_map(in_heap).map(|(site, _)| (site, 1.0)));
-        self.indirect_leak(Shape::Retained, growth, &sites, holder)
+        let shape = if holder.is_none() && self.is_in_arenas(&growth) { Shape::InArenas } else { Shape::Retained };
+        self.indirect_leak(shape, growth, &sites, holder)
+    }
+
+    /// Whether free space has grown while the main thread's part of the heap has not. Older runs lack that part's size.
+    fn is_in_arenas(&self, growth: &Growth) -> bool {
+        let main = self.timeline.usage(|usage| usage.main_heap as f64);
+        let is_known = main.iter().any(|size| *size > 0.0) && self.timeline.last().usage.threads > 1;
+        is_known && (main[main.len() - 1] - main[growth.from]) * ALIKE < growth.added
     }
 
     /// The sites that gained data for a holder's tensors at the last marker. While the heap fragments, all such blocks

@@ -143,19 +143,18 @@ fn a_holder_with_next_to_none_of_the_blocks_is_not_named() {
 }
 
 /// A level loop on a card, where we saw so many MiB reserved at each iteration and NVML so many in the middle of each.
-fn on_a_card(seen: impl Fn(u64) -> u64, by_nvml: impl Fn(u64) -> u64) -> Vec<Doubt> {
+fn on_a_card(seen: impl Fn(u64) -> u64, by_nvml: impl Fn(u64) -> u64) -> Vec<(Cause, f64)> {
     let mut job = recording([looping(10, [0.0, 20.0], [9; 20])]);
     for point in &mut job.timelines[0].points {
         point.devices.push(Device { reserved: seen(point.iteration) << 20, ..Device::empty(Memory::Cuda(0)) });
         job.on_cards.push((point.seconds + 0.5, by_nvml(point.iteration) << 20));
     }
-    examined(&job).doubts
+    examined(&job).leaks.into_iter().map(|leak| (leak.cause, leak.growth.rate)).collect()
 }
 
 #[test]
 fn only_steady_growth_that_no_allocation_explains_is_put_down_to_the_driver() {
-    let doubts = on_a_card(|step| 4 * step, |step| 500 + 20 * step);
-    assert!(matches!(&doubts[..], [Doubt::InsideTheDriver(pace, _)] if pace.rate == 16.0 * MIB), "{doubts:?}");
+    assert_eq!(on_a_card(|step| 4 * step, |step| 500 + 20 * step), [(Cause::DriverGrowth, 16.0 * MIB)]);
     assert_eq!(on_a_card(|step| 20 * step, |step| 510 + 20 * step), [], "the framework's cache");
     assert_eq!(on_a_card(|_| 100, |step| if step < 9 { 600 } else { 900 }), [], "a library that starts");
 }

@@ -42,7 +42,8 @@ fn message(text: &str) -> Value {
 }
 
 fn artifact(file: &str) -> Value {
-    const IN_PATHS: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
+    const IN_PATHS: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
     let path = in_checkout(file);
     let scheme = if path.starts_with('/') { "file://" } else { "" };
     json!({"uri": format!("{scheme}{}", percent_encoding::utf8_percent_encode(path, IN_PATHS))})

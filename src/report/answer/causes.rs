@@ -14,7 +14,13 @@ pub fn explanation(leak: &Leak) -> String {
     let is_told = matches!(leak.cause, Cause::GrowingContainer(..)) || leak.known.is_some();
     let library = leak.library.as_ref().filter(|_| leak.is_librarys_fault && !is_told);
     let whose = library.map(|library| format!(" That happens inside {}.", versioned(library)));
-    of_cause(leak) + &whose.unwrap_or_default() + &known.unwrap_or_default()
+    let inside = leak.library.as_ref().filter(|_| whose.is_none() && leak.cause.library().is_none() && !is_told);
+    let place = match (leak.feature, inside.map(versioned)) {
+        (Some(feature), Some(library)) => format!(" That happens in {library}, under {feature}."),
+        (Some(feature), None) => format!(" That happens under {feature}."),
+        (None, _) => String::new(),
+    };
+    of_cause(leak) + &place + &whose.unwrap_or_default() + &known.unwrap_or_default()
 }
 
 fn of_cause(leak: &Leak) -> String {
@@ -66,8 +72,22 @@ fn of_cause(leak: &Leak) -> String {
             let (builder, name) = (framework.models.as_ref().map_or("", |models| models.builder), framework.name);
             return format!("A new {builder} model is built {when}, and {name} keeps parts of the old ones.");
         }
-        Cause::NotebookHistory(advice) | Cause::PinnedCache(advice) | Cause::Retracing(advice) => advice.explanation,
-        Cause::AllocatorRetention => {
+        Cause::SwitchedOn(_, advice)
+        | Cause::NotebookHistory(advice)
+        | Cause::PinnedCache(advice)
+        | Cause::Retracing(advice) => advice.explanation,
+        Cause::AllocatorRetention { in_arenas: true } => {
+            "The program has freed this memory, but malloc gives threads heaps of their own, and each keeps its peak."
+        }
+        Cause::DriverGrowth => {
+            "The GPU driver's count of this process grows beyond all that it was seen to allocate. CUDA graphs, loaded \
+             kernels and the driver's own pools take memory in that way."
+        }
+        Cause::ReferenceCycle(Cycle::ThroughHook) => {
+            "A saved-tensor hook packs an operation's output as it is, so the output and its graph keep each other alive. \
+             The garbage collector cannot see that cycle."
+        }
+        Cause::AllocatorRetention { in_arenas: false } => {
             "The program has freed this memory, but malloc cannot use it again: small blocks that stay alive split it \
              into holes."
         }
@@ -279,6 +299,7 @@ fn remedy(leak: &Leak) -> String {
             "Keep text, such as str(error) or traceback.format_exc(), in place of the exception or its traceback."
                 .into()
         }
+        Fix::LimitTheArenas => "Set MALLOC_ARENA_MAX=2 in the job's environment, or use fewer threads.".into(),
         Fix::LoopAgain => "Remove itertools.cycle, and start the loader again when it ends: \
             `while True: yield from loader`."
             .into(),

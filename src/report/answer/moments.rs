@@ -124,6 +124,7 @@ fn holding(row: &Row) -> Holding {
         Ok(holder) => path::whole(holder),
         Err(Unnamed::Small) => "(smaller holders)".into(),
         Err(Unnamed::NoObject) => "(no Python object: libraries' own memory)".into(),
+        Err(Unnamed::Unsearched) => "(unknown: the search stopped early)".into(),
         Err(Unnamed::Unwound) => "(freed as the error unwound)".into(),
     };
     Holding {

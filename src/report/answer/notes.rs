@@ -55,14 +55,6 @@ pub fn doubt(doubt: &Doubt) -> String {
             super::unit(unit),
             Bytes(*added)
         ),
-        Doubt::InsideTheDriver(Pace { rate, unit, .. }, added) => format!(
-            "The GPU driver's count of this process grew by {} per {}, {} so far, beyond all that memcreep saw allocated. \
-             Look for kernels that are compiled or loaded in the loop, for CUDA graphs that are kept, and for a driver's \
-             pool that keeps what is freed.",
-            Bytes(*rate),
-            super::unit(unit),
-            Bytes(*added)
-        ),
         Doubt::NoMarkers => {
             "It left too few dumps: it had no loop, and ended or stood still before time could tell.".into()
         }
@@ -204,7 +196,7 @@ pub fn note(note: &Note) -> String {
         Note::NoLeak(Pace { memory, rate, unit }, why) => {
             let but = match why {
                 Refutation::Moved => "other lines gave up as much".into(),
-                Refutation::NotCounted => "that is by samples, and the allocators' exact counts did not rise with them".into(),
+                Refutation::NotCounted => "the allocators' exact counts did not rise with them".into(),
                 Refutation::MadeAfresh => "each only replaces a smaller one, and is not made from it".into(),
                 Refutation::ReplacesOlder { net } => format!(
                     "it grew by only {} in all. They mostly take the place of blocks from before memcreep attached, as \

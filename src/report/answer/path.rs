@@ -87,6 +87,7 @@ fn step(step: &Step, is_first: bool) -> String {
         Step::Object(type_name) => type_name.clone(),
         Step::Native { symbol, module } if symbol.is_empty() => format!("{arrow}an unnamed variable in {module}"),
         Step::Native { symbol, module } => format!("{arrow}{} in {module}", without_templates(symbol)),
+        Step::Instance(class) => format!("{arrow}{}", without_templates(class)),
         Step::Hidden => String::new(),
     }
 }

@@ -127,6 +127,19 @@ impl LeakChange {
     fn of(finding: &Finding, change: Fate) -> Self {
         let Finding { memory, held_by, kept_at, allocated_at, cause, workers, ranks, unit, .. } = finding.clone();
         let rate = Some(finding.bytes_per_iteration);
-        Self { change, before: rate, after: rate, unit, memory, held_by, kept_at, allocated_at, cause, workers, ranks, was_patched: false }
+        Self {
+            change,
+            before: rate,
+            after: rate,
+            unit,
+            memory,
+            held_by,
+            kept_at,
+            allocated_at,
+            cause,
+            workers,
+            ranks,
+            was_patched: false,
+        }
     }
 }

@@ -30,8 +30,7 @@ pub fn accounting(report: &Report) -> Html {
 
 pub fn peaks(report: &Report) -> Html {
     const MOST_LINES: usize = 5;
-    const BETWEEN_MARKERS: &str =
-        "A peak is caught whenever it comes, so a line may have more here than in the chart, which has only the markers.";
+    const BETWEEN_MARKERS: &str = "A peak is caught whenever it comes, so a line may have more here than in the chart, which has only the markers.";
     let one = |peak: &Peak| {
         let line = |share: &Share| {
             let source = element("td class=source", share.line.code().into_iter().map(|source| leaf("code", source)));
@@ -65,7 +64,10 @@ pub fn peaks(report: &Report) -> Html {
     if peaks.is_empty() {
         Html::default()
     } else {
-        element("section id=peaks", [leaf("h2", "Peaks"), leaf("p class=quiet", BETWEEN_MARKERS)].into_iter().chain(peaks))
+        element(
+            "section id=peaks",
+            [leaf("h2", "Peaks"), leaf("p class=quiet", BETWEEN_MARKERS)].into_iter().chain(peaks),
+        )
     }
 }
 

@@ -1,8 +1,10 @@
 // Initialisation, the devices that CUDA_VISIBLE_DEVICES selects, and how much of each card this process holds.
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "../api/attributes.h"
@@ -15,9 +17,15 @@ static pid_t owner;
 static int device_count;
 static __thread unsigned long calls;
 static int card_of[MAX_CARDS];
-// By card. Atomic, so that NVML can read them from any place without the lock.
-static _Atomic size_t used_bytes[MAX_CARDS];
-static _Atomic int context_count[MAX_CARDS];
+static Usage *usage;
+
+__attribute__((constructor)) static void publish_usage(void) {
+    int file = memfd_create(USAGE_NAME, MFD_CLOEXEC);
+    if (file < 0 || ftruncate(file, sizeof *usage) != 0) abort();
+    usage = mmap(NULL, sizeof *usage, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    if (usage == MAP_FAILED) abort();
+    close(file);
+}
 
 int lock_driver(void) { return pthread_mutex_lock(&lock); }
 void unlock_driver(int *held) { pthread_mutex_unlock(&lock); }
@@ -60,6 +68,7 @@ CUresult cuInit(unsigned flags) {
     TRY(select_devices(getenv("CUDA_VISIBLE_DEVICES")));
     if (device_count == 0) return CUDA_ERROR_NO_DEVICE;
     if (getenv("FAKE_GPU_STRICT_FORK")) owner = getpid();
+    usage->pid = getpid();
     initialized = true;
     return CUDA_SUCCESS;
 }
@@ -77,21 +86,21 @@ CUresult check_device(CUdevice device) {
     return device >= 0 && device < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-static size_t free_bytes_of(CUdevice device) { return card_free_bytes(card_of[device], used_bytes[card_of[device]]); }
+static size_t free_bytes_of(CUdevice device) { return card_free_bytes(card_of[device], usage->bytes[card_of[device]]); }
 
 CUresult charge_device(CUdevice device, size_t bytes) {
     if (bytes > free_bytes_of(device)) return CUDA_ERROR_OUT_OF_MEMORY;
-    used_bytes[card_of[device]] += bytes;
+    usage->bytes[card_of[device]] += bytes;
     return CUDA_SUCCESS;
 }
 
-void refund_device(CUdevice device, size_t bytes) { used_bytes[card_of[device]] -= bytes; }
+void refund_device(CUdevice device, size_t bytes) { usage->bytes[card_of[device]] -= bytes; }
 
-void count_context(CUdevice device, int change) { context_count[card_of[device]] += change; }
+void count_context(CUdevice device, int change) { usage->contexts[card_of[device]] += change; }
 
 bool fakeGpuUsage(int card, size_t *bytes) {
-    *bytes = used_bytes[card];
-    return *bytes > 0 || context_count[card] > 0;
+    *bytes = usage->bytes[card];
+    return *bytes > 0 || usage->contexts[card] > 0;
 }
 
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {

@@ -81,6 +81,7 @@ Span *span_after(const Span *span);
 // pools.c
 struct CUmemPoolHandle_st {
     CUdevice device;
+    bool on_host;
     uint64_t used, peak, release_threshold;
 };
 void pool_free(Span *span);

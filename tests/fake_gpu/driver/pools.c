@@ -19,11 +19,11 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) {
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
-    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
     TRY(check_device(properties->location.id));
     *pool = calloc(1, sizeof **pool);
     if (!*pool) return CUDA_ERROR_OUT_OF_MEMORY;
     (*pool)->device = properties->location.id;
+    (*pool)->on_host = properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
     return CUDA_SUCCESS;
 }
 
@@ -71,10 +71,10 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
         return CUDA_SUCCESS;
     }
     if (!pool) pool = default_pool(context->device);
-    Span span = {.kind = SPAN_POOL, .size = size, .device = pool->device, .graph = graph};
+    Span span = {.kind = SPAN_POOL, .size = size, .device = pool->device, .on_host = pool->on_host, .graph = graph};
     if (!graph) {
         span.pool = pool;
-        span.charged = true;
+        span.charged = !pool->on_host;
     }
     return span_allocate(span, address);
 }

@@ -45,7 +45,12 @@ static void memory(void) {
     OK(cuDeviceGetDefaultMemPool(&pool, 1));
     OK(V1(cuMemAllocAsync)(&ordered, 8 * MIB, NULL));
     OK(V1(cuMemAllocFromPoolAsync)(&pooled, 16 * MIB, pool, NULL));
-    holds("ordered", 15, 16, 0);
+    CUmemoryPool on_host;
+    CUdeviceptr hosted;
+    OK(cuMemPoolCreate(&on_host, &(CUmemPoolProps){.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0}}));
+    OK(V1(cuMemAllocFromPoolAsync)(&hosted, 32 * MIB, on_host, NULL));
+    holds("ordered", 15, 16, 32);
+    OK(V1(cuMemFreeAsync)(hosted, NULL));
     OK(V1(cuMemFreeAsync)(ordered, NULL));
     OK(V2(cuMemFree)(pooled));
     OK(V2(cuMemFree)(plain));

@@ -2,7 +2,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <future>
+#include <memory>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -20,6 +23,13 @@ char *volatile last_frame;
 volatile size_t checksum = 1;
 std::vector<std::string> pages;
 char *volatile shelf_middle;
+
+struct Plan {
+    virtual ~Plan() = default;
+    std::string steps = std::string(SIZE, 'x');
+    std::shared_ptr<Plan> next;
+};
+std::vector<std::shared_ptr<Plan>> plans;
 }  // namespace codec
 
 extern "C" {
@@ -28,6 +38,55 @@ void fill_table() {
 }
 
 void fill_scratch() { codec::scratch.resize(codec::scratch.size() + COUNT, std::string(SIZE, 'x')); }
+
+void fill_scratch_on_a_thread() {
+    static std::packaged_task<void()> *volatile task;
+    static auto worker = new std::thread([] {
+        for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+            if (auto *given = task) task = nullptr, (*given)();
+    });
+    static std::packaged_task<void()> current;
+    current = std::packaged_task<void()>(fill_scratch);
+    auto done = current.get_future();
+    task = &current;
+    done.wait();
+    (void)worker;
+}
+
+void fill_plans() {
+    for (int i = 0; i < COUNT; i++) codec::plans.push_back(std::make_shared<codec::Plan>());
+}
+
+void tie_plans() {
+    for (int i = 0; i < COUNT; i++) {
+        auto plan = std::make_shared<codec::Plan>();
+        plan->next = plan;
+    }
+}
+
+// The pointers are past what the scan reads of one block.
+void fill_far_table() {
+    enum { FAR = (80 << 20) / sizeof(void *) };
+    static void **slots = static_cast<void **>(calloc(2 * FAR, sizeof *slots));
+    static size_t used;
+    if (!used)
+        for (size_t i = 0; i < 2 * FAR; i += 8) slots[i] = slots;
+    for (int i = 0; i < COUNT; i++) slots[FAR + used++] = memset(malloc(SIZE), 1, SIZE);
+}
+
+// Each call leaves one more thread, whose heap keeps what it has freed.
+void peak_on_a_thread() {
+    std::promise<void> done;
+    auto waiting = done.get_future();
+    std::thread([done = std::move(done)]() mutable {
+        std::vector<std::string> blocks(2500, std::string(SIZE, 'x'));
+        std::string last(4 * SIZE, 'x');
+        blocks.clear();
+        done.set_value();
+        std::this_thread::sleep_for(std::chrono::hours(1));
+    }).detach();
+    waiting.wait();
+}
 
 void fill_pages() {
     codec::pages.resize(codec::pages.size() + COUNT, std::string(SIZE, 'x'));

@@ -8,6 +8,8 @@ A file may define any of these, and imports nothing from `search`, as it is load
 - `COMPILERS`: parts of the paths of its compiler, whose loops are never the job's.
 - `BEFORE_IMPORT`: by a module's name, a function to call just before that module runs.
 - `RANKS`: functions that give this process's rank, once the framework has one.
+- `SWITCHES`: the names of calls that turn on a recorder in its native code.
+- `POOLS`: functions that give the bytes in use in a pool of its own on the host. They run at each dump.
 - `PURPOSES`: by package and class, what the memory under its objects is for. An empty name stands for any class.
 - `EVALUATING`: functions that tell from a frame's function and variables whether a model there is evaluating.
 - `PROBES`: by package and class, functions that tell a holder search what the collector cannot. See `search/probes.py`.
@@ -32,6 +34,7 @@ _NAMES = [
 _met: set[str] = set()
 _announced: set[str] = set()
 _ranks: list[Callable[[], int | None]] = []
+pools: list[Callable[[], int | None]] = []
 loops: dict[str, tuple[str, str]] = {}
 compilers: list[str] = []
 before_import: dict[str, Callable[[], None]] = {}
@@ -47,6 +50,7 @@ def meet(package: str) -> None:
                 loops.update(_table(name, "LOOPS"))
                 compilers.extend(_table(name, "COMPILERS"))
                 _ranks.extend(_table(name, "RANKS"))
+                pools.extend(_table(name, "POOLS"))
                 before_import.update(_table(name, "BEFORE_IMPORT"))
                 native.add_known_frames(
                     encode({key.lower(): list(_table(name, key)) for key in ("OPTIMIZERS", "WORKERS")})
@@ -59,6 +63,10 @@ def rank() -> int | None:
 
 def probes() -> dict[Any, Any]:
     return {key: probe for name in _NAMES for key, probe in _table(name, "PROBES").items()}
+
+
+def switches() -> list[str]:
+    return [call for name in _announced for call in _table(name, "SWITCHES")]
 
 
 def purpose_of(kind: type | None) -> str | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 COMPILERS = ["/torch/_dynamo/", "/torch/_inductor/", "/torch/_functorch/", "/torch/fx/", "/torch/jit/"]
 OPTIMIZERS = [("/torch/autograd/", "backward"), ("/torch/optim/", "step")]
 WORKERS = [("/torch/utils/data/", "_worker_loop")]
+SWITCHES = ["profile", "_record_memory_history"]
 PURPOSES = {("torch", "Optimizer"): "optimizer", ("transformers", "Cache"): "kv-cache"}
 
 # Roughly what a tensor and a graph node take in small native blocks.
@@ -203,7 +204,9 @@ def _saved_tensors(walk: Walk, node: Any, graph: Holder) -> None:
                 if issubclass(type(tensor), _base()):
                     _freed_in_a_row[key] = 0
                     saved = walk.census.child(graph, ("link", "saved"))
-                    saved.role, saved.kind = "saved", type(tensor)
+                    # What a graph saves by itself has no graph. What a hook has packed may lead back to the node.
+                    is_cycle = saved.role == "packed" or _base().grad_fn.__get__(tensor) is node
+                    saved.role, saved.kind = "packed" if is_cycle else "saved", type(tensor)
                     saved.objects += 1
                     walk.kept.append(tensor)
                     storage = _untyped(tensor)
@@ -233,7 +236,9 @@ def _unpack(node: Any, name: str) -> list[Any]:
     if sys.modules["torch.cuda"].is_initialized():
         return []
     saved = getattr(node, name[len("_raw") :])
-    return list(saved) if isinstance(saved, tuple) else [saved]
+    # Unpacking gives an output its graph back.
+    tensors = saved if isinstance(saved, tuple) else [saved]
+    return [_base().detach(tensor) for tensor in tensors if issubclass(type(tensor), _base())]
 
 
 def _context(walk: Walk, value: Any, holder: Holder) -> None:

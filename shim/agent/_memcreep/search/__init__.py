@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 
-from _memcreep import native
+from _memcreep import frameworks, native
 from _memcreep.encode import encode
 from _memcreep.search import probes, roots, rows
 from _memcreep.search.statements import Statements
@@ -48,7 +48,9 @@ def _search() -> Iterator[bytes | None]:
     lacks_holders = bool(native.scan_if_needed(walk.native_bytes))
     statements = Statements(roots.user_files(frames, modules))
     holders = rows.export(walk.census, statements, frames, lacks_holders)
-    found = {"holders": holders, "graphs_retained": statements.retaining_graphs()}
+    found: dict[str, object] = {"holders": holders, "graphs_retained": statements.retaining_graphs()}
+    calls = [(name, place) for name in frameworks.switches() if lacks_holders for place in statements.calling(name)]
+    found["switches"] = [(name, {"file": file, "line": line}) for name, (file, line) in calls]
     yield encode({**found, "hand_overs": statements.hand_overs(), "passed_on": _passed_on(statements)})
 
 

@@ -228,7 +228,9 @@ function!(fn read_stack(
     let iterators = with(|walk| {
         let (step, all) = (step(walk, words), Vec::from_iter(tracked::stack_words(kept(frame), variables, depth)));
         walk.unreachable.on_stacks.extend(all.iter().map(|word| (*word, (ROOTS[root], step))));
-        all.into_iter().filter(|_| ROOTS[root] == Root::User).filter_map(tracked::iterator_at)
+        let found = Vec::from_iter(all.into_iter().filter(|_| ROOTS[root] == Root::User).filter_map(tracked::iterator_at));
+        walk.iterators.extend(found.iter().map(|iterator| iterator.address()));
+        found
     });
     list(iterators.into_iter().flatten().map(|iterator| api.share(iterator.pointer())))
 });
@@ -279,9 +281,10 @@ function!(fn scan_if_needed(_api, c"K", native_bytes: u64) {
 });
 
 function!(fn leaked_sites(_api, c"") {
-    let reaches = with(|walk| walk.findings.reaches.clone()).unwrap_or_default();
+    let found = with(|walk| (walk.findings.reaches.clone(), walk.findings.natives_sites.clone()));
+    let (reaches, tensors) = found.unwrap_or_default();
     let leaked = reaches.into_iter().filter(|reach| reach.from == Origin::LeakedObjects);
-    numbers(leaked.flat_map(|reach| reach.blocks).map(|(site, _)| site.0))
+    numbers(leaked.flat_map(|reach| reach.blocks).map(|(site, _)| site).chain(tensors).map(|site| site.0))
 });
 
 function!(fn add_counts(_api, c"IKK", id: HolderId, objects: u64, items: u64) {

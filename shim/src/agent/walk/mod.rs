@@ -70,6 +70,8 @@ struct Walk {
     storage: Map<HolderId, Vec<u32>>,
     /// The classes of the objects that crashed the search.
     crashed: Vec<Class>,
+    /// The addresses of the iterators of the user's running loops.
+    iterators: Vec<usize>,
     /// Nothing unless this is an inventory.
     when: Option<When>,
     stock: Stock,
@@ -106,6 +108,7 @@ pub unsafe fn begin(mut suspects: Suspects, allowance: Allowance, when: Option<W
         probed: Set::default(),
         storage: Map::default(),
         crashed: Vec::new(),
+        iterators: Vec::new(),
         when,
         stock,
         findings: Findings::default(),

@@ -1,5 +1,6 @@
 //! What follows the walk: a scan for pointers to the blocks that are left, and the choice of the holders to report.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::{Holder, Origin, Part, Reach, Root, SiteId};
@@ -33,6 +34,8 @@ pub struct Findings {
     pub parts: Vec<Part>,
     pub unowned: Vec<(SiteId, u64)>,
     pub reaches: Vec<Reach>,
+    /// The sites of the tensors that only native code refers to.
+    pub natives_sites: BTreeSet<SiteId>,
     /// What went wrong with single objects.
     pub faults: Vec<String>,
 }
@@ -50,25 +53,62 @@ pub struct Choice {
 
 impl Walk {
     /// Whether much that lingers has no holder. The objects are thought to own `native_bytes` in small native blocks.
-    pub(super) fn lacks_holders(&self, native_bytes: u64) -> bool {
-        let spans = self.suspects.lingering();
+    pub(super) fn lacks_holders(&mut self, native_bytes: u64) -> bool {
+        let is_natives = self.natives_tensors();
+        let spans = self.suspects.lingering(&is_natives);
         let [claimable, small, claimed] = [0, 1, 2].map(|sort| spans[sort].iter().sum::<u64>());
         let negligible = ((claimed + small.min(native_bytes)) / 4).clamp(NEGLIGIBLE_BYTES, STRAY_BYTES);
         // Beside a larger leak, the blocks of one span are a library that has loaded something, and no second leak.
         let one_off = |sort: usize| spans[sort].into_iter().max().filter(|bytes| *bytes < claimed).unwrap_or(0);
-        claimable - one_off(0) > negligible || small - one_off(1) > 2 * native_bytes + negligible
+        // A pool's mapping is made early and fills later, so its age says nothing.
+        let is_only_in_pools =
+            claimed + small.min(native_bytes) < NEGLIGIBLE_BYTES && self.suspects.in_mappings() > STRAY_BYTES;
+        is_only_in_pools || claimable - one_off(0) > negligible || small - one_off(1) > 2 * native_bytes + negligible
+    }
+
+    /// For each holder, whether it is of tensors or the like that only native code refers to. Those are no answer yet.
+    fn natives_tensors(&mut self) -> Vec<bool> {
+        let lone =
+            self.paths.holders.iter().map(|it| (it.root == Root::Native && it.parent == NOBODY).then_some(it.first));
+        // SAFETY: a holder's first object is kept.
+        let firsts = lone.map(|first| first.and_then(|first| unsafe { Object::at(first) }));
+        firsts.map(|first| first.is_some_and(|it| !self.plans.of(it, &mut self.names).probes.is_empty())).collect()
+    }
+
+    /// The iterators of running loops, and the nearest objects that they lead to.
+    fn iterated(&self) -> Vec<usize> {
+        const MOST: usize = 64;
+        let (mut found, mut next) = (self.iterators.clone(), 0);
+        while let Some(address) = found.get(next).filter(|_| next < MOST) {
+            // SAFETY: a frame keeps its iterator, and that what it refers to.
+            let object = unsafe { Object::at(*address) }
+                .filter(|it| !["dict", "list", "type"].contains(&it.class().given_name()));
+            object.inspect(|it| {
+                it.each_referent(|referent| found.extend((found.len() < MOST).then_some(referent.address())))
+            });
+            next += 1;
+        }
+        found
     }
 
     pub(super) fn scan(&mut self) {
-        let mut known = Map::default();
-        // SAFETY: a holder's first object is kept.
-        let classes = self.paths.holders.iter().map(|holder| unsafe { Object::at(holder.first) }.map(Object::class));
-        let is_native = |class| *known.entry(class).or_insert_with(|| plan::has_native_side(class));
-        let is_extensions = Vec::from_iter(classes.scan(is_native, |is, class| Some(class.is_some_and(is))));
-        let met = super::Api::is_loaded().then_some(scan::Met { graph: &self.suspects.graph, is_extensions });
+        let is_natives = self.natives_tensors();
+        self.findings.natives_sites = self.suspects.natives_sites(&is_natives);
+        let known = RefCell::new(Map::default());
+        let is_origin = |address: usize, holder: HolderId| {
+            let has_side = |class| *known.borrow_mut().entry(class).or_insert_with(|| plan::has_native_side(class));
+            // SAFETY: a node's object is kept.
+            !is_natives[holder as usize] && unsafe { Object::at(address) }.map(Object::class).is_some_and(has_side)
+        };
+        let met = super::Api::is_loaded().then_some(scan::Met {
+            graph: &self.suspects.graph,
+            is_origin: &is_origin,
+            iterated: self.iterated(),
+        });
         // SAFETY: this is the copy.
         let found = unsafe {
-            recorder::in_copy().map(|it| scan::run(&it.ledger, self.suspects.unclaimed(), met, &self.allowance))
+            recorder::in_copy()
+                .map(|it| scan::run(&it.ledger, self.suspects.unclaimed(&is_natives), met, &self.allowance))
         };
         self.findings.reaches = found.unwrap_or_default();
     }

@@ -60,13 +60,18 @@ pub fn device_of(address: usize) -> Option<Memory> {
     u8::try_from(device).ok().map(Memory::Cuda)
 }
 
-/// The device that an address is on, unless it is in host memory, pinned or not.
-pub fn device_under(address: usize) -> Option<Memory> {
+/// The memory that an address is in, if the driver knows it. A pool may be on the host.
+pub fn memory_under(address: usize) -> Option<Memory> {
     const MEMORY_TYPE: c_int = 2;
     const ON_HOST: c_int = 1;
     let mut kind = ON_HOST;
     ask!(c"cuPointerGetAttribute", &raw mut kind => *mut c_int, MEMORY_TYPE => c_int, address => usize)?;
-    (kind != ON_HOST).then(|| device_of(address))?
+    if kind == ON_HOST { Some(Memory::Pinned) } else { device_of(address) }
+}
+
+/// The same, unless it is in host memory.
+pub fn device_under(address: usize) -> Option<Memory> {
+    memory_under(address).filter(|memory| memory.is_device())
 }
 
 pub fn is_loaded() -> bool {

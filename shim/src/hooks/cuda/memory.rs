@@ -36,19 +36,19 @@ pub fn allocate_pitched(call: &Call) -> c_int {
 }
 
 pub fn allocate_on_stream(call: &Call) -> c_int {
-    allocate_in_order(call, call.arguments[2])
+    allocate_in_order(call, call.arguments[2], driver::device_of)
 }
 
 pub fn allocate_on_thread_stream(call: &Call) -> c_int {
-    allocate_in_order(call, or_thread_stream(call.arguments[2]))
+    allocate_in_order(call, or_thread_stream(call.arguments[2]), driver::device_of)
 }
 
 pub fn allocate_from_pool(call: &Call) -> c_int {
-    allocate_in_order(call, call.arguments[3])
+    allocate_in_order(call, call.arguments[3], driver::memory_under)
 }
 
 pub fn allocate_from_pool_on_thread_stream(call: &Call) -> c_int {
-    allocate_in_order(call, or_thread_stream(call.arguments[3]))
+    allocate_in_order(call, or_thread_stream(call.arguments[3]), driver::memory_under)
 }
 
 fn or_thread_stream(stream: usize) -> usize {
@@ -56,9 +56,9 @@ fn or_thread_stream(stream: usize) -> usize {
 }
 
 /// During capture nothing is allocated yet: the memory belongs to the graph.
-fn allocate_in_order(call: &Call, stream: usize) -> c_int {
+fn allocate_in_order(call: &Call, stream: usize, locate: fn(usize) -> Option<Memory>) -> c_int {
     let status = acquire(call, Key::Address, call.arguments[1], |address| {
-        (!capture::includes(stream)).then(|| (driver::device_of(address).unwrap_or_else(driver::current_device), None))
+        (!capture::includes(stream)).then(|| (locate(address).unwrap_or_else(driver::current_device), None))
     });
     on_current_device(status, call.arguments[1])
 }

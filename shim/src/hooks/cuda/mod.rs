@@ -63,8 +63,8 @@ hooks! {
     memory::release_primary_context: cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2;
     memory::reset_primary_context: cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2;
     driver::begin_capture: cuStreamBeginCapture, cuStreamBeginCapture_ptsz, cuStreamBeginCapture_v2, cuStreamBeginCapture_v2_ptsz,
-        cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz;
-    capture::end: cuStreamEndCapture, cuStreamEndCapture_ptsz;
+        cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig_ptsz;
+    capture::end: cuStreamEndCapture, cuStreamEndCapture_ptsz, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig_ptsz;
     get_proc_address: cuGetProcAddress, cuGetProcAddress_v2;
 }
 

@@ -36,16 +36,22 @@ impl Region {
 /// The shim's heap is left out too: it points to every recorded block, and a row of its tables can look like an object.
 pub struct Memory {
     pub regions: Vec<Region>,
+    /// The readable mappings of files, in order. They are not read directly, as a file may have shrunk.
+    files: Vec<(Range<usize>, String)>,
 }
 
 impl Memory {
     /// # Safety
     /// No region is unmapped while this is used. The shim's heap must keep its pages meanwhile.
     pub unsafe fn of_this_process() -> Self {
-        let (mut regions, mut guard_end) = (Vec::new(), 0);
+        let (mut regions, mut files, mut guard_end) = (Vec::new(), Vec::new(), 0);
         let (text, mut own) = (fs::text("/proc/self/maps"), Vec::from_iter(heap::mappings()));
         own.sort_by_key(|range| range.start);
         for maps::Line { range, access, path, .. } in text.lines().filter_map(maps::parse) {
+            files.extend(
+                (access.starts_with('r') && path.starts_with('/') && !path.starts_with("/dev/"))
+                    .then(|| (range.clone(), path.to_owned())),
+            );
             if access == "---p" && range.len() <= LARGEST_GUARD {
                 guard_end = range.end;
             } else if access.starts_with("rw") && access.ends_with('p') && !path.starts_with("/dev/") {
@@ -55,7 +61,17 @@ impl Memory {
                 regions.extend(without(range, &own).map(region));
             }
         }
-        Self { regions }
+        Self { regions, files }
+    }
+
+    /// The path of the file that an address is in.
+    pub fn module_at(&self, address: usize) -> Option<&str> {
+        let (range, path) = self.files.get(self.files.partition_point(|(range, _)| range.end <= address))?;
+        range.contains(&address).then_some(path)
+    }
+
+    pub fn is_in_module(&self, address: usize) -> bool {
+        self.module_at(address).is_some()
     }
 
     pub fn region_at(&self, address: usize) -> Option<&Region> {
@@ -179,8 +195,10 @@ mod tests {
         // Two chunks in use around a free one, and then the top.
         (heap.0[1], heap.0[5], heap.0[11], heap.0[15]) = (32 | 1, 48 | 1, 32, 48 | 1);
         let start = std::hint::black_box(heap.0.as_ptr()) as usize;
-        let memory =
-            Memory { regions: vec![Region { range: start..start + 160, path: "[heap]".into(), follows_guard: false }] };
+        let memory = Memory {
+            regions: vec![Region { range: start..start + 160, path: "[heap]".into(), follows_guard: false }],
+            files: Vec::new(),
+        };
         assert_eq!(memory.heap_blocks(), (vec![start + 16..start + 40, start + 96..start + 120], true));
         assert_eq!(memory.chain(start + 16..start + 160), (Vec::new(), false));
     }

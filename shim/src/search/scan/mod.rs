@@ -11,18 +11,24 @@
 //! A stack has stale pointers, and an allocator points to whatever it has handed out. So those come in later rounds, with
 //! Python's own objects, and get only what is left. A number can look like a pointer, which is why the report says "probably".
 //! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
-//! middle of a block waits until the others have been followed.
+//! middle of a block waits until the others have been followed. So does what leads from there to another module's C++
+//! object: a library that keeps spare blocks, as NumPy does, has whatever their earlier users left in them.
 
+mod classes;
 mod memory;
 mod modules;
 mod objects;
+mod threads;
+mod wanted;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use memcreep_format::{Origin, Reach, SiteId};
+use classes::{Class, Classes, Contents};
+use memcreep_format::{Origin, Reach};
 use memory::{Memory, WORD};
 use objects::Objects;
+use wanted::{Sums, Wanted};
 
 use super::addresses::Addresses;
 use super::allowance::Allowance;
@@ -30,7 +36,7 @@ use super::graph::Graph;
 use super::paths::HolderId;
 use crate::ledger::sampler::LARGE;
 use crate::ledger::{Block, Ledger};
-use crate::sys::{KIB, Map, heap, pages};
+use crate::sys::{KIB, Map, fs, heap, pages, symbols, usage};
 
 /// About ten seconds' work.
 const MOST_WORDS: usize = 1 << 29;
@@ -42,8 +48,6 @@ const LONGEST_BLOCK: usize = 64 << 20;
 const LONGEST_HEADER: usize = 64;
 /// No pointer is lower.
 const LOWEST: usize = 1 << 22;
-/// A stale word on a stack leads to one block, and a variable that holds a pile to at least this many.
-const LEAST_ON_STACK: usize = 3;
 /// Any more are followed at once.
 const MOST_DOUBTED: usize = 1 << 18;
 const LEAST_REPORTED: f64 = 16.0 * KIB as f64;
@@ -64,25 +68,47 @@ enum Source {
     Unknown,
 }
 
-/// The Python objects that the walk has met, with their holders, and which holders have extensions' objects.
+/// How the flood has come to some words.
+#[derive(Clone, Copy)]
+struct Trail {
+    source: Source,
+    /// The class of the last C++ object on the way that may be an owner.
+    owner: Option<Class>,
+    /// Whether the words are a C++ object's own.
+    is_in_object: bool,
+}
+
+impl From<Source> for Trail {
+    fn from(source: Source) -> Self {
+        Self { source, owner: None, is_in_object: false }
+    }
+}
+
+/// The Python objects that the walk has met, with their holders, and whether each is an extension's and may be an origin.
 pub struct Met<'a> {
     pub graph: &'a Graph,
-    pub is_extensions: Vec<bool>,
+    pub is_origin: &'a dyn Fn(usize, HolderId) -> bool,
+    /// The addresses of the objects that running loops iterate over, and of their parts.
+    pub iterated: Vec<usize>,
 }
 
 struct Flood<'a> {
     allowance: &'a Allowance,
     memory: &'a Memory,
-    /// The blocks to find origins for, and all that can have pointers. Each list is in order.
-    wanted: Vec<(usize, Block, Option<Source>)>,
+    data: &'a [modules::Data],
+    wanted: Wanted,
+    /// All that can have pointers, in order, each with whether it has been met.
     blocks: Vec<(Range<usize>, bool)>,
+    classes: Classes,
     /// Nothing without Python.
     objects: Option<Objects>,
     met_objects: Addresses,
-    queue: VecDeque<(Range<usize>, Source)>,
-    /// The pointers into the middle of a block that wait. Nothing once they have had their turn.
-    doubted: Option<Vec<(usize, Source)>>,
+    queue: VecDeque<(Range<usize>, Trail)>,
+    /// The doubtful pointers that wait. Nothing once they have had their turn.
+    doubted: Option<Vec<(usize, Trail)>>,
     words_left: usize,
+    /// Whether no pointer has been out of its sight.
+    is_whole: bool,
 }
 
 /// `wanted` is in order, and `met` is nothing without Python.
@@ -99,30 +125,40 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
     let mut flood = Flood {
         allowance,
         memory,
-        wanted: wanted.into_iter().map(|(address, block)| (address, block, None)).collect(),
+        data: &data,
+        wanted: Wanted::new(wanted, ledger),
+        classes: Classes::default(),
         blocks: all_blocks(in_heaps, ledger, memory),
         objects: met.as_ref().map(|_| Objects::default()),
         met_objects: met.as_ref().map(|met| met.graph.met.clone()).unwrap_or_default(),
         queue: VecDeque::new(),
         doubted: Some(Vec::new()),
         words_left: MOST_WORDS,
+        // Pages in swap are passed over, and so are the mappings from before an attach.
+        is_whole: is_whole
+            && !symbols::is_late()
+            && usage::field(&fs::text("/proc/self/status"), "VmSwap:").unwrap_or(0) == 0,
     };
     let objects = |native| {
         met.iter().flat_map(move |met| {
-            met.graph.objects().filter(move |(_, holder)| met.is_extensions[*holder as usize] == native)
+            met.graph.objects().filter(move |(address, holder)| (met.is_origin)(*address, *holder) == native)
         })
     };
+    let is_iterated = |(address, _): &(usize, HolderId)| met.as_ref().is_some_and(|met| met.iterated.contains(address));
+    if flood.wanted.is_mostly_mappings() {
+        flood.share_out_pools(objects(true).filter(is_iterated));
+    }
     objects(true).for_each(|(address, holder)| flood.offer_object(address, Source::Object(holder)));
     for (index, data) in data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books()) {
-        flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at)));
+        flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at).into()));
     }
     flood.spread([], Source::Unknown);
     flood.follow_doubted();
     for stack in memory.regions.iter().filter(|region| region.is_stack()) {
-        flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at)));
+        flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at).into()));
     }
     flood.spread([], Source::Unknown);
-    flood.doubt_stray_words();
+    flood.wanted.doubt_stray_words();
     for (address, _) in objects(false) {
         flood.offer_object(address, Source::Unknown);
         flood.spread([], Source::Unknown);
@@ -130,8 +166,8 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
     flood.offer_leaked_objects();
     let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
     flood.spread(books.chain(mappings), Source::Unknown);
-    let rest = if is_whole && flood.words_left > 0 { Source::Nothing } else { Source::Unknown };
-    reaches(&flood.wanted, rest, &data)
+    flood.follow_lost_objects();
+    reaches(flood.wanted.by_source(flood.is_whole && flood.words_left > 0), &data, memory)
 }
 
 /// Those of glibc's heaps, and the recorded ones elsewhere that can be read. A mapping is no block: it is often another
@@ -149,26 +185,34 @@ fn all_blocks(in_heaps: Vec<Range<usize>>, ledger: &Ledger, memory: &Memory) -> 
 impl Flood<'_> {
     fn offer_object(&mut self, address: usize, source: Source) {
         let extent = self.objects.as_mut().and_then(|objects| objects.extent(address, self.memory));
-        self.queue.extend(extent.map(|extent| (extent, source)));
+        self.queue.extend(extent.map(|extent| (extent, source.into())));
+    }
+
+    /// A reader keeps its buffers far down a chain of C++ objects, into which stale words lead from all over its library.
+    /// So the pieces of pools go first to what the job is iterating over, however far away. Nothing else does.
+    fn share_out_pools(&mut self, iterated: impl Iterator<Item = (usize, HolderId)>) {
+        let met_objects = self.met_objects.clone();
+        iterated.for_each(|(address, holder)| self.offer_object(address, Source::Object(holder)));
+        self.spread([], Source::Unknown);
+        self.blocks.iter_mut().for_each(|(_, is_met)| *is_met = false);
+        self.met_objects = met_objects;
+        self.wanted.keep_only_pieces();
     }
 
     fn follow_doubted(&mut self) {
-        self.doubted.take().into_iter().flatten().for_each(|(pointer, source)| self.follow(pointer, source));
+        self.doubted.take().into_iter().flatten().for_each(|(pointer, trail)| self.follow(pointer, trail));
         self.spread([], Source::Unknown);
     }
 
-    fn doubt_stray_words(&mut self) {
-        let mut counts: Map<Source, usize> = Map::default();
-        self.wanted
-            .iter()
-            .filter_map(|(.., source)| *source)
-            .for_each(|source| *counts.entry(source).or_default() += 1);
-        let on_stacks = self
-            .wanted
-            .iter_mut()
-            .filter_map(|(.., source)| source.as_mut())
-            .filter(|it| matches!(it, Source::Thread(_)));
-        on_stacks.filter(|word| counts[*word] < LEAST_ON_STACK).for_each(|word| *word = Source::Stale);
+    /// C++ objects that nothing reaches are lost, or in a cycle. What they lead to is known by their classes.
+    fn follow_lost_objects(&mut self) {
+        for index in 0..self.blocks.len() {
+            let (Range { start, .. }, is_met) = self.blocks[index];
+            if !is_met && matches!(self.classes.of_block(start, self.memory), Contents::Owner(_)) {
+                self.follow(start, Source::Nothing.into());
+                self.spread([], Source::Unknown);
+            }
+        }
     }
 
     /// Python's allocator has no list of its blocks, so all of memory is looked through.
@@ -176,8 +220,8 @@ impl Flood<'_> {
         let memory = self.memory;
         for region in memory.regions.iter().filter(|region| region.is_anonymous() && !region.is_stack()) {
             self.each_word(if self.objects.is_some() { region.range.clone() } else { 0..0 }, |flood, at, word| {
-                if objects::COUNTS.contains(&word) && flood.enter_object(at, Source::LeakedObjects) {
-                    flood.reach(at, Source::LeakedObjects);
+                if objects::COUNTS.contains(&word) && flood.enter_object(at, Source::LeakedObjects.into()) {
+                    flood.wanted.reach(at, Source::LeakedObjects.into());
                 }
             });
         }
@@ -186,10 +230,12 @@ impl Flood<'_> {
 
     /// Follows the pointers in some ranges, and in all that is waiting, to the end.
     fn spread(&mut self, ranges: impl IntoIterator<Item = Range<usize>>, source: Source) {
-        self.queue.extend(ranges.into_iter().map(|range| (range, source)));
-        while let Some((range, source)) = self.queue.pop_front() {
-            let range = range.start..range.end.min(range.start + LONGEST_BLOCK);
-            self.each_word(range, |flood, _, word| flood.follow(word, source));
+        self.queue.extend(ranges.into_iter().map(|range| (range, source.into())));
+        while let Some((range, trail)) = self.queue.pop_front() {
+            let end = range.end.min(range.start + LONGEST_BLOCK);
+            // The copy has dropped the blocks that are data, all but their ends.
+            self.is_whole &= end == range.end || pages::resident(pages::round_up(end), range.end - end) < LARGE as u64;
+            self.each_word(range.start..end, |flood, _, word| flood.follow(word, trail));
         }
     }
 
@@ -207,7 +253,7 @@ impl Flood<'_> {
         }
     }
 
-    fn follow(&mut self, pointer: usize, source: Source) {
+    fn follow(&mut self, pointer: usize, mut trail: Trail) {
         if !(LOWEST..1 << 48).contains(&pointer) {
             return;
         }
@@ -215,52 +261,40 @@ impl Flood<'_> {
         match self.blocks.get_mut(index).filter(|(block, _)| block.contains(&pointer)) {
             Some((_, true)) => {}
             Some((block, is_met)) => {
-                let is_doubtful = matches!(source, Source::Data(..)) && pointer - block.start > LONGEST_HEADER;
+                let contents = self.classes.of_block(block.start, self.memory);
+                let is_foreign = |index: usize| {
+                    let home = self.memory.word(block.start).and_then(|table| self.memory.module_at(table));
+                    contents != Contents::Plain && home != Some(&self.data[index].module.path)
+                };
+                let is_doubtful = matches!(trail.source, Source::Data(index, _) if pointer - block.start > LONGEST_HEADER || is_foreign(index));
                 if let Some(doubted) = self.doubted.as_mut().filter(|all| is_doubtful && all.len() < MOST_DOUBTED) {
-                    return doubted.push((pointer, source));
+                    return doubted.push((pointer, trail));
                 }
                 *is_met = true;
-                self.queue.push_back((block.clone(), source));
+                if let Contents::Owner(class) = contents {
+                    trail.owner = Some(class);
+                }
+                self.queue.push_back((block.clone(), Trail { is_in_object: contents != Contents::Plain, ..trail }));
             }
-            None => _ = self.enter_object(pointer, source),
+            None => _ = self.enter_object(pointer, trail),
         }
-        self.reach(pointer, source);
+        self.wanted.reach(pointer, trail);
     }
 
     /// Returns whether there is a Python object at this address that is new to the flood.
-    fn enter_object(&mut self, address: usize, source: Source) -> bool {
+    fn enter_object(&mut self, address: usize, trail: Trail) -> bool {
         let extent = self.objects.as_mut().and_then(|objects| objects.unlisted(address, self.memory));
         let new = extent.filter(|_| self.met_objects.insert(address));
-        new.map(|extent| self.queue.push_back((extent, source))).is_some()
-    }
-
-    fn reach(&mut self, pointer: usize, source: Source) {
-        let after = self.wanted.partition_point(|(start, ..)| *start <= pointer);
-        if let Some((start, block, found)) = self.wanted[..after].last_mut()
-            && ((pointer - *start) as u64) < block.size
-            && (source != Source::LeakedObjects || pointer - *start <= LONGEST_HEADER)
-        {
-            // A reference count is better evidence than a stray word.
-            found.take_if(|found| *found == Source::Stale && source == Source::LeakedObjects);
-            found.get_or_insert(source);
-        }
+        new.map(|extent| self.queue.push_back((extent, Trail { is_in_object: false, ..trail }))).is_some()
     }
 }
 
-fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modules::Data]) -> Vec<Reach> {
-    let mut sums: Map<Source, BTreeMap<SiteId, f64>> = Map::default();
-    for (_, block, source) in wanted {
-        let source = match source.unwrap_or(rest) {
-            Source::Stale => Source::Unknown,
-            Source::Thread(_) => Source::Thread(0),
-            other => other,
-        };
-        *sums.entry(source).or_default().entry(block.site).or_default() += block.bytes();
-    }
-    let mut sums = Vec::from_iter(sums.into_iter().map(|(source, sites)| (sites.values().sum::<f64>(), source, sites)));
+fn reaches(sums: Map<Source, Sums>, data: &[modules::Data], memory: &Memory) -> Vec<Reach> {
+    let mut sums =
+        Vec::from_iter(sums.into_iter().map(|(source, sums)| (sums.sites.values().sum::<f64>(), source, sums)));
     sums.sort_by(|a, b| b.0.total_cmp(&a.0));
     let reported = sums.into_iter().take_while(|(bytes, ..)| *bytes >= LEAST_REPORTED).take(MOST_REPORTED);
-    let reach = |(_, source, sites): (_, _, BTreeMap<SiteId, f64>)| Reach {
+    let reach = |(all, source, Sums { sites, classes }): (f64, _, _)| Reach {
         from: match source {
             Source::Data(index, address) => data[index].origin(address),
             Source::Object(holder) => Origin::Object(holder),
@@ -270,6 +304,7 @@ fn reaches(wanted: &[(usize, Block, Option<Source>)], rest: Source, data: &[modu
             Source::Stale | Source::Unknown => Origin::Unknown,
         },
         blocks: sites.into_iter().map(|(site, bytes)| (site, bytes as u64)).collect(),
+        class: classes.into_iter().find(|(_, bytes)| 2.0 * bytes > all).and_then(|(it, _)| classes::name(it, memory)),
     };
     reported.map(reach).collect()
 }

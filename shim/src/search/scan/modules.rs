@@ -1,11 +1,13 @@
 //! The static and thread-local data of each loaded module.
 
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use memcreep_format::{Module, Origin};
 
 use super::memory::Memory;
+use super::threads;
 use crate::sys::elf::Image;
 
 /// Allocators and drivers point to the blocks that they have handed out, and hold none.
@@ -14,7 +16,7 @@ const BOOKKEEPERS: [&str; 7] =
 
 pub struct Data {
     pub range: Range<usize>,
-    module: Module,
+    pub module: Module,
     /// What to take from an address to get a symbol's value.
     base: usize,
     is_thread_local: bool,
@@ -41,20 +43,28 @@ pub fn all(memory: &Memory) -> Vec<Data> {
     let mut loaded: Vec<libc::dl_phdr_info> = Vec::new();
     // SAFETY: the callback takes this list.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut loaded).cast()) };
-    loaded.iter().filter_map(|info| of_module(info, memory)).flatten().collect()
+    let tables = threads::tables(memory);
+    loaded.iter().filter_map(|info| of_module(info, &tables, memory)).flatten().collect()
 }
 
-fn of_module(info: &libc::dl_phdr_info, memory: &Memory) -> Option<Vec<Data>> {
+/// `tables` are the threads' own.
+fn of_module(info: &libc::dl_phdr_info, tables: &[usize], memory: &Memory) -> Option<Vec<Data>> {
     // SAFETY: the loader's own table, and nothing unloads a module in the copy.
     let segments = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
     let (bias, own) = (info.dlpi_addr as usize, info.dlpi_tls_data as usize);
-    let ranges = Vec::from_iter(segments.iter().filter_map(|segment| {
-        let (start, base) = match segment.p_type {
-            libc::PT_LOAD if segment.p_flags & libc::PF_W != 0 => (bias.wrapping_add(segment.p_vaddr as usize), bias),
-            libc::PT_TLS if own != 0 => (own, own),
-            _ => return None,
+    let others = tables.iter().filter_map(|table| threads::block(*table, info.dlpi_tls_modid, memory));
+    let blocks = BTreeSet::from_iter(others.chain([own]).filter(|block| *block != 0));
+    let ranges = Vec::from_iter(segments.iter().flat_map(|segment| {
+        let places = match segment.p_type {
+            libc::PT_LOAD if segment.p_flags & libc::PF_W != 0 => {
+                vec![(bias.wrapping_add(segment.p_vaddr as usize), bias)]
+            }
+            libc::PT_TLS => blocks.iter().map(|block| (*block, *block)).collect(),
+            _ => Vec::new(),
         };
-        Some((start..start + segment.p_memsz as usize, base, segment.p_type == libc::PT_TLS))
+        places
+            .into_iter()
+            .map(|(start, base)| (start..start + segment.p_memsz as usize, base, segment.p_type == libc::PT_TLS))
     }));
     let statics = || ranges.iter().filter(|(.., is_thread_local)| !is_thread_local).map(|(range, ..)| range);
     let is_ours = statics().any(|range| range.contains(&(&raw const crate::search::copy::RETIRE_ALLOCATOR as usize)));

@@ -1,9 +1,10 @@
-"""usage: with_torch.py plain|uncounted|cudnn|compile|graphs
+"""usage: with_torch.py plain|uncounted|cudnn|compile|graphs|nccl|pinned
 
 Trains, keeps 4 MiB in every step, and prints PyTorch's counters at each marker.
 """
 
 import json
+import os
 import sys
 
 import torch
@@ -20,12 +21,19 @@ optimizer = torch.optim.Adam(model.parameters())
 forward = torch.compile(model) if variant == "compile" else model
 if variant == "graphs":
     forward = torch.cuda.make_graphed_callables(model, (batch,))
+if variant == "nccl":
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    forward = nn.parallel.DistributedDataParallel(model)
+loader = torch.utils.data.DataLoader(torch.randn(140, 100), batch_size=70, num_workers=1, pin_memory=True)
 
 kept = []
 for _step in range(10):
     memcreep.mark("step")
     counters = {"allocated": torch.cuda.memory_allocated(), "reserved": torch.cuda.memory_reserved()}
     print(json.dumps({} if variant == "uncounted" else counters))
+    for loaded in loader if variant == "pinned" else ():
+        batch.copy_(loaded, non_blocking=True)
     forward(batch).mean().backward()
     optimizer.step()
     optimizer.zero_grad()
