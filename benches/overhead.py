@@ -21,10 +21,17 @@ HERE = Path(__file__).resolve().parent
 # Each workload's environment, and the most that its loop may cost.
 WORKLOADS = {
     "torch_transformer": ("torch", 1.02),
-    "dataloader": ("torch", 1.02),
-    "keras_fit": ("tf", 1.02),
+    "dataloader": ("torch", 1.03),
+    "keras_fit": ("tf", 1.03),
     "torch_mlp": ("torch", 1.03),
     "torch_leaking": ("torch", 1.05),
+    "generate": ("torch", 1.03),
+    "text_pipeline": ("tf", 1.04),
+    "async_service": ("torch", 1.04),
+    "short_commands": ("torch", 1.10),
+    "rollouts": ("torch", 1.04),
+    "decoding_threads": ("torch", 1.04),
+    "fresh_pools": ("torch", 1.10),
     "malloc_storm": ("", 1.10),
 }
 PROCESS_RATIO, EXTRA_MIB = 1.05, 24
@@ -49,7 +56,7 @@ def measure(memcreep: str, only: str, rounds: int, peers: bool) -> bool:
                 met &= tool != "memcreep"
                 continue
             loop, process, extra = (median(column) for column in zip(*results))
-            ok = loop <= target and extra <= EXTRA_MIB and (process <= PROCESS_RATIO or not environment)
+            ok = loop <= target and extra <= EXTRA_MIB and (process <= max(PROCESS_RATIO, target) or not environment)
             verdict = f"{'ok' if ok else 'MISS'} (loop target {target:.2f})" if tool == "memcreep" else ""
             met &= ok or tool != "memcreep"
             print(

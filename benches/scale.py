@@ -33,14 +33,17 @@ for step in range(int(sys.argv[1])):
     exec(compile("kept[:] = [bytes(70_000)]", f"<generated {step}>", "exec"))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 """
+# The pause is by the clock, as the job also waits for the copy to let go of its pages.
 LARGE_LEAK = """
 import sys, time
-ballast, kept, pauses, last = [b"x" * 100_000 for _ in range(int(sys.argv[1]) * 10_486)], [], [], time.thread_time()
+gibibytes, size = map(int, sys.argv[1:])
+ballast, kept, pauses = [b"x" * size for _ in range((gibibytes << 30) // size)], [], []
+last = time.monotonic()
 for epoch in range(8):
-    pauses.append(time.thread_time() - last)
+    pauses.append(time.monotonic() - last)
     kept.append(bytes(4 << 20))
-    last = time.thread_time()
-print(round(max(pauses) * 1e3))
+    last = time.monotonic()
+print(round(max(*pauses, time.monotonic() - last) * 1e3))
 """
 MANY_OBJECTS = """
 import gc, sys, time
@@ -142,13 +145,13 @@ def measure(memcreep: str, only: str) -> bool:
                 f"peak resident size {peaks[-1]} MiB; the report mentions merging: {said}",
                 said and peaks[-1] < peaks[0] * 1.2,
             )
-        for size in (2,) if re.search(only, "search_pause") else ():
-            run = Run(memcreep, work, [sys.executable, "-c", LARGE_LEAK, str(size)])
+        for size, block in ((2, 100_000), (16, 16 << 20)) if re.search(only, "search_pause") else ():
+            run = Run(memcreep, work, [sys.executable, "-c", LARGE_LEAK, str(size), str(block)])
             found = any(finding["held_by"] for finding in run.report["findings"])
             row(
                 "search_pause",
                 size,
-                f"GiB resident: the longest marker, with its search, takes {run.printed} ms",
+                f"GiB in blocks of {block:,} bytes: the longest marker, with its search, takes {run.printed} ms",
                 found and int(run.printed) <= 100,
             )
         for size in sizes("many_objects", 1_000_000):

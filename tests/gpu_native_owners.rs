@@ -37,7 +37,9 @@ fn a_cycle_through_a_pack_hook_is_no_missing_no_grad() {
 
 #[test]
 fn a_profiler_that_stays_on_gets_its_with_statement() {
-    assert_found("profiler", "native-cache", "", "Profile only a few steps");
+    for case in ["profiler", "shapes"] {
+        assert_found(case, "native-cache", "", "Profile only a few steps");
+    }
 }
 
 #[test]

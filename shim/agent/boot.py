@@ -11,7 +11,6 @@ import marshal
 import posix
 import sys
 from _frozen_importlib import BuiltinImporter, ModuleSpec, module_from_spec
-from _frozen_importlib_external import MAGIC_NUMBER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +25,13 @@ else:
     ModuleType = type(sys)
 
 # All are built in, or loaded before this runs.
-_COPIED = ("_ast", "_frozen_importlib_external", "_warnings", "_weakref", "atexit", "gc", "posix", "sys", "time")
+_COPIED = ("_frozen_importlib_external", "_warnings", "_weakref", "atexit", "gc", "posix", "sys", "time")
 # Importing `__future__` would cost time and show in `sys.modules`, so the feature's flag is passed instead.
 _POSTPONED_ANNOTATIONS = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
 
 _builtins: "dict[str, Any]" = globals()["__builtins__"]
 _usual_import = __import__
 _loaded: "dict[str, ModuleType]" = {}
-_bytecode: "dict[str, bytes]" = {}
-_unmarshal = marshal.loads
 
 
 def compile_own(file: str) -> "CodeType":
@@ -43,23 +40,17 @@ def compile_own(file: str) -> "CodeType":
     return code
 
 
-def fetch_bytecode(folder: bytes) -> None:
-    """Compiling the agent takes longer than most searches, so the first process of each Python does it for all."""
-    path = b"%s/%s-%s" % (folder, sys.implementation.cache_tag.encode(), MAGIC_NUMBER.hex().encode())
-    try:
-        with open(path, "rb") as stored:
-            _bytecode.update(marshal.loads(stored.read()))
-    except (OSError, EOFError, ValueError, TypeError):
-        _bytecode.update({file: marshal.dumps(compile_own(file)) for file in native.source_names().split()})
-        store_bytecode(path)
-
-
 def store_bytecode(path: bytes) -> None:
+    """Compiling the agent takes longer than most searches, so the first process of each Python does it for all."""
+    parts = [marshal.dumps(compile_own(file)) for file in native.source_names().split()]
+    offsets = [4 * (len(parts) + 1)]
+    for part in parts:
+        offsets.append(offsets[-1] + len(part))
     draft = b"%s.%s" % (path, posix.urandom(8).hex().encode())
     try:
         try:
             with open(draft, "xb") as stored:
-                stored.write(marshal.dumps(_bytecode))
+                stored.write(b"".join([offset.to_bytes(4, "little") for offset in offsets] + parts))
             posix.rename(draft, path)
         except OSError:
             posix.unlink(draft)
@@ -69,12 +60,17 @@ def store_bytecode(path: bytes) -> None:
 
 def execute(file: str, module: ModuleType) -> None:
     vars(module)["__builtins__"] = _builtins
-    exec(_unmarshal(_bytecode[file]) if file in _bytecode else compile_own(file), vars(module))
+    exec(native.stored_code(file) or compile_own(file), vars(module))
 
 
 def load(name: str) -> "ModuleType | None":
     file = name.replace(".", "/")
-    if name not in _loaded and native.source(f"{file}/__init__") is not None:
+    if name not in _loaded and name == "_ast":
+        # Making its classes takes over a millisecond, which a process that has no source to read is spared.
+        module = module_from_spec(ModuleSpec(name, BuiltinImporter))  # type: ignore[arg-type]
+        BuiltinImporter.exec_module(module)
+        _loaded.setdefault(name, module)
+    elif name not in _loaded and native.source(f"{file}/__init__") is not None:
         # Its own modules import from it.
         execute(f"{file}/__init__", _loaded.setdefault(name, ModuleType(name)))
     elif name not in _loaded and native.source(file) is not None:
@@ -127,9 +123,9 @@ def prepare() -> None:
 
 
 def start_agent(_: None) -> None:
-    folder = native.bytecode_folder()
-    if folder:
-        fetch_bytecode(folder)
+    path = native.missing_bytecode()
+    if path:
+        store_bytecode(path)
     prepare()
     # The `memcreep` package looks for it there.
     sys.modules["_memcreep.native"] = native

@@ -96,7 +96,12 @@ impl Population<'_> {
         let growth = growth::fit_sampled(&self.axis[..known], &sizes[..known], &variance)?;
         // Among blocks that die, a few may last by chance, as the best checkpoints do.
         let is_chance = lifespan.is_some() && growth.rises < LEAST_MARKERS;
-        (!is_chance).then_some(Growth { fate: Fate::Kept { lifespan }, ..growth })
+        // The rate is from before the youngest. Even if all of those stay, they may show that it has not kept up.
+        let young: f64 =
+            self.cohorts.iter().filter(|it| is_new(it) && it.died.is_none() && !lasts(it)).map(|it| it.bytes).sum();
+        let most = (sizes[sizes.len() - 1] + young - sizes[growth.current]) / (end - self.axis[growth.current]);
+        let rate = if lifespan.is_some() && most > 0.0 { growth.rate.min(most) } else { growth.rate };
+        (!is_chance).then_some(Growth { fate: Fate::Kept { lifespan }, rate, ..growth })
     }
 
     fn piling_up(&self) -> Option<Growth> {

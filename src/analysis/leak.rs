@@ -162,7 +162,9 @@ impl Leak {
         let framework = |leak: &Self| knowledge::of_package(&leak.library.as_ref()?.package);
         let is_one = match self.library {
             None => other.library.is_none() && self.cause == other.cause,
-            _ if matches!(self.cause, Cause::Retracing(_)) => self.cause == other.cause || framework(other).is_some(),
+            _ if matches!(self.cause, Cause::Retracing(_)) => {
+                matches!(other.cause, Cause::Retracing(_)) || framework(other).is_some()
+            }
             _ if framework(self).is_some() => framework(self) == framework(other),
             _ => self.cause.name() == other.cause.name() && owner(self).is_some() && owner(self) == owner(other),
         };

@@ -73,9 +73,15 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
             finder.beside_tensors(memory, &mut found);
         }
     }
-    for leak in std::mem::take(&mut found.leaks) {
+    for mut leak in std::mem::take(&mut found.leaks) {
         match found.leaks.iter_mut().find(|known| known.is_same_mistake(&leak)) {
-            Some(known) => known.add(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak }),
+            Some(known) => {
+                // The part that shows a feature, such as `lax.cond`, has the more exact advice.
+                if known.feature.is_none() && leak.feature.is_some() && known.cause.name() == leak.cause.name() {
+                    std::mem::swap(known, &mut leak);
+                }
+                known.add(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak });
+            }
             None => found.leaks.push(leak),
         }
     }

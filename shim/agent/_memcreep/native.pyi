@@ -13,8 +13,11 @@ def source(file: str, /) -> str | None:
 def source_names() -> str:
     """The names that `source` knows, with spaces between them."""
 
-def bytecode_folder() -> bytes | None:
-    """A folder that only this user and this build of the library write to."""
+def stored_code(file: str, /) -> CodeType | None:
+    """One of those files as an earlier process compiled it."""
+
+def missing_bytecode() -> bytes | None:
+    """The file that `stored_code` reads, if this process should write it. Only this user and this build write there."""
 
 def enter(function: Callable[[_A], _R], argument: _A, /) -> _R | None:
     """The way into the agent. Gives None in place of any exception that is the agent's own."""

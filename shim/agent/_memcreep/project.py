@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from _memcreep import origins, syntax
+from _memcreep import origins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import ast
     from types import FrameType
-else:
-    import _ast as ast
 
 # These run other people's code, so being the command does not make them the user's. So too `jupyter_core` and the like.
 _LAUNCHERS = tuple(
@@ -21,8 +18,6 @@ _LAUNCHERS = tuple(
     "scalene streamlit submitit tensorboard tensorflow torch uvicorn viztracer wandb".split()
 )
 _LONGEST_CONSOLE_SCRIPT = 1024
-# What installers have such a script call, beside the function.
-_OF_A_STUB = ("exit", "sub", "endswith", "removesuffix")
 
 _met: set[str] = set()
 _of_script: list[str] = []
@@ -35,18 +30,14 @@ def start(mine: bytes) -> None:
 
 
 def meet_script(file: str) -> None:
-    """A console script is a few lines in `bin` that import one function and call it."""
     source = origins.base_name(origins.folder_of(file)) == "bin" and origins.read_source(file) or b""
-    tree = syntax.parse(source, file) if 0 < len(source) <= _LONGEST_CONSOLE_SCRIPT else None
-    nodes = syntax.walk(tree) if tree else []
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    imported = {alias.asname or alias.name for node in imports for alias in node.names}
-    calls = [node for node in nodes if isinstance(node, ast.Call) and syntax.name_of(node) not in _OF_A_STUB]
-    defines = any(isinstance(node, (*syntax.LOOPS, *syntax.FUNCTIONS, ast.ClassDef)) for node in nodes)
-    if len(imports) == len(calls) == 1 and not (defines or calls[0].args or calls[0].keywords):
-        if imported & {syntax.name_of(node) for node in syntax.walk(calls[0])}:
+    if 0 < len(source) <= _LONGEST_CONSOLE_SCRIPT:
+        from _memcreep import console_script
+
+        package = console_script.package_run_by(source, file)
+        if package:
             origins.add_launcher(file)
-            _of_script.append(str(imports[0].module).partition(".")[0])
+            _of_script.append(package)
 
 
 def meet_typed(program: bytes) -> bool:

@@ -10,6 +10,7 @@ use memcreep_format::Kind;
 
 use super::api::Api;
 use super::blocks;
+use crate::ledger::filter::FILTER;
 use crate::ledger::storage;
 use crate::stack::python::members::is_free_threaded;
 
@@ -137,15 +138,23 @@ unsafe extern "C" fn realloc(context: usize, block: Pointer, size: usize) -> Poi
 
 #[unsafe(link_section = ".text.hot")]
 unsafe extern "C" fn realloc_array(context: usize, block: Pointer, size: usize) -> Pointer {
-    let resize = move || forward!(2, (context, block, size) -> Pointer);
-    let is_watched = storage::may_be_array(size);
-    blocks::reallocate(block, size, move || {
-        if is_watched {
-            allocate_storage(size, resize, |resize| allocate(size, resize))
-        } else {
-            allocate(size, resize)
-        }
-    })
+    #[inline(never)]
+    extern "C" fn in_full(context: usize, block: Pointer, size: usize) -> Pointer {
+        let resize = move || forward!(2, (context, block, size) -> Pointer);
+        let is_watched = storage::may_be_array(size);
+        blocks::reallocate(block, size, move || {
+            if is_watched {
+                allocate_storage(size, resize, |resize| allocate(size, resize))
+            } else {
+                allocate(size, resize)
+            }
+        })
+    }
+    // Every list's first item comes here, so the usual case keeps no frame.
+    if storage::may_be_array(size) || FILTER.may_hold(block as usize) {
+        return in_full(context, block, size);
+    }
+    allocate(size, move || forward!(2, (context, block, size) -> Pointer))
 }
 
 /// For a block that may be a container's own storage.

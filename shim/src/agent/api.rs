@@ -35,6 +35,8 @@ macro_rules! api {
             pub create_thread: Option<symbols::Address>,
             /// From 3.9: the function that says what evaluates frames, and the one that does so by default.
             pub evaluators: Option<[symbols::Address; 2]>,
+            /// `PyCode_GetCode`, from 3.11.
+            pub plain_bytecode: Option<symbols::Address>,
             /// Where these classes are kept.
             pub exception: *const Object,
             pub recursion_error: *const Object,
@@ -63,6 +65,7 @@ macro_rules! api {
                         false => None,
                     },
                     set_trace_of: find("_PyEval_SetTrace\0"),
+                    plain_bytecode: find("PyCode_GetCode\0"),
                     definition_type: find("PyModuleDef_Type\0")?.get(),
                     // SAFETY: each type below is the function's documented signature.
                     $($name: unsafe { symbols::function(find(concat!(stringify!($name), "\0"))?) },)*
@@ -82,6 +85,7 @@ api! {
     Py_IncRef: unsafe extern "C" fn(Object),
     Py_IsInitialized: unsafe extern "C" fn() -> c_int,
     PyArg_ParseTuple: unsafe extern "C" fn(Object, Text, ...) -> c_int,
+    PyBytes_AsStringAndSize: unsafe extern "C" fn(Object, *mut *const u8, *mut usize) -> c_int,
     PyCapsule_GetPointer: unsafe extern "C" fn(Object, Text) -> *mut c_void,
     PyCapsule_IsValid: unsafe extern "C" fn(Object, Text) -> c_int,
     PyCapsule_SetPointer: unsafe extern "C" fn(Object, *mut c_void) -> c_int,
@@ -109,11 +113,13 @@ api! {
     PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
     PyImport_AddModule: unsafe extern "C" fn(Text) -> Object,
     PyImport_AppendInittab: unsafe extern "C" fn(Text, unsafe extern "C" fn() -> Object) -> c_int,
+    PyImport_GetMagicNumber: unsafe extern "C" fn() -> libc::c_long,
     PyImport_ImportModule: unsafe extern "C-unwind" fn(Text) -> Object,
     PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
     PyInterpreterState_ThreadHead: unsafe extern "C" fn(usize) -> usize,
     PyList_Append: unsafe extern "C" fn(Object, Object) -> c_int,
     PyLong_AsLong: unsafe extern "C" fn(Object) -> libc::c_long,
+    PyMarshal_ReadObjectFromString: unsafe extern "C-unwind" fn(*const u8, usize) -> Object,
     PyMem_GetAllocator: unsafe extern "C" fn(c_int, *mut c_void),
     PyMem_SetAllocator: unsafe extern "C" fn(c_int, *const c_void),
     PyModule_AddFunctions: unsafe extern "C" fn(Object, *const Method) -> c_int,

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use super::api::{Api, Object, function};
-use super::{search_after_loop, snapshot};
+use super::{muting, search_after_loop, snapshot};
 use crate::recorder;
 use crate::schedule::loops::{Event, LoopId};
 use crate::schedule::{Schedule, Tick};
@@ -27,10 +27,8 @@ pub const RETURN: i64 = -2;
 
 /// `sys.monitoring.DISABLE`
 pub static DISABLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-/// Lets the statements in a muted loop end without the lock.
-static MUTED: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; _];
-/// Lets a line that has run do the same.
-static HAS_RUN: [AtomicBool; NUMBERS] = [const { AtomicBool::new(false) }; _];
+/// Lets the statement of a muted loop, or of a line that has run, end without the lock.
+static MUTED: [AtomicBool; 2 * NUMBERS] = [const { AtomicBool::new(false) }; _];
 static LINES: AtomicUsize = AtomicUsize::new(0);
 static POSITIVE: AtomicUsize = AtomicUsize::new(0);
 
@@ -85,22 +83,41 @@ unsafe extern "C-unwind" fn positive(number: Object) -> Object {
     // SAFETY: the interpreter's call of float's slot, with the GIL held, after `value` stored the original.
     unsafe {
         let index = field::<u64>(number as usize, FLOAT_VALUE.offset()).wrapping_sub(FIRST) as usize;
-        if let Some(muted) = MUTED.get(index).filter(|muted| !muted.load(Relaxed)) {
-            let event = event(index / 2, index % 2 == 1);
-            let in_full = || recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks));
-            match quickly(|_| Some(event)).or_else(in_full) {
-                Some(Tick::Due(series)) if !snapshot(series, None) => return null_mut(),
-                Some(Tick::Left(series)) => search_after_loop(Some(series)),
-                Some(Tick::Muted) | None => muted.store(true, Relaxed),
-                _ => {}
-            }
-        } else if let Some(has_run) = HAS_RUN.get(index.wrapping_sub(NUMBERS)).filter(|has_run| !has_run.load(Relaxed))
-        {
-            has_run.store(true, Relaxed);
-            recorder::with(|recorder, _| recorder.stacks.python.note_line());
+        if MUTED.get(index).is_some_and(|muted| !muted.load(Relaxed)) && !on_statement(index) {
+            return null_mut();
         }
         std::mem::transmute::<usize, unsafe extern "C" fn(Object) -> Object>(POSITIVE.load(Relaxed))(number)
     }
+}
+
+/// False if an exception of the job's is now set.
+///
+/// # Safety
+/// The GIL is held, and `index` is one of [`MUTED`].
+#[inline(never)]
+unsafe fn on_statement(index: usize) -> bool {
+    let tick = if index < NUMBERS {
+        let event = event(index / 2, index % 2 == 1);
+        let in_full = || recorder::with(|recorder, _| recorder.schedule.on_event(event, &mut recorder.stacks));
+        quickly(|_| Some(event)).or_else(in_full)
+    } else {
+        recorder::with(|recorder, _| (recorder.stacks.python.note_line(), Tick::Muted).1)
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match tick {
+            Some(Tick::Due(series)) => return snapshot(series, None),
+            Some(Tick::Left(series)) => search_after_loop(Some(series)),
+            Some(Tick::Counted) => {}
+            Some(Tick::Muted) | None => {
+                MUTED[index].store(true, Relaxed);
+                if recorder::in_place(|recorder| recorder.stacks.python.is_attached()) == Some(true) {
+                    muting::skip_from_now_on(Api::get());
+                }
+            }
+        }
+    }
+    true
 }
 
 pub unsafe extern "C-unwind" fn on_instruction(_: Object, arguments: *const [Object; 2], _count: isize) -> Object {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use super::api::{Api, Method, Object, function};
 use super::entry::{self, Entry};
-use super::{OBJECTS_PAUSED, RUNNING, allocator, events, main_script, search};
+use super::{OBJECTS_PAUSED, RUNNING, allocator, bytecode, events, main_script, search};
 use super::{search_after_loop, snapshot, sources, tracing, walk};
 use crate::search::Request;
 use crate::search::inventories::WATCHES_PEAKS;
@@ -32,7 +32,8 @@ pub fn table() -> *const Method {
     let own = [
         (c"source", source as *const (), VARIABLE),
         (c"source_names", source_names as _, VARIABLE),
-        (c"bytecode_folder", bytecode_folder as _, VARIABLE),
+        (c"stored_code", stored_code as _, VARIABLE),
+        (c"missing_bytecode", missing_bytecode as _, VARIABLE),
         (c"enter", enter as _, VARIABLE),
         (c"start", start as _, VARIABLE),
         (c"read_stacks", read_stacks as _, VARIABLE),
@@ -79,8 +80,13 @@ function!(fn source_names(api, c"") {
     (api.Py_BuildValue)(c"s".as_ptr(), (sources::names().join(" ") + "\0").as_ptr())
 });
 
-function!(fn bytecode_folder(api, c"") {
-    (api.Py_BuildValue)(c"y".as_ptr(), sources::bytecode_folder().as_deref().map_or(null(), CStr::as_ptr))
+function!(fn stored_code(api, c"s", name: *const c_char) {
+    bytecode::load(api, CStr::from_ptr(name)).unwrap_or_else(|| api.share(api.none))
+});
+
+function!(fn missing_bytecode(api, c"") {
+    let path = bytecode::missing_file(api).and_then(|path| CString::new(path.as_os_str().as_bytes()).ok());
+    (api.Py_BuildValue)(c"y".as_ptr(), path.as_deref().map_or(null(), CStr::as_ptr))
 });
 
 function!(fn enter(_api, c"OO", function: Object, argument: Object) {

@@ -9,6 +9,7 @@
 mod allocator;
 pub mod api;
 pub mod blocks;
+mod bytecode;
 mod collector;
 mod entry;
 mod events;
@@ -16,6 +17,7 @@ pub mod extension;
 mod functions;
 pub mod late;
 mod main_script;
+mod muting;
 mod pending;
 mod search;
 mod searcher;
@@ -49,6 +51,7 @@ pub fn install() {
     unsafe {
         if let Some(api) = load().filter(|api| (api.Py_IsInitialized)() == 0) {
             (api.PyImport_AppendInittab)(c"sitecustomize".as_ptr(), define_module);
+            recorder::in_place(|recorder| recorder.ledger.sites.expect_python());
         }
     }
 }
@@ -104,11 +107,9 @@ unsafe fn boot() -> Option<Object> {
     // SAFETY: the GIL is held, and each result is checked before it is used. The few references are kept for good.
     unsafe {
         let boot = (api.PyModule_New)(c"_memcreep.native".as_ptr());
-        let code = (api.Py_CompileString)(
-            sources::find(c"boot").unwrap_or_default().as_ptr(),
-            c"<memcreep>/boot.py".as_ptr(),
-            FILE_INPUT,
-        );
+        let source = sources::find(c"boot").unwrap_or_default();
+        let compile = || (api.Py_CompileString)(source.as_ptr(), c"<memcreep>/boot.py".as_ptr(), FILE_INPUT);
+        let code = bytecode::load(api, c"boot").unwrap_or_else(compile);
         if boot.is_null() || code.is_null() {
             return None;
         }

@@ -125,8 +125,9 @@ pub fn restart(thread: &Thread) {
     }
 }
 
+/// The `libm` crate spares every process of the job the loading of the C library of that name.
 fn weight(size: usize, interval: u64) -> f32 {
-    (-1.0 / (-(size.max(1) as f64) / interval as f64).exp_m1()) as f32
+    (-1.0 / libm::expm1(-(size.max(1) as f64) / interval as f64)) as f32
 }
 
 /// Counts a sample, and gives the limit that [`GROWING_BATCH`] sets on the next interval.
@@ -171,7 +172,7 @@ fn draw(thread: &Thread, interval: u64) {
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     let uniform = (((bits ^ (bits >> 31)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
     thread.interval.set(interval);
-    thread.countdown.set((-uniform.ln() * interval as f64) as u64 + 1);
+    thread.countdown.set((-libm::log(uniform) * interval as f64) as u64 + 1);
 }
 
 #[cfg(test)]

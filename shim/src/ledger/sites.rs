@@ -55,6 +55,8 @@ pub struct Sites {
     unwinding: Budget,
     peeking: Budget,
     pace: Pace,
+    /// Until when the interpreter is taken to be starting, in a process that is Python.
+    starting_until: Duration,
     pub merged: bool,
     pub peaks: Peaks,
 }
@@ -67,9 +69,16 @@ impl Sites {
             unwinding: Budget::new(Duration::from_millis(10), 0.0),
             peeking: Budget::new(Duration::from_millis(3), 0.0),
             pace: Pace::Starting,
+            starting_until: Duration::ZERO,
             merged: false,
             peaks: Peaks::default(),
         }
+    }
+
+    /// Says that this process is about to start Python. Its first blocks are the interpreter's own, and their native
+    /// frames would cost a short-lived one more than all else.
+    pub fn expect_python(&mut self) {
+        self.starting_until = sys::now() + Duration::from_millis(50);
     }
 
     pub fn pace(&self) -> Pace {
@@ -138,7 +147,9 @@ impl Sites {
     pub fn current(&mut self, stacks: &mut Stacks, from: Cursor, memory: Memory, kind: Kind, size: u64) -> SiteId {
         let mut site =
             Site { memory, kind, python: stacks.python.current(&mut stacks.tree), native: None, driven: false };
-        let fingerprint = if kind == Kind::Object { None } else { stacks.native.fingerprint(from) };
+        let is_small = size <= sys::MIB && memory == Memory::Host;
+        let is_starting = self.pace == Pace::Starting && is_small && sys::now() < self.starting_until;
+        let fingerprint = if kind == Kind::Object || is_starting { None } else { stacks.native.fingerprint(from) };
         let Some(fingerprint) = fingerprint else { return self.intern(site, (0, 0)) };
         if !stacks.python.is_attached() {
             site.native = stacks.unwind(from, usize::MAX);

@@ -102,7 +102,7 @@ impl Recorder {
             settings,
             journal: None,
             known_stacks: heap::KnownStacks::default(),
-            meter: Meter::new(),
+            meter: Meter::default(),
             mapped_files: MappedFiles::default(),
             keeps_peaks: false,
             pooled: None,

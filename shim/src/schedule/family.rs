@@ -1,5 +1,6 @@
 //! A process's place in its job: it posts its markers for its workers, and follows those of its ancestors.
 
+use std::os::unix::process::parent_id;
 use std::time::Duration;
 
 use memcreep_format::{SeriesId, Source};
@@ -30,10 +31,14 @@ pub struct Family {
 impl Family {
     pub fn new(shared_markers: Option<&'static SharedMarkers>, is_first: bool) -> Self {
         let pid = std::process::id();
-        let parent = |pid: &u32| usage::field(&fs::text(format!("/proc/{pid}/status")), "PPid:").map(|pid| pid as u32);
+        // The nearest that has posted a marker is the one to follow, so those beyond it are not looked up.
+        let parent = |pid: &u32| {
+            shared_markers.is_none_or(|markers| markers.latest(*pid).is_none()).then_some(())?;
+            usage::field(&fs::text(format!("/proc/{pid}/status")), "PPid:").map(|pid| pid as u32)
+        };
         let ancestors = match is_first {
             true => Vec::new(),
-            false => std::iter::successors(Some(pid), parent).skip(1).take(MOST_ANCESTORS).collect(),
+            false => std::iter::successors(Some(parent_id()), parent).take(MOST_ANCESTORS).collect(),
         };
         Self { shared_markers, pid, ancestors, seen: None, following: Map::default(), leads: false }
     }

@@ -19,20 +19,29 @@ const WIDE_WINDOW_WORDS: usize = 1024;
 /// such maps of its arenas.
 const LARGEST_SPARSE: usize = 512 << 10;
 
+/// `withheld` is sorted, and has the pages that the copy never got.
+///
 /// # Safety
 /// This is the copy.
-pub unsafe fn drop_all(ledger: &Ledger) {
+pub unsafe fn drop_all(ledger: &Ledger, withheld: &[Range<usize>]) {
+    let is_there =
+        |block: &Range<usize>| withheld.binary_search_by_key(&whole_pages(block).start, |range| range.start).is_err();
     // SAFETY: the search reads nothing but pointers from a large block.
-    data(ledger).for_each(|range| _ = unsafe { pages::advise(range, libc::MADV_DONTNEED) });
+    data(large_blocks(ledger).filter(is_there))
+        .for_each(|range| _ = unsafe { pages::advise(range, libc::MADV_DONTNEED) });
 }
 
-/// The whole pages of the large blocks without pointers.
-/// Mappings are left out: a library's own allocator may keep anything in one.
-pub fn data(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
+/// Without their headers. Mappings are left out: a library's own allocator may keep anything in one.
+pub fn large_blocks(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
     // A dictionary that has lost most of its entries has few pointers, and cannot do without its index.
     let may_be_data = |size: usize| size >= LARGE && !storage::is_dictionary_size(size);
     let large = ledger.host_blocks().filter(move |(_, block)| may_be_data(block.size as usize));
-    let data = large.map(|(start, block)| start + HEADER..start + block.size as usize).filter(|range| {
+    large.map(|(start, block)| start + HEADER..start + block.size as usize)
+}
+
+/// The whole pages of those blocks that have no pointers.
+pub fn data(blocks: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = Range<usize>> {
+    let data = blocks.filter(|range| {
         let looks_like_data = |words: &[usize]| !may_be_table(words.iter().copied(), range.len(), pages::is_readable);
         let is_empty = |words: &[usize]| words.iter().filter(|word| **word == 0).count() * 2 > words.len();
         // A hash table with room to spare shows its few entries only to a closer look.

@@ -11,6 +11,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::io::Write;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -49,6 +50,8 @@ pub enum Side {
 pub struct Handshake {
     page: *mut u8,
     must_stay_child: bool,
+    /// In the copy, the pages that it never got.
+    withheld: Vec<Range<usize>>,
 }
 
 /// Copies this process. Recording is off in the copy.
@@ -57,14 +60,14 @@ pub struct Handshake {
 /// This thread holds the recorder's lock, and keeps signals blocked until it has used the [`Handshake`].
 pub unsafe fn make(ledger: &Ledger, allowance: &Allowance) -> Result<Side, Stop> {
     let page = pages::map_shared(arch::page_size()).ok_or(Stop::NoRoom)?;
-    let handshake = Handshake { page, must_stay_child: adopts_orphans() };
-    let pinned = Withheld::all_of(ledger, allowance)?;
+    let mut handshake = Handshake { page, must_stay_child: adopts_orphans(), withheld: Vec::new() };
+    let mut pinned = Withheld::all_of(ledger, allowance)?;
     heap::LOCK.acquire().then_some(()).ok_or(Stop::NoRoom)?;
     // SAFETY: with no flags, the copy gets memory of its own.
     let copy = unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) } as libc::pid_t;
     if copy == 0 {
         // SAFETY: this is the copy's first step.
-        unsafe { pinned.restore_edges() };
+        handshake.withheld = unsafe { pinned.leave_to_copy() };
         switch::turn_off();
     }
     heap::LOCK.release();
@@ -149,7 +152,7 @@ impl Handshake {
         // SAFETY: the caller's promise.
         let is_detached = unsafe { result.file.close_all_others() && take_over_signals(on_signal) };
         // SAFETY: as above.
-        unsafe { contents::drop_all(ledger) };
+        unsafe { contents::drop_all(ledger, &self.withheld) };
         if !self.must_stay_child {
             // SAFETY: the copy has one thread, and only signals that end it get through.
             unsafe { arch::continue_as_orphan() };

@@ -7,6 +7,9 @@
 //! So the pinned blocks are marked `MADV_WIPEONFORK` for as long as making the copy takes, and it gets zeros there. If any
 //! such page cannot be kept out, no copy is made. The recorder's lock keeps the job from forking, or from pinning more,
 //! meanwhile.
+//!
+//! Copying the page tables stops the job for 14 ms a GiB. So in a large job the largest blocks of plain data, which the copy
+//! would drop anyway, are kept out in the same way.
 
 use std::ops::Range;
 
@@ -16,10 +19,15 @@ use super::allowance::Allowance;
 use super::contents;
 use crate::ledger::Ledger;
 use crate::ledger::segments::Key;
+use crate::sys::bare_forks::Barred;
 use crate::sys::{self, arch, fs, maps, pages, symbols, usage};
 
 /// Each splits a mapping, of which a process may have only 65,530.
 const MOST_RANGES: usize = 4096;
+/// A job with less in large blocks pauses for a few milliseconds as it is.
+const LARGE_JOB: usize = 512 << 20;
+/// Marking a smaller block takes longer than copying its page tables.
+const LEAST_MARKED: usize = 1 << 20;
 const FIRST_SAFE_KERNEL: [u32; 2] = [5, 12];
 /// Earlier drivers may hold pages in a way that the kernel does not count as pinning.
 const FIRST_SAFE_DRIVER: u32 = 535;
@@ -31,6 +39,7 @@ pub struct Withheld {
     ranges: Vec<Range<usize>>,
     /// A block's first and last pages may have other data too, which the copy needs. This has their contents.
     edges: Vec<(usize, Vec<u8>)>,
+    barred: Option<Barred>,
 }
 
 impl Withheld {
@@ -43,6 +52,8 @@ impl Withheld {
             return Err(Stop::Pinned);
         }
         let mut withheld = Self::default();
+        // After attaching, those forks are not hooked.
+        withheld.barred = (!symbols::is_late()).then(Barred::new).flatten();
         if symbols::is_late() || !blocks.is_empty() {
             let maps = fs::read("/proc/self/maps").map_err(|_| Stop::Pinned)?;
             let maps = String::from_utf8_lossy(&maps);
@@ -51,12 +62,16 @@ impl Withheld {
             withheld.add_blocks(blocks, &maps).ok_or(Stop::Pinned)?;
         }
         // The kernel counts what RDMA and io_uring pin, but does not say which pages those are. NVIDIA's it does not count.
-        if usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0) {
+        let has_unknown_pins = usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0);
+        if has_unknown_pins {
             has_safe_kernel().then_some(()).ok_or(Stop::Rdma)?;
-            let mut likely = Vec::from_iter(contents::data(ledger));
-            likely.sort_unstable_by_key(|range| std::cmp::Reverse(range.len()));
-            // This only saves memory, so a refusal does no harm.
-            likely.into_iter().take(MOST_RANGES).for_each(|range| _ = withheld.add(range));
+        }
+        let mut large = Vec::from_iter(contents::large_blocks(ledger));
+        large.retain(|block| has_unknown_pins || block.len() >= LEAST_MARKED);
+        if has_unknown_pins || withheld.barred.is_some() && large.iter().map(Range::len).sum::<usize>() >= LARGE_JOB {
+            large.sort_unstable_by_key(|block| std::cmp::Reverse(block.len()));
+            // This only saves memory and time, so a refusal does no harm.
+            contents::data(large.into_iter()).take(MOST_RANGES).for_each(|range| _ = withheld.add(range));
         }
         Ok(withheld)
     }
@@ -83,26 +98,39 @@ impl Withheld {
 
     /// gVisor refuses this, and so does Linux for the private mapping of a file.
     fn add(&mut self, range: Range<usize>) -> Option<()> {
-        self.ranges.push(range.clone());
         // SAFETY: this changes nothing in this process.
-        unsafe { pages::advise(range, libc::MADV_WIPEONFORK) }.then_some(())
+        if unsafe { pages::advise(range.clone(), libc::MADV_WIPEONFORK) } {
+            self.ranges.push(range);
+            return Some(());
+        }
+        // A refusal may come partway.
+        unmark(range);
+        None
     }
 
+    /// Gives the copy back the edges. Returns the pages that it lacks, sorted.
+    ///
     /// # Safety
     /// This is the copy, and it has touched none of the job's memory yet.
-    pub unsafe fn restore_edges(&self) {
+    pub unsafe fn leave_to_copy(&mut self) -> Vec<Range<usize>> {
         for (page, content) in &self.edges {
             // SAFETY: the page is writable, and gets back what it had.
             unsafe { std::ptr::copy_nonoverlapping(content.as_ptr(), *page as *mut u8, content.len()) };
         }
+        self.ranges.sort_unstable_by_key(|range| range.start);
+        std::mem::take(&mut self.ranges)
     }
 }
 
 impl Drop for Withheld {
     fn drop(&mut self) {
-        // SAFETY: as in `add`.
-        self.ranges.drain(..).for_each(|range| _ = unsafe { pages::advise(range, libc::MADV_KEEPONFORK) });
+        self.ranges.drain(..).for_each(unmark);
     }
+}
+
+fn unmark(range: Range<usize>) {
+    // SAFETY: this changes nothing in this process.
+    unsafe { pages::advise(range, libc::MADV_KEEPONFORK) };
 }
 
 /// After attaching, the driver may have pinned any page without our seeing it. Then only the kernel can keep those safe,

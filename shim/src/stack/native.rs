@@ -12,6 +12,9 @@ use crate::sys::{Map, pages, symbols, thread};
 const MOST_FRAMES: usize = 256;
 /// One of framehop's caches has 509 rules, and training passes through thousands of functions.
 const CACHES: usize = 16;
+/// A short command unwinds a few stacks in its life. Until this many frames, one cache serves and no frame's size is kept,
+/// which saves touching some sixty pages.
+const FEW_STEPS: u32 = 256;
 const MOST_STACK_BYTES: usize = 16 << 20;
 const MOST_REMEMBERED: usize = 8192;
 
@@ -60,6 +63,7 @@ pub struct NativeStacks {
     /// How many threads are unloading a library. Unwind tables may vanish meanwhile.
     unloading: u32,
     caches: Vec<arch::UnwindCache>,
+    steps: u32,
     addresses: Vec<u64>,
     /// Spares a stack that was seen before the walk through the tree.
     remembered: Map<Box<[u64]>, Option<Stack>>,
@@ -68,7 +72,7 @@ pub struct NativeStacks {
 impl NativeStacks {
     pub fn new() -> Self {
         let (modules, remembered) = Default::default();
-        Self { modules, unloading: 0, caches: Vec::new(), addresses: Vec::new(), remembered }
+        Self { modules, unloading: 0, caches: Vec::new(), steps: 0, addresses: Vec::new(), remembered }
     }
 
     pub fn begin_unloading(&mut self) {
@@ -158,10 +162,10 @@ impl NativeStacks {
     }
 
     fn step(&mut self, cursor: &mut Cursor) -> Option<()> {
-        if self.caches.is_empty() {
-            self.caches.resize_with(CACHES, Default::default);
-        }
-        let cache = &mut self.caches[(cursor.address.address() >> 3) as usize % CACHES];
+        self.steps = self.steps.saturating_add(1);
+        let is_busy = self.steps > FEW_STEPS;
+        self.caches.resize_with(if is_busy { CACHES } else { 1 }, Default::default);
+        let cache = &mut self.caches[if is_busy { (cursor.address.address() >> 3) as usize % CACHES } else { 0 }];
         let bottom = cursor.registers.sp() as usize;
         let mut read = |address| read_stack(bottom, address as usize).ok_or(());
         let next = self.modules.unwinder.unwind_frame(cursor.address, &mut cursor.registers, cache, &mut read);
@@ -171,7 +175,9 @@ impl NativeStacks {
             Ok(Some(next)) if read(top.wrapping_sub(8)) == Ok(next) => Frame::Plain(top - bottom as u64),
             _ => Frame::Other,
         };
-        frames::learn(cursor.address.address(), frame);
+        if is_busy {
+            frames::learn(cursor.address.address(), frame);
+        }
         cursor.address = FrameAddress::from_return_address(next.ok()??)?;
         Some(())
     }

@@ -3,7 +3,8 @@
 //! Only a key's 64-bit digest is kept. Two keys are mistaken for each other about once in 10^15 lookups.
 
 pub struct Memo<V, const SLOTS: usize> {
-    slots: Box<[(u64, V); SLOTS]>,
+    /// Empty until the first value comes, so that a short-lived process does not touch their pages.
+    slots: Vec<(u64, V)>,
     generation: u64,
 }
 
@@ -25,15 +26,13 @@ impl Key {
     }
 }
 
-impl<V: Copy + Default, const SLOTS: usize> Default for Memo<V, SLOTS> {
+impl<V, const SLOTS: usize> Default for Memo<V, SLOTS> {
     fn default() -> Self {
-        // Built on the heap, since the array may be larger than this thread's stack.
-        let Ok(slots) = vec![(0, V::default()); SLOTS].try_into() else { unreachable!("the length is SLOTS") };
-        Self { slots, generation: 1 }
+        Self { slots: Vec::new(), generation: 1 }
     }
 }
 
-impl<V: Copy, const SLOTS: usize> Memo<V, SLOTS> {
+impl<V: Copy + Default, const SLOTS: usize> Memo<V, SLOTS> {
     /// Differs from every key made before the last `clear`.
     #[inline]
     pub fn key(&self, pairs: impl IntoIterator<Item = (u64, u64)>) -> Key {
@@ -42,11 +41,12 @@ impl<V: Copy, const SLOTS: usize> Memo<V, SLOTS> {
 
     #[inline]
     pub fn get(&self, key: Key) -> Option<V> {
-        let (known, value) = self.slots[key.digest() as usize % SLOTS];
+        let (known, value) = *self.slots.get(key.digest() as usize % SLOTS)?;
         (known == key.digest()).then_some(value)
     }
 
     pub fn set(&mut self, key: Key, value: V) {
+        self.slots.resize(SLOTS, (0, V::default()));
         self.slots[key.digest() as usize % SLOTS] = (key.digest(), value);
     }
 

@@ -137,19 +137,18 @@ pub fn is_variable(address: Address) -> bool {
     entry(address).is_some_and(|entry| entry.st_info & 0xf == OBJECT)
 }
 
-/// Hides one of our exports from the libraries that are loaded from now on. Only for the library's constructor.
-pub fn withdraw(export: *const ()) {
+/// Hides some of our exports from the libraries that are loaded from now on. Only for the library's constructor.
+pub fn withdraw(exports: impl Iterator<Item = *const ()>) {
     const LOCAL_FUNCTION: u8 = 2;
-    if let Some(entry) = Address::new(export as usize).filter(|export| is_ours(*export)).and_then(entry) {
-        // SAFETY: our own symbol table's entry, and no other thread is looking symbols up yet. Some linkers put the table
-        // in the same pages as code.
-        unsafe {
-            super::pages::overwrite(
-                &raw const entry.st_info as usize,
-                &[LOCAL_FUNCTION],
-                libc::PROT_READ | libc::PROT_EXEC,
-            )
-        };
+    let ours = exports.filter_map(|export| Address::new(export as usize)).filter(|export| is_ours(*export));
+    let bindings = Vec::from_iter(ours.filter_map(entry).map(|entry| &raw const entry.st_info as usize));
+    let (Some(&first), Some(&last)) = (bindings.iter().min(), bindings.iter().max()) else { return };
+    // SAFETY: a part of our own symbol table, and no other thread is looking symbols up yet. Some linkers put the table in
+    // the same pages as code.
+    unsafe {
+        let mut table = std::slice::from_raw_parts(first as *const u8, last + 1 - first).to_vec();
+        bindings.iter().for_each(|binding| table[binding - first] = LOCAL_FUNCTION);
+        super::pages::overwrite(first, &table, libc::PROT_READ | libc::PROT_EXEC);
     }
 }
 
@@ -180,8 +179,8 @@ pub fn lookup(handle: *mut c_void, name: &CStr) -> Option<Address> {
     found
 }
 
-/// The program must not find our failure in `dlerror`.
+/// The program must not find our failure in `dlerror`. Calling that would clear it too, but also put it into words.
 pub fn clear_error() {
-    // SAFETY: no preconditions.
-    unsafe { libc::dlerror() };
+    // SAFETY: the name is terminated. glibc forgets an error at the next call that succeeds.
+    unsafe { real_dlsym()(libc::RTLD_DEFAULT, c"malloc".as_ptr()) };
 }

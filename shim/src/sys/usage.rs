@@ -1,5 +1,6 @@
 //! What the kernel and glibc say about this process's memory.
 
+use std::cell::OnceCell;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
@@ -17,17 +18,13 @@ pub fn trust_glibc_counters() {
     symbols::in_library(c"libc.so.6", c"mallinfo2").map(|address| MALLINFO2.set(address));
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Meter {
-    /// The tightest limit of a group above this process.
-    cgroup: Option<(u64, Limit, Cgroup)>,
+    /// The tightest limit of a group above this process, from the first reading on.
+    cgroup: OnceCell<Option<(u64, Limit, Cgroup)>>,
 }
 
 impl Meter {
-    pub fn new() -> Self {
-        Self { cgroup: Cgroup::tightest(text) }
-    }
-
     /// `heap` also asks glibc, which takes its arenas' locks. `private` walks the page tables.
     pub fn read(&self, heap: bool, private: bool) -> Usage {
         let status = fs::text("/proc/self/status");
@@ -63,7 +60,8 @@ impl Meter {
                 .saturating_sub(FIRST_HEAP_END.get_or_init(|| NonZeroUsize::MIN.saturating_add(end)).get())
                 as u64;
         }
-        if let Some((size, limit, group)) = self.cgroup.as_ref().filter(|(size, ..)| *size < usage.limit) {
+        let cgroup = self.cgroup.get_or_init(|| Cgroup::tightest(text));
+        if let Some((size, limit, group)) = cgroup.as_ref().filter(|(size, ..)| *size < usage.limit) {
             (usage.limit, usage.limited_by) = (*size, *limit);
             usage.available = usage.available.min(size.saturating_sub(group.used(text)));
         }

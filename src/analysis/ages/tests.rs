@@ -44,3 +44,10 @@ fn ages_tell_a_backlog_from_a_block_that_is_replaced() {
     assert_eq!(judge(30, (1..30).map(|at| (at, at, 2))), Some((Fate::Backlog, 1.0)));
     assert_eq!(judge(30, (1..30).map(|at| (at, 1, 2 * at))), Some((Fate::Replaced, 2.0)));
 }
+
+#[test]
+fn the_rate_is_no_more_than_the_youngest_blocks_leave_room_for() {
+    let steady = (1..10).map(|at| (at, FOR_EVER, 3));
+    let tables = [(2, 3, 6), (3, 3, 6), (5, FOR_EVER, 6), (6, FOR_EVER, 6)];
+    assert_eq!(judge(10, steady.chain(tables)), Some((Fate::Kept { lifespan: Some(2.0) }, 5.0)));
+}

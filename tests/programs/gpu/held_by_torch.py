@@ -42,6 +42,14 @@ def profiler():
                 small.add(1)
 
 
+def shapes():
+    """To record the shapes of batched tensors, the profiler keeps them."""
+    rows = torch.ones(4, 512, 256)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True):  # keeps
+        for _ in range(10):
+            torch.vmap(lambda row: row.scatter(0, row.argsort(0), row))(rows)
+
+
 def virtual():
     driver, size, none = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t(4 << 20), ctypes.c_size_t(0)
     buffers = [torch.ones(1, device="cuda")]

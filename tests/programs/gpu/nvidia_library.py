@@ -8,7 +8,7 @@ import ctypes
 import re
 import sys
 
-NEWEST, PER_THREAD_STREAM = 13000, 2
+NEWEST, PER_THREAD_STREAM = 13020, 2
 
 
 def mappings(name):

@@ -105,7 +105,8 @@ def leak(driver, page):
         assert first_change() == "+6.0 MiB"
 
     find(driver, "#search").send_keys("PREDICT")
-    assert [text.split()[2] for text in texts(driver, "#flame .match")] == ["predict"]
+    # Its caller matches by the line that calls it.
+    assert [text.split()[2] for text in texts(driver, "#flame .match")] == ["main", "predict"]
     assert find(driver, "#matches").text.startswith("6.0 MiB, 100%")
     assert "retains 100%" in find(driver, ".path").text and len(texts(driver, ".path li")) >= 3
 

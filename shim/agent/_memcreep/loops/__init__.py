@@ -1,4 +1,7 @@
-"""Has the interpreter report the job's loops to the shim, as each file is loaded."""
+"""Has the interpreter report the job's loops to the shim, as each file is loaded.
+
+A short command that runs only the standard library has nothing to watch, so what reads source is imported late.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,8 @@ import sys
 import time
 from _frozen_importlib_external import SourceFileLoader
 
-from _memcreep import frameworks, native, project, syntax
-from _memcreep.loops.candidates import find_loops, is_trainer
-from _memcreep.loops.request import Request
-from _memcreep.origins import is_users, patched_copy, read_source
-
-if sys.version_info >= (3, 12):
-    from _memcreep.loops.monitoring import instrument, watch_lines
-else:
-    from _memcreep.loops.insertion import instrument, watch_lines
+from _memcreep import frameworks, native, project
+from _memcreep.origins import is_installed, is_users, patched_copy, read_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from _memcreep.loops.candidates import Loop
+    from _memcreep.loops.request import Request
 
     _R = TypeVar("_R")
 
@@ -32,9 +29,34 @@ _GENEROUS_SECONDS = 0.2
 _TRAINING_WORDS = (b"epoch", b"episode", b".backward(", b"_step(")
 
 
+def _parse_request(text: str) -> Request | None:
+    from _memcreep.loops import request
+
+    return request.Request.parse(text)
+
+
+def _method() -> Any:
+    """The module that has this version of Python report a loop."""
+    if sys.version_info >= (3, 12):
+        from _memcreep.loops import monitoring as method
+    else:
+        from _memcreep.loops import insertion as method
+    return method
+
+
+def _may_repeat(source: bytes) -> bool:
+    return b"for " in source or b"while" in source or b"def " in source
+
+
+def _has_trainer(codes: list[CodeType]) -> bool:
+    from _memcreep.loops import candidates
+
+    return any(map(candidates.is_trainer, codes))
+
+
 class Watcher:
     def __init__(self, requested: str | None) -> None:
-        self._request = Request.parse(requested) if requested else None
+        self._request = _parse_request(requested) if requested else None
         self._seconds = 0.0
         self._watches_runpy = False
         if requested and not self._request:
@@ -47,7 +69,8 @@ class Watcher:
         if arguments[0] == "-c" and code.co_filename == "<string>":
             words = (read_source("/proc/self/cmdline") or b"").split(b"\0")[:-1]
             program = words[-len(arguments)] if len(words) > len(arguments) else b""
-            return code if not program or project.meet_typed(program) else self._instrument(code, program)
+            is_wanted = program and not project.meet_typed(program) and _may_repeat(program)
+            return self._instrument(code, program) if is_wanted else code
         project.meet_script(code.co_filename)
         # A program that embeds Python may run a file outside `__main__`, which is where the new code would run.
         if code.co_filename == (native.attributes(sys.modules.get("__main__")) or {}).get("__file__"):
@@ -104,7 +127,7 @@ class Watcher:
             code = patched.code_for(code)
         code = self._watch_loops(code, is_script)
         if is_users(code.co_filename):
-            watch_lines(code)
+            _method().watch_lines(code)
         return code
 
     def _watch_loops(self, code: CodeType, is_script: bool) -> CodeType:
@@ -117,15 +140,18 @@ class Watcher:
         if self._request:
             wanted = self._request.matches(file)
         else:
-            wanted = is_script or is_users(file) or any(map(is_trainer, codes))
+            wanted = is_script or is_users(file) or is_installed(file) and _has_trainer(codes)
         source = read_source(file) if wanted else None
-        if not source or not (b"for " in source or b"while" in source or b"def " in source):
+        if not source or not _may_repeat(source):
             return None
         if self._seconds > _GENEROUS_SECONDS and not (is_script or any(word in source for word in _TRAINING_WORDS)):
             return None
         return source
 
     def with_loops(self, source: bytes, file: str, use: Callable[[ast.Module, list[Loop]], _R]) -> _R | None:
+        from _memcreep import syntax
+        from _memcreep.loops.candidates import find_loops
+
         began = time.thread_time()
         tree = syntax.parse(source, file)
         try:
@@ -134,6 +160,7 @@ class Watcher:
             self._seconds += time.thread_time() - began
 
     def _instrument(self, code: CodeType, source: bytes) -> CodeType:
+        instrument = _method().instrument
         return (
             self.with_loops(source, code.co_filename, lambda tree, found: instrument(code, tree, source, found)) or code
         )

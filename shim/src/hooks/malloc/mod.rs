@@ -82,7 +82,9 @@ pub fn identify_allocator() {
     _ = copy::RETIRE_ALLOCATOR.set(&(retire_allocator as fn()));
     _ = shortage::WATCH_SMALL_REQUESTS.set(&(watch_small_requests as fn()));
     let (Some(ours), Some(libc)) = (symbols::next(c"malloc"), symbols::next(c"gnu_get_libc_version")) else { return };
-    let other = Some(symbols::library_base(ours)).filter(|base| *base != symbols::library_base(libc));
+    // Asking which library an address is in takes a search of all its symbols.
+    let unusual = Some(ours).filter(|ours| Some(*ours) != symbols::in_library(c"libc.so.6", c"malloc"));
+    let other = unusual.map(symbols::library_base).filter(|base| *base != symbols::library_base(libc));
     match other {
         Some(base) => OTHER_ALLOCATOR.store(base, Relaxed),
         None => usage::trust_glibc_counters(),

@@ -61,8 +61,11 @@ macro_rules! operators {
             let provider = symbols::next(c"_Znwm").map(symbols::library_base);
             THROUGH_MALLOC.store(provider.is_some() && provider == allocator, Relaxed);
             // A library that is loaded later, as Python loads them, must find the operators that it was built for.
-            $(if symbols::next($new_name).is_some() { $new::next(); } else { symbols::withdraw($new::$new as *const ()); })*
-            $(if symbols::next($delete_name).is_some() { $delete::next(); } else { symbols::withdraw($delete::$delete as *const ()); })*
+            let missing = [
+                $(symbols::next($new_name).and_then(|_| $new::next()).is_none().then_some($new::$new as *const ()),)*
+                $(symbols::next($delete_name).and_then(|_| $delete::next()).is_none().then_some($delete::$delete as _),)*
+            ];
+            symbols::withdraw(missing.into_iter().flatten());
         }
     };
 }
