@@ -15,13 +15,14 @@ SITES, RANKS, ITERATIONS = 2000, 64, 20
 # Ten times the input may take this many times as long, which leaves room for noise.
 MOST_SECONDS, MOST_RATIO = 1.0, 13
 
-# The number of lines that allocate sets the size of its dumps, of its holders and of the file that `fix` edits.
+# The number of a library's lines that allocate sets the size of the dumps. The script has a function for every ten.
+LIBRARY_FUNCTION = "def part{0}():\n    return bytes(66_000)\n"
+OWN_FUNCTION = "def helper{0}(rows):\n    return [len(row) + {0} for row in rows]\n"
 JOB = """
-def build():
-    parts = dict()
-{lines}
-    return parts
-
+import sys
+sys.path.insert(0, "{packages}")
+import parts
+{helpers}
 
 def attempt(size):
     raise ValueError(bytearray(size).count(1))
@@ -35,7 +36,7 @@ def load(size):
 errors = []
 for epoch in range(30):
     state = None
-    state = build()
+    state = parts.build()
     try:
         load(2 << 20)
     except ValueError as error:
@@ -50,8 +51,11 @@ print(time.monotonic() - began)
 
 
 def record(memcreep: str, work: Path, sites: int) -> Path:
-    script, run = work / f"job{sites}.py", work / f"run{sites}"
-    script.write_text(JOB.format(lines="\n".join(f"    parts[{n}] = bytes(66_000)" for n in range(sites))))
+    script, run, packages = work / f"job{sites}.py", work / f"run{sites}", work / str(sites) / "site-packages"
+    packages.mkdir(parents=True)
+    build = f"def build():\n    return [globals()[f'part{{n}}']() for n in range({sites})]\n"
+    (packages / "parts.py").write_text("".join(map(LIBRARY_FUNCTION.format, range(sites))) + build)
+    script.write_text(JOB.format(packages=packages, helpers="".join(map(OWN_FUNCTION.format, range(sites // 10)))))
     subprocess.run(
         [memcreep, "run", "--holders", "-o", run, "--", sys.executable, script], capture_output=True, check=True
     )

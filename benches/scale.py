@@ -35,8 +35,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 """
 # The pause is by the clock, as the job also waits for the copy to let go of its pages.
 LARGE_LEAK = """
-import sys, time
-gibibytes, size = map(int, sys.argv[1:])
+import sys, threading, time
+gibibytes, size, threads = map(int, sys.argv[1:])
+[threading.Thread(target=time.sleep, args=[999], daemon=True).start() for _ in range(threads - 1)]
 ballast, kept, pauses = [b"x" * size for _ in range((gibibytes << 30) // size)], [], []
 last = time.monotonic()
 for epoch in range(8):
@@ -145,13 +146,14 @@ def measure(memcreep: str, only: str) -> bool:
                 f"peak resident size {peaks[-1]} MiB; the report mentions merging: {said}",
                 said and peaks[-1] < peaks[0] * 1.2,
             )
-        for size, block in ((2, 100_000), (16, 16 << 20)) if re.search(only, "search_pause") else ():
-            run = Run(memcreep, work, [sys.executable, "-c", LARGE_LEAK, str(size), str(block)])
+        pauses = ((2, 100_000, 2), (16, 16 << 20, 1), (16, 16 << 20, 2))
+        for size, block, threads in pauses if re.search(only, "search_pause") else ():
+            run = Run(memcreep, work, [sys.executable, "-c", LARGE_LEAK, str(size), str(block), str(threads)])
             found = any(finding["held_by"] for finding in run.report["findings"])
             row(
                 "search_pause",
                 size,
-                f"GiB in blocks of {block:,} bytes: the longest marker, with its search, takes {run.printed} ms",
+                f"GiB in blocks of {block:,} bytes, {threads} threads: the longest pause is {run.printed} ms",
                 found and int(run.printed) <= 100,
             )
         for size in sizes("many_objects", 1_000_000):

@@ -228,3 +228,22 @@ for epoch in range(12):
 ";
     undisturbed(&[], script, "");
 }
+
+/// The agent loads most of itself at the job's first import of a file to read, when the job has had its chance to interfere.
+#[test]
+fn what_the_job_has_patched_or_forbidden_does_not_meet_the_agent_as_it_loads() {
+    let preludes = [
+        "hasattr(sys, 'addaudithook') and sys.addaudithook(lambda event, it: event == 'exec' and it[0].co_filename[0] == '<' and 1 / 0)",
+        "import _imp; _imp.create_builtin = lambda spec: 1 / 0",
+        "hasattr(sys, 'monitoring') and setattr(sys.monitoring, 'use_tool_id', lambda *_: 1 / 0)",
+    ];
+    for python in common::pythons() {
+        for prelude in preludes {
+            let scratch = Scratch::new();
+            scratch.write("own.py", "for epoch in range(8):\n    last = str(epoch)\n");
+            let job = format!("import sys; {prelude}; import own; print(own.last)");
+            let done = succeeded(scratch.memcreep(&["run", "--", python.to_str().unwrap(), "-c", &job]));
+            assert_eq!(stdout(&done), "7\n", "{python:?}: {prelude}");
+        }
+    }
+}

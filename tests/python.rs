@@ -456,3 +456,39 @@ open('most', 'w').write(str(max(map(faults, range(400)))))
         assert!(most < 2500, "{most} page faults in 5,000 calls");
     });
 }
+
+/// On 3.11 the interpreter is made to jump over the agent's statements, once they have nothing more to report.
+#[test]
+fn a_hot_loop_keeps_its_results_and_its_bytecode() {
+    let job = r#"
+import marshal
+def pieces(word):
+    found = []
+    for start in range(0, len(word), 3):
+        found.append(word[start:start + 3])
+    return found
+looks = lambda: (pieces.__code__.co_code, hash(pieces.__code__), marshal.loads(marshal.dumps(pieces.__code__)).co_code)
+before, kept = looks(), []
+for epoch in range(8):
+    kept.append(bytearray(1 << 20))
+    for _ in range(3000):
+        assert pieces("abcdefgh") == ["abc", "def", "gh"]
+print(looks() == before)
+"#;
+    for python in pythons() {
+        let scratch = Scratch::new();
+        scratch.write("job.py", job);
+        let done = succeeded(scratch.memcreep(&["run", "--", python.to_str().unwrap(), "job.py"]));
+        assert!(stdout(&done) == "True\n" && stderr(&done).contains("held by       kept[*]"), "{python:?}: {done:?}");
+    }
+}
+
+#[test]
+fn a_short_command_loads_neither_libm_nor_the_parser() {
+    let scratch = Scratch::new();
+    let maps = stdout(&succeeded(scratch.memcreep(&["run", "--", "cat", "/proc/self/maps"])));
+    assert!(maps.contains("libmemcreep") && !maps.contains("/libm."), "{maps}");
+    let job = "import sys; print(sorted(sys.modules['_memcreep.native']._loaded))";
+    let loaded = stdout(&succeeded(scratch.memcreep(&["run", "--", "python3", "-c", job])));
+    assert!(loaded.contains("_memcreep.start") && !loaded.contains("_ast"), "{loaded}");
+}

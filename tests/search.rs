@@ -304,3 +304,30 @@ fn after_attaching_no_copy_is_made_on_a_kernel_that_would_move_unseen_pages() {
     assert!(scratch.json(&["report", "run"])["notes"].to_string().contains("pinned for a GPU"), "{said}");
     assert_eq!(stdout(&succeeded(job.wait_with_output().unwrap())), "0 pages shared\n");
 }
+
+/// Such a job's plain data is marked to be left out of the copy, and so of any child, for a moment. The job's
+/// own mark of that kind stays.
+#[test]
+fn a_large_job_and_its_later_children_keep_all_their_data() {
+    let job = r#"
+import ctypes, os
+own, WIPE_ON_FORK = ctypes.c_void_p(), 18
+ctypes.CDLL(None).posix_memalign(ctypes.byref(own), 4096, 4 << 20)
+ctypes.memset(own, 1, 4 << 20)
+assert ctypes.CDLL(None).madvise(own, 4 << 20, WIPE_ON_FORK) == 0
+state, kept = [b"x" * (16 << 20) for _ in range(36)], []
+table = [kept] * 300_000
+del kept
+for epoch in range(8):
+    table[-1].append(bytearray(2 << 20))
+is_whole = lambda: all(block[1 << 20] == block[-5000] == ord("x") for block in state)
+if not os.fork():
+    os._exit(not is_whole() or any(ctypes.string_at(own.value + (1 << 20), 8)))
+print(is_whole(), os.wait()[1], open("/proc/self/smaps").read().count(" wf"))
+"#;
+    let scratch = Scratch::new();
+    scratch.write("job.py", job);
+    let done = succeeded(scratch.memcreep(&["run", "--", python(), "job.py"]));
+    assert_eq!(stdout(&done), "True 0 1\n");
+    assert!(stderr(&done).contains("held by       table[*][*]"), "{}", stderr(&done));
+}

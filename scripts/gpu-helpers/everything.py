@@ -1,4 +1,4 @@
-"""Runs every check of memcreep that needs a GPU, with this Python, and leaves the results in memcreep-gpu-results.txt."""
+"""Runs every check that needs a GPU, with this Python, and leaves the results in memcreep-gpu-results.txt."""
 
 from __future__ import annotations
 

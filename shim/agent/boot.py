@@ -11,6 +11,7 @@ import marshal
 import posix
 import sys
 from _frozen_importlib import BuiltinImporter, ModuleSpec, module_from_spec
+from _imp import create_builtin, exec_builtin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ else:
 
 # All are built in, or loaded before this runs.
 _COPIED = ("_frozen_importlib_external", "_warnings", "_weakref", "atexit", "gc", "posix", "sys", "time")
+_AST = ModuleSpec("_ast", None)
 # Importing `__future__` would cost time and show in `sys.modules`, so the feature's flag is passed instead.
 _POSTPONED_ANNOTATIONS = 0x1000000 if sys.version_info >= (3, 8) else 0x100000
 
@@ -60,15 +62,15 @@ def store_bytecode(path: bytes) -> None:
 
 def execute(file: str, module: ModuleType) -> None:
     vars(module)["__builtins__"] = _builtins
-    exec(native.stored_code(file) or compile_own(file), vars(module))
+    native.run_code(native.stored_code(file) or compile_own(file), vars(module))
 
 
 def load(name: str) -> "ModuleType | None":
     file = name.replace(".", "/")
     if name not in _loaded and name == "_ast":
         # Making its classes takes over a millisecond, which a process that has no source to read is spared.
-        module = module_from_spec(ModuleSpec(name, BuiltinImporter))  # type: ignore[arg-type]
-        BuiltinImporter.exec_module(module)
+        module = create_builtin(_AST)
+        exec_builtin(module)
         _loaded.setdefault(name, module)
     elif name not in _loaded and native.source(f"{file}/__init__") is not None:
         # Its own modules import from it.

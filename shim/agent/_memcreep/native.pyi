@@ -16,6 +16,9 @@ def source_names() -> str:
 def stored_code(file: str, /) -> CodeType | None:
     """One of those files as an earlier process compiled it."""
 
+def run_code(code: CodeType, variables: dict[str, Any], /) -> None:
+    """Like `exec`, which an audit hook of the job's may refuse."""
+
 def missing_bytecode() -> bytes | None:
     """The file that `stored_code` reads, if this process should write it. Only this user and this build write there."""
 

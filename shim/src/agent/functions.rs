@@ -33,6 +33,7 @@ pub fn table() -> *const Method {
         (c"source", source as *const (), VARIABLE),
         (c"source_names", source_names as _, VARIABLE),
         (c"stored_code", stored_code as _, VARIABLE),
+        (c"run_code", run_code as _, VARIABLE),
         (c"missing_bytecode", missing_bytecode as _, VARIABLE),
         (c"enter", enter as _, VARIABLE),
         (c"start", start as _, VARIABLE),
@@ -82,6 +83,10 @@ function!(fn source_names(api, c"") {
 
 function!(fn stored_code(api, c"s", name: *const c_char) {
     bytecode::load(api, CStr::from_ptr(name)).unwrap_or_else(|| api.share(api.none))
+});
+
+function!(fn run_code(api, c"OO", code: Object, variables: Object) {
+    (api.PyEval_EvalCode)(code, variables, variables)
 });
 
 function!(fn missing_bytecode(api, c"") {

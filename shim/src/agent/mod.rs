@@ -176,8 +176,10 @@ unsafe fn around_snapshot(take: impl FnOnce() -> Option<SeriesId>) -> bool {
     crate::sys::keeping_errno(|| {
         recorder::in_place(|recorder| recorder.searches.reap());
         let wanted = take();
+        let is_marked = || recorder::in_place(|recorder| recorder.is_unmarked_fork()) == Some(false);
+        let resumes = OBJECTS_PAUSED.load(Relaxed) && is_marked() && OBJECTS_PAUSED.swap(false, Relaxed);
         // SAFETY: the caller's promise.
-        if OBJECTS_PAUSED.swap(false, Relaxed) && !unsafe { allocator::switch(Api::get(), true) } {
+        if resumes && !unsafe { allocator::switch(Api::get(), true) } {
             recorder::with(|recorder, _| recorder.writer.note(allocator::REPLACED));
         }
         // SAFETY: the caller's promise.

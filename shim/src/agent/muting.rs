@@ -2,8 +2,9 @@
 //!
 //! Such a statement is three instructions and a call of ours, which in a tight loop costs more than the allocator's hooks do.
 //! Python 3.11 runs a copy of the bytecode that it specialises in place, and keeps the plain one for whoever asks. The jump
-//! goes into that copy alone, so compilers, picklers and caches still see the code as it was. Earlier versions have one
-//! bytecode, which functions may share, and later ones need no such statements.
+//! goes into that copy alone, so compilers and picklers still see the code as it was, and its hash stays. Only `==` with
+//! another code object sees the jump. Earlier versions have one bytecode,
+//! which functions may share, and later ones need no such statements.
 
 use super::api::{Api, Object};
 use crate::stack::python::layout::Frames;

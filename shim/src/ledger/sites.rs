@@ -149,7 +149,10 @@ impl Sites {
             Site { memory, kind, python: stacks.python.current(&mut stacks.tree), native: None, driven: false };
         let is_small = size <= sys::MIB && memory == Memory::Host;
         let is_starting = self.pace == Pace::Starting && is_small && sys::now() < self.starting_until;
-        let fingerprint = if kind == Kind::Object || is_starting { None } else { stacks.native.fingerprint(from) };
+        // A forked worker would copy a page of the unwinder's tables at every step, and most are soon gone.
+        let is_forked = self.pace == Pace::Forked && matches!(memory, Memory::Host | Memory::Shared);
+        let is_bare = is_starting || is_forked && stacks.python.is_attached() && site.python.is_some();
+        let fingerprint = if kind == Kind::Object || is_bare { None } else { stacks.native.fingerprint(from) };
         let Some(fingerprint) = fingerprint else { return self.intern(site, (0, 0)) };
         if !stacks.python.is_attached() {
             site.native = stacks.unwind(from, usize::MAX);

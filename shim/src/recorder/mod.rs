@@ -231,7 +231,9 @@ impl Recorder {
             self.settings.search && matters && self.searches.has_room(id, plan.searches == 0, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
-        if let Some(pace) = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady)) {
+        let pace = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady));
+        let stays_unmarked = pace == Some(Pace::Steady) && self.is_unmarked_fork() && self.schedule.is_fleeting(id);
+        if let Some(pace) = pace.filter(|_| !stays_unmarked) {
             self.ledger.set_pace(if self.settings.exact { Pace::Exact } else { pace });
         }
         if effort.begins_to_grow

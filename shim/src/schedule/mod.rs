@@ -6,6 +6,8 @@
 pub mod family;
 pub mod known_frames;
 pub mod loops;
+mod marks;
+mod output;
 mod scout;
 mod searching;
 mod series;
@@ -19,10 +21,9 @@ use std::time::Duration;
 use family::Family;
 use known_frames::KnownFrames;
 use loops::{Event, LoopId, Loops, MOMENT, TRIAL_ITERATIONS};
-use memcreep_format::{Census, FORMAT, LEAST_MARKERS, Loop, Marker, SeriesId, Source, Tally, Usage};
+use memcreep_format::{Census, FORMAT, Marker, SeriesId, Source, Usage};
 use scout::Scout;
 use searching::Searching;
-use series::Series;
 use timer::{LONG_WAIT, LONGEST_PERIOD, SHORTEST_PERIOD, Timer};
 use tree::Tree;
 
@@ -33,7 +34,6 @@ use crate::ledger::snapshot::Snapshot;
 use crate::ledger::{Ledger, Stamp};
 use crate::stack::Stacks;
 use crate::stack::python::Function;
-use crate::stack::tree::Stack;
 use crate::sys;
 
 /// Counting an iteration takes about 1 µs, which adds up in an inner loop that has more than this many in a second.
@@ -246,70 +246,6 @@ impl Schedule {
         self.singles.explicit.is_some() || self.singles.trial.is_some()
     }
 
-    /// Counts one of the program's own markers. Returns its series if it needs a snapshot.
-    pub fn mark(&mut self, stack: impl FnOnce() -> Option<Stack>) -> Option<SeriesId> {
-        // The step that a trial repeats may mark too.
-        if self.singles.trial.is_some() {
-            return None;
-        }
-        let id = self.singles.explicit.unwrap_or_else(|| self.begin(Source::Explicit, stack()));
-        let now = sys::now();
-        self.singles.explicit = Some(id);
-        self.tree.count(id, now);
-        self.is_due(id, now).then_some(id)
-    }
-
-    /// Counts the start of a notebook's cell. Cells are a loop with no line, and leave the program's loops watched.
-    pub fn mark_cell(&mut self) -> SeriesId {
-        let cells = || Source::Loop(Loop { unit: "cell".into(), trains: true, ..Loop::default() });
-        let id = self.singles.cells.unwrap_or_else(|| self.begin(cells(), None));
-        self.tree.count(id, sys::now());
-        *self.singles.cells.insert(id)
-    }
-
-    /// The cells, if a report that is asked for now needs a search.
-    pub fn unsearched_cells(&mut self) -> Option<SeriesId> {
-        self.singles.cells.filter(|id| self.tree[*id].trigger.take_unsearched())
-    }
-
-    pub fn mark_signal(&mut self) -> SeriesId {
-        let now = sys::now();
-        let id = *self.singles.signal.get_or_insert_with(|| self.tree.add(Series::new(Source::Signal, None, now)));
-        self.tree.start_writing(id);
-        self.tree.count(id, now);
-        id
-    }
-
-    fn begin(&mut self, source: Source, marked_at: Option<Stack>) -> SeriesId {
-        let id = self.tree.add(Series::new(source, None, sys::now()));
-        self.tree[id].marked_at = marked_at;
-        self.start_writing(id);
-        id
-    }
-
-    /// Starts the markers of one leak test, during which no other series takes snapshots. Trials do not nest.
-    pub fn begin_trial(&mut self, marked_at: Option<Stack>) -> Option<()> {
-        self.singles.trial.is_none().then_some(())?;
-        let id = self.begin(Source::Explicit, marked_at);
-        self.singles.trial = Some((id, std::mem::replace(&mut self.family.leads, true)));
-        Some(())
-    }
-
-    /// Counts one iteration of the trial. Returns its series if it needs a snapshot, as the last one always does.
-    pub fn mark_trial(&mut self, is_last: bool) -> Option<SeriesId> {
-        let (id, _) = self.singles.trial?;
-        self.tree.count(id, sys::now());
-        // Dumps that depend on how cheap they are would make a test depend on the machine's load.
-        (is_last || self.tree[id].is_due()).then_some(id)
-    }
-
-    pub fn end_trial(&mut self) -> Option<()> {
-        let (id, led) = self.singles.trial.take()?;
-        // Its dumps are in a run of their own, so this run's tallies leave it out.
-        (self.tree[id], self.family.leads) = (Series::new(Source::Explicit, None, sys::now()), led);
-        Some(())
-    }
-
     /// Whether a series has a marker now without any event: an ancestor's, or the timer's.
     #[inline]
     pub fn poll(&mut self, stacks: &Stacks) -> Option<Polled> {
@@ -408,6 +344,11 @@ impl Schedule {
         (census, series.spans())
     }
 
+    /// Whether these are the first calls in a process that may be gone in a moment, as a pool's worker is.
+    pub fn is_fleeting(&self, id: SeriesId) -> bool {
+        self.tree[id].counts_calls() && self.tree[id].latest - self.started < SHORTEST_PERIOD
+    }
+
     /// Time since the process started.
     pub fn seconds(&self, at: Duration) -> f64 {
         at.saturating_sub(self.started).as_secs_f64()
@@ -478,59 +419,5 @@ impl Schedule {
         let iteration = leading.map_or(0, |id| self.tree[id].iteration);
         let marker = Marker { series, source, iteration, seconds, within: None, label: None, stack: None };
         (marker, leading.map_or(&[], |id| self.tree[id].births()))
-    }
-
-    #[inline]
-    pub fn has_output(&self) -> bool {
-        self.tree.has_ready() || self.tallies_due
-    }
-
-    /// The snapshots to write now, and the tallies if those on disk are out of date.
-    pub fn take_output(&mut self) -> (Vec<Snapshot>, Option<Vec<Tally>>) {
-        let is_running = |id: &SeriesId| self.tree[*id].is_running() && self.tree.is_outermost(*id);
-        let (now, running) = (sys::now(), Vec::from_iter(self.tree.ids().filter(is_running)));
-        let is_due =
-            std::mem::take(&mut self.tallies_due) || running != self.tallied.1 || now - self.tallied.0 >= A_WHILE / 2;
-        let tallies = (is_due && self.singles.trial.is_none()).then(|| {
-            self.tallied = (now, running);
-            self.tree.tallies(self.started)
-        });
-        (self.tree.take_ready(), tallies)
-    }
-
-    /// Writes what was held back. Returns whether the run still lacks a last word on this process's memory, as it has no
-    /// marker but the timer's. A second call does nothing.
-    ///
-    /// Every loop that grew at all is written. Of those that stayed level, the tallies say as much, so only the main one
-    /// is, with the loops that may stand in for it. A helper process that did neither for long leaves nothing.
-    pub fn finish(&mut self) -> bool {
-        if std::mem::replace(&mut self.is_finished, true) {
-            return false;
-        }
-        let tree = &self.tree;
-        let is_held = |id: &SeriesId| {
-            let is_own = !matches!(tree[*id].source, Source::Leader { .. }) && !tree[*id].is_mere_frame();
-            !tree[*id].held.is_empty() && tree.is_wanted(*id) && is_own && self.singles.explicit.is_none()
-        };
-        let can_be_judged = |id: SeriesId| tree[id].markers >= LEAST_MARKERS as u64;
-        let has_lasted =
-            |id: &SeriesId| self.family.is_first() || can_be_judged(*id) && tree[*id].span() >= A_WHILE / 2;
-        // A library's loop may have been only the loading.
-        let is_main = |id: &SeriesId| tree[*id].writing && !(tree[*id].is_discovered() && tree[*id].is_doubtful());
-        let longest_written = tree.ids().filter(is_main).map(|id| tree[id].span()).max();
-        let outermost = tree.ids().filter(|id| is_held(id) && has_lasted(id) && tree.is_outermost(*id));
-        let main = outermost
-            .filter(|id| Some(tree[*id].span()) > longest_written)
-            .max_by_key(|id| (can_be_judged(*id), tree[*id].span()));
-        let matters = |id: &SeriesId| {
-            let (series, outer) = (&tree[*id], tree.around(*id).next());
-            let stands_in = series.markers > 1 && outer.is_some_and(|outer| tree[outer].writing || main == Some(outer));
-            main == Some(*id) || stands_in || series.watched().is_some() && series.trigger.has_grown()
-        };
-        let chosen: Vec<_> = tree.ids().filter(is_held).filter(matters).collect();
-        chosen.into_iter().for_each(|id| self.tree.start_writing(id));
-        self.tallies_due = true;
-        let written = || self.tree.ids().map(|id| &self.tree[id]).filter(|series| series.writing);
-        written().all(|series| series.source == Source::Timer) && (self.family.is_first() || written().next().is_some())
     }
 }

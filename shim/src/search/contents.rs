@@ -2,7 +2,7 @@
 //!
 //! A copy shares its pages with the job, and each page that the job then rewrites exists twice. A training step rewrites
 //! all its weights. The search needs only their addresses, so the copy drops every large block that holds no pointers,
-//! before the job goes on. That is too late for [pinned](super::pinned) pages.
+//! the largest before the job goes on. That is too late for [pinned](super::pinned) pages.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::ledger::{Ledger, storage};
 use crate::sys::{arch, pages};
 
 /// Room for the header of a large `bytes` or `str`.
-const HEADER: usize = 256;
+pub const HEADER: usize = 256;
 const WINDOWS: usize = 12;
 const WINDOW_WORDS: usize = 16;
 const WIDE_WINDOW_WORDS: usize = 1024;
@@ -19,44 +19,57 @@ const WIDE_WINDOW_WORDS: usize = 1024;
 /// such maps of its arenas.
 const LARGEST_SPARSE: usize = 512 << 10;
 
-/// `withheld` is sorted, and has the pages that the copy never got.
+/// Fills equal parts of a buffer from these addresses, if all are readable.
+type Read = fn([usize; WINDOWS], &mut [u8]) -> Option<()>;
+
+/// Drops one block at each step, the largest first. `withheld` is sorted, and has the pages that the copy never got.
 ///
 /// # Safety
 /// This is the copy.
-pub unsafe fn drop_all(ledger: &Ledger, withheld: &[Range<usize>]) {
-    let is_there =
-        |block: &Range<usize>| withheld.binary_search_by_key(&whole_pages(block).start, |range| range.start).is_err();
+pub unsafe fn dropping(ledger: &Ledger, withheld: &[Range<usize>]) -> impl Iterator<Item = ()> + use<> {
+    let mut blocks = large_blocks(ledger);
+    blocks.retain(|block| withheld.binary_search_by_key(&whole_pages(block).start, |range| range.start).is_err());
+    // Asking the kernel to read a page that is shared with the job would have it copied.
+    let read = |starts: [usize; WINDOWS], into: &mut [u8]| {
+        let length = into.len() / WINDOWS;
+        starts.into_iter().zip(into.chunks_mut(length)).try_for_each(|(start, window)| {
+            let mut pages = (start & !(arch::page_size() - 1)..start + length).step_by(arch::page_size());
+            // SAFETY: those pages are readable, and the copy has no other thread that could change that.
+            pages.all(pages::is_readable).then(|| unsafe { window.as_mut_ptr().copy_from(start as *const u8, length) })
+        })
+    };
     // SAFETY: the search reads nothing but pointers from a large block.
-    data(large_blocks(ledger).filter(is_there))
-        .for_each(|range| _ = unsafe { pages::advise(range, libc::MADV_DONTNEED) });
+    data(blocks, read).map(|range| _ = unsafe { pages::advise(range, libc::MADV_DONTNEED) })
 }
 
-/// Without their headers. Mappings are left out: a library's own allocator may keep anything in one.
-pub fn large_blocks(ledger: &Ledger) -> impl Iterator<Item = Range<usize>> {
+/// Without their headers, the largest first. Mappings are left out: a library's own allocator may keep anything in one.
+pub fn large_blocks(ledger: &Ledger) -> Vec<Range<usize>> {
     // A dictionary that has lost most of its entries has few pointers, and cannot do without its index.
     let may_be_data = |size: usize| size >= LARGE && !storage::is_dictionary_size(size);
-    let large = ledger.host_blocks().filter(move |(_, block)| may_be_data(block.size as usize));
-    large.map(|(start, block)| start + HEADER..start + block.size as usize)
+    let large = ledger.host_blocks().filter(|(_, block)| may_be_data(block.size as usize));
+    let mut blocks = Vec::from_iter(large.map(|(start, block)| start + HEADER..start + block.size as usize));
+    blocks.sort_unstable_by_key(|block| std::cmp::Reverse(block.len()));
+    blocks
 }
 
 /// The whole pages of those blocks that have no pointers.
-pub fn data(blocks: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = Range<usize>> {
-    let data = blocks.filter(|range| {
+pub fn data(blocks: Vec<Range<usize>>, read: Read) -> impl Iterator<Item = Range<usize>> {
+    let data = blocks.into_iter().filter(move |range| {
         let looks_like_data = |words: &[usize]| !may_be_table(words.iter().copied(), range.len(), pages::is_readable);
         let is_empty = |words: &[usize]| words.iter().filter(|word| **word == 0).count() * 2 > words.len();
         // A hash table with room to spare shows its few entries only to a closer look.
-        sample(range, WINDOW_WORDS).filter(|words| looks_like_data(words)).is_some_and(|words| {
-            !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS).is_some_and(|words| !has_pointers(&words))
+        sample(range, WINDOW_WORDS, read).filter(|words| looks_like_data(words)).is_some_and(|words| {
+            !is_empty(&words) || sample(range, WIDE_WINDOW_WORDS, read).is_some_and(|words| !has_pointers(&words))
         })
     });
     data.map(|range| whole_pages(&range))
 }
 
 /// Evenly spaced windows. The job may have put a guard page in the block, or kept a part of it from its children.
-fn sample(range: &Range<usize>, window_words: usize) -> Option<Vec<usize>> {
+fn sample(range: &Range<usize>, window_words: usize, read: Read) -> Option<Vec<usize>> {
     let (words, mut bytes) = (range.len() / 8 - window_words, vec![0; WINDOWS * window_words * 8]);
     let starts: [_; WINDOWS] = std::array::from_fn(|window| (range.start & !7) + words * window / (WINDOWS - 1) * 8);
-    pages::peek_parts(starts, &mut bytes)?;
+    read(starts, &mut bytes)?;
     Some(bytes.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).collect())
 }
 

@@ -32,6 +32,8 @@ const CPU_SECONDS: u64 = 120;
 const LONGEST_SECONDS: u32 = 1200;
 /// The copy needs only its first turns on a processor, unless it has been killed.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+/// After this much CPU time the job goes on, and the copy drops the rest of its data meanwhile.
+const LONGEST_DROPPING: Duration = Duration::from_millis(25);
 
 /// What the copy is called before and in its turn.
 const QUEUED: &CStr = c"memcreep-queued";
@@ -152,7 +154,8 @@ impl Handshake {
         // SAFETY: the caller's promise.
         let is_detached = unsafe { result.file.close_all_others() && take_over_signals(on_signal) };
         // SAFETY: as above.
-        unsafe { contents::drop_all(ledger, &self.withheld) };
+        let (mut dropping, began) = (unsafe { contents::dropping(ledger, &self.withheld) }, sys::thread_time());
+        dropping.find(|()| sys::thread_time() - began > LONGEST_DROPPING);
         if !self.must_stay_child {
             // SAFETY: the copy has one thread, and only signals that end it get through.
             unsafe { arch::continue_as_orphan() };
@@ -160,6 +163,7 @@ impl Handshake {
         self.word().store(sys::thread_id(), Relaxed);
         sys::futex(self.word(), libc::FUTEX_WAKE, 1, Duration::ZERO);
         drop(self);
+        dropping.for_each(drop);
         // SAFETY: as above.
         (is_first_to_go && is_detached && unsafe { disarm() }).then_some(()).ok_or(Stop::Unprotected)?;
         turn::take(allowance)?;

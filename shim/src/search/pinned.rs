@@ -8,8 +8,9 @@
 //! such page cannot be kept out, no copy is made. The recorder's lock keeps the job from forking, or from pinning more,
 //! meanwhile.
 //!
-//! Copying the page tables stops the job for 14 ms a GiB. So in a large job the largest blocks of plain data, which the copy
-//! would drop anyway, are kept out in the same way.
+//! Copying the page tables is most of the job's pause. The largest blocks of plain data, which the copy would drop anyway,
+//! can be kept out in the same way. But another thread may fork by a raw system call meanwhile, and its child would find
+//! zeros. So that is done only in a job with one thread.
 
 use std::ops::Range;
 
@@ -19,7 +20,6 @@ use super::allowance::Allowance;
 use super::contents;
 use crate::ledger::Ledger;
 use crate::ledger::segments::Key;
-use crate::sys::bare_forks::Barred;
 use crate::sys::{self, arch, fs, maps, pages, symbols, usage};
 
 /// Each splits a mapping, of which a process may have only 65,530.
@@ -39,7 +39,6 @@ pub struct Withheld {
     ranges: Vec<Range<usize>>,
     /// A block's first and last pages may have other data too, which the copy needs. This has their contents.
     edges: Vec<(usize, Vec<u8>)>,
-    barred: Option<Barred>,
 }
 
 impl Withheld {
@@ -51,27 +50,31 @@ impl Withheld {
         if ledger.segments.pinning > 0 {
             return Err(Stop::Pinned);
         }
+        let status = fs::text("/proc/self/status");
+        // The kernel counts what RDMA and io_uring pin, but does not say which pages those are. NVIDIA's it does not count.
+        let has_unknown_pins = usage::field(&status, "VmPin:").is_some_and(|pinned| pinned > 0);
+        if has_unknown_pins {
+            has_safe_kernel().then_some(()).ok_or(Stop::Rdma)?;
+        }
+        let is_alone = usage::field(&status, "Threads:") == Some(1);
+        let mut large = if has_unknown_pins || is_alone { contents::large_blocks(ledger) } else { Vec::new() };
+        large.retain(|block| has_unknown_pins || block.len() >= LEAST_MARKED);
+        if !has_unknown_pins && large.iter().map(Range::len).sum::<usize>() < LARGE_JOB {
+            large.clear();
+        }
         let mut withheld = Self::default();
-        // After attaching, those forks are not hooked.
-        withheld.barred = (!symbols::is_late()).then(Barred::new).flatten();
-        if symbols::is_late() || !blocks.is_empty() {
+        if symbols::is_late() || !blocks.is_empty() || !large.is_empty() {
             let maps = fs::read("/proc/self/maps").map_err(|_| Stop::Pinned)?;
             let maps = String::from_utf8_lossy(&maps);
             let maps = Vec::from_iter(maps.lines().filter_map(maps::parse));
             check_unseen_pins(&maps, allowance)?;
+            large.retain(|block| is_in_one_mapping(block, &maps));
+            // A failed allocation would leave the marks in place, so this allocates before it makes any.
+            let data = Vec::from_iter(contents::data(large, pages::peek_parts).take(MOST_RANGES));
+            withheld.ranges.reserve(data.len() + MOST_RANGES);
             withheld.add_blocks(blocks, &maps).ok_or(Stop::Pinned)?;
-        }
-        // The kernel counts what RDMA and io_uring pin, but does not say which pages those are. NVIDIA's it does not count.
-        let has_unknown_pins = usage::field(&fs::text("/proc/self/status"), "VmPin:").is_some_and(|pinned| pinned > 0);
-        if has_unknown_pins {
-            has_safe_kernel().then_some(()).ok_or(Stop::Rdma)?;
-        }
-        let mut large = Vec::from_iter(contents::large_blocks(ledger));
-        large.retain(|block| has_unknown_pins || block.len() >= LEAST_MARKED);
-        if has_unknown_pins || withheld.barred.is_some() && large.iter().map(Range::len).sum::<usize>() >= LARGE_JOB {
-            large.sort_unstable_by_key(|block| std::cmp::Reverse(block.len()));
             // This only saves memory and time, so a refusal does no harm.
-            contents::data(large.into_iter()).take(MOST_RANGES).for_each(|range| _ = withheld.add(range));
+            data.into_iter().for_each(|range| _ = withheld.add(range));
         }
         Ok(withheld)
     }
@@ -126,6 +129,14 @@ impl Drop for Withheld {
     fn drop(&mut self) {
         self.ranges.drain(..).for_each(unmark);
     }
+}
+
+/// Whether a block lies in one mapping with the allocator's word before it. Otherwise the job has given the kernel advice of
+/// its own about those pages, which taking our mark away could undo.
+fn is_in_one_mapping(block: &Range<usize>, maps: &[maps::Line]) -> bool {
+    let before = block.start - contents::HEADER - 1;
+    let line = maps.get(maps.partition_point(|line| line.range.end <= before));
+    line.is_some_and(|line| line.range.start <= before && block.end <= line.range.end)
 }
 
 fn unmark(range: Range<usize>) {

@@ -5,7 +5,6 @@ pub mod accelerators;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub mod arch;
-pub mod bare_forks;
 pub mod elf;
 pub mod fs;
 pub mod guarded;

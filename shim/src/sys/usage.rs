@@ -60,8 +60,9 @@ impl Meter {
                 .saturating_sub(FIRST_HEAP_END.get_or_init(|| NonZeroUsize::MIN.saturating_add(end)).get())
                 as u64;
         }
-        let cgroup = self.cgroup.get_or_init(|| Cgroup::tightest(text));
-        if let Some((size, limit, group)) = cgroup.as_ref().filter(|(size, ..)| *size < usage.limit) {
+        // A job that is out of descriptors is asked again later.
+        let cgroup = (!status.is_empty()).then(|| self.cgroup.get_or_init(|| Cgroup::tightest(text)));
+        if let Some((size, limit, group)) = cgroup.and_then(Option::as_ref).filter(|(size, ..)| *size < usage.limit) {
             (usage.limit, usage.limited_by) = (*size, *limit);
             usage.available = usage.available.min(size.saturating_sub(group.used(text)));
         }

@@ -12,6 +12,10 @@ from _frozen_importlib_external import SourceFileLoader
 from _memcreep import frameworks, native, project
 from _memcreep.origins import is_installed, is_users, patched_copy, read_source
 
+if sys.version_info >= (3, 12):
+    # It keeps the functions of `sys.monitoring` as they are before the job can patch them.
+    from _memcreep.loops import tool  # noqa: F401
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast

@@ -1,4 +1,4 @@
-"""Finds the public methods by which a library's objects let go of things, so that advice need not touch their insides."""
+"""Finds the public methods by which a library's objects let go of things, so that advice can name them."""
 
 from __future__ import annotations
 
