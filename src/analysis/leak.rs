@@ -92,9 +92,9 @@ impl Leak {
         let known = causes::known::find(evidence, &diagnosis.cause, blamed.is_some(), path.as_ref());
         let is_plain = matches!(diagnosis.cause, Cause::GrowingContainer(_, Container::Plain | Container::Table));
         let owner = blamed.or(evidence.owning_package().filter(|_| is_plain)).or(known.map(|it| it.package.as_str()));
-        // The package that the command runs counts as the user's code, and has a version all the same.
-        let running = lines.kept_at.as_ref().and_then(|line| package_of(&line.file));
-        let owner = owner.or(running.filter(|package| evidence.process.packages.contains_key(*package)));
+        // The package that the command runs counts as the user's code. If it came from an installer, it is named all the same.
+        let running = lines.kept_at.as_ref().filter(|line| names.distribution(&line.file).is_some());
+        let owner = owner.or(running.and_then(|line| package_of(&line.file)));
         // A library may also recompile, or make cycles, with no part of the user's in it.
         let is_inside = holder.is_none_or(|it| it.stored_at().is_empty() && !it.is_mine())
             && matches!(diagnosis.cause, Cause::Retracing(_) | Cause::ReferenceCycle(_) | Cause::SwitchedOn(..));
