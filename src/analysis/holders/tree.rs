@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use memcreep_format::{Holder, Role, SiteId, Step};
+use memcreep_format::{Holder, Role, Root, SiteId, Step};
 
 use super::{GrowingHolder, Items, Path};
 use crate::analysis::thresholds::{LEADING, NODE_BYTES, REPEATS};
@@ -134,6 +134,13 @@ impl<'a> Tree<'a> {
         std::iter::successors(Some(index), |index| self.holders[*index].parent.map(|parent| parent as usize))
     }
 
+    /// A tensor that only native code refers to may be kept by this very holder, as those are that its graphs have saved.
+    fn is_share_known(&self, index: usize) -> bool {
+        let is_natives = |other: &Holder| other.root == Some(Root::Native) && other.role == Some(Role::Tensor);
+        let mut sharers = self.holders[index].shared_with.iter().filter_map(|other| self.holders.get(*other as usize));
+        self.holders[index].role != Some(Role::Graph) && !sharers.any(is_natives)
+    }
+
     pub fn growing(&self, index: usize, items: Items) -> GrowingHolder {
         let path = self.path(index);
         let also = self.sharers(index).map(|(container, inner)| {
@@ -144,7 +151,7 @@ impl<'a> Tree<'a> {
         let (blocks, roles, packages) = Default::default();
         let mut found = GrowingHolder {
             root: super::root_of(&path),
-            retained: self.holders[index].retained.filter(|_| self.holders[index].role != Some(Role::Graph)),
+            retained: self.holders[index].retained.filter(|_| self.is_share_known(index)),
             also: also.collect(),
             capacity: None,
             path,
