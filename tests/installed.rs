@@ -99,6 +99,29 @@ fn an_object_that_the_user_holds_and_feeds_is_the_users() {
     });
 }
 
+/// As the history of L-BFGS is: two lists in a dictionary, of which one is tested against a setting.
+#[test]
+fn lists_that_a_library_cuts_in_step_are_clean_while_they_fill() {
+    let library = "\
+class Solver:
+    def __init__(self):
+        self.groups, self.state = [{'most': 100}], {'slopes': [], 'moves': []}
+    def step(self):
+        group = self.groups[0]
+        most = group['most']
+        slopes = self.state['slopes']
+        moves = self.state['moves']
+        if len(slopes) == most:
+            slopes.pop(0)
+            moves.pop(0)
+        slopes.append(bytes(1 << 20))
+        moves.append(bytes(2 << 20))
+";
+    with_library(library, "solver = core.Solver()\nfor step in range(30):\n    solver.step()", |report, _| {
+        assert_eq!(report["verdict"], "clean", "{report:#}");
+    });
+}
+
 #[test]
 fn a_librarys_buffer_that_is_still_filling_is_clean() {
     let library = HISTORY.to_owned() + "    if len(_history) > 100:\n        _history.pop(0)\n";

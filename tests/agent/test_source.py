@@ -47,6 +47,7 @@ class Bounds(unittest.TestCase):
             "items.extend(x) #\nwhile len(items) >= size: items.popleft()",
             "items.extend(x) #\nif len(items) == size: items.clear()",
             "items.append(x) #\ntrim()",
+            "items.append(x) #\nif len(others) == size: others.pop(0); items.pop(0)",
             "if len(items) < size:\n    items.append(x) #",
             "if len(items) >= size: continue\nitems.append(x) #",
             "items = (items + [x])[-size:] #",
@@ -61,6 +62,7 @@ class Bounds(unittest.TestCase):
         for body in [
             "items.append(x) #",
             "items.append(x) #\nif len(others) > size: others.pop(0)",
+            "items.append(x) #\nif len(others) > size: items.pop(0)",
             "items.append(x) #\nif len(items) > size: print('full')",
             "items.append(x) #\nif len(items) > unknown: items.pop(0)",
             "items.append(x) #\nif debug and len(items) > size: items.pop(0)",

@@ -3,6 +3,7 @@
 A replay buffer that is still filling grows just as a leak does, and only the code tells them apart. These count:
 
     if len(items) > size: items.pop(0)          a test of its length, with a removal
+    if len(keys) > size: keys.pop(0); items.pop(0)   or of one that it is cut in step with
     if len(items) < size: items.append(new)     or around the storing
     items = items[-size:]                       a slice
     items[count % size] = new                   an index modulo a size
@@ -18,7 +19,7 @@ from _memcreep.syntax import FUNCTIONS, LOOPS, around, constant, name_of, walk
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Collection, Iterator
 
     # Gives the number that an expression stands for, or 0.
     Evaluate = Callable[[ast.AST], int]
@@ -62,8 +63,11 @@ class Bounds:
     def _is_it(self, node: ast.AST) -> bool:
         return isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) == self._name
 
-    def _length_test(self, test: ast.expr) -> tuple[int, bool]:
-        """The size that a test compares the length with, and whether it holds of a full container."""
+    def _length_test(self, test: ast.expr, beside: Collection[str] = ()) -> tuple[int, bool]:
+        """The size that a test compares the length with, and whether it holds of a full container.
+
+        The length of a container that is named in `beside` counts as this one's.
+        """
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
             # `size and len(items) > size` tests nothing else.
             known = {name_of(node) for node in walk(test.values[-1])}
@@ -76,7 +80,8 @@ class Bounds:
             ]
             for length, size, is_below in sides:
                 if isinstance(length, ast.Call) and name_of(length) == "len" and length.args:
-                    if self._is_it(length.args[0]) or self._is_own_length(length.args[0], test.lineno):
+                    what = length.args[0]
+                    if self._is_it(what) or name_of(what) in beside or self._is_own_length(what, test.lineno):
                         return max(self._evaluate(size), 0), not isinstance(test.ops[0], (*is_below, ast.NotEq))
         return 0, False
 
@@ -128,7 +133,7 @@ class Bounds:
         for node in self._nodes:
             size, takes_many = 0, True
             if isinstance(node, (ast.If, ast.While)):
-                size, when_full = self._length_test(node.test)
+                size, when_full = self._length_test(node.test, _shortened_by(node.body))
                 body = node.body if size and when_full else []
                 removals = [self._removal(it) for statement in body for it in _with_callees(statement, self._nodes)]
                 size = size if any(removals) else 0
@@ -176,6 +181,13 @@ class Bounds:
         outers = self._outers(trim)
         is_called = bool(scopes and outers) and any(outers[-1] is it for it in _with_callees(scopes[-1], self._nodes))
         return bool(outers) and (is_called or outers[-1] in path[path.index(scopes[-1]) if scopes else 0 :])
+
+
+def _shortened_by(body: list[ast.stmt]) -> set[str]:
+    """The names of the containers from which these statements themselves take one item."""
+    calls = [it.value for it in body if isinstance(it, ast.Expr) and isinstance(it.value, ast.Call)]
+    methods = [it.func for it in calls if name_of(it) in _REMOVE_ONE and isinstance(it.func, ast.Attribute)]
+    return {name_of(it.value) for it in methods} - {""}
 
 
 def _with_callees(statement: ast.AST, nodes: list[ast.AST]) -> list[ast.AST]:

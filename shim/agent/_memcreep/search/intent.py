@@ -8,7 +8,7 @@ from _memcreep import native
 from _memcreep.origins import read_source
 from _memcreep.search import bounds, carried, kinds, stores
 from _memcreep.search.steps import attribute_of
-from _memcreep.syntax import constant, parse
+from _memcreep.syntax import constant, parse, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ class Intent:
     def find_bound(self, holder: Holder) -> None:
         """Gives a container the capacity that the code keeps it to, if there is one."""
         name = holder.scope[2] if holder.scope else attribute_of(holder.step)
+        # An entry of a dictionary is usually worked on through a variable that is named like its key.
+        name = name or (holder.step[1] if holder.step[0] == "key" else "")
         adding = stores.adding(holder, self._statements) if name and holder.items and not holder.capacity else []
         is_list, sizes = issubclass(type(holder.first), list), []
         for file in dict.fromkeys(file for file, _ in adding):
@@ -67,24 +69,43 @@ class Intent:
             ::-1
         ]
         spaces += [native.attributes(it) or {} for it in list(sys.modules.values()) if kinds.file_of(it) == file]
-        if holder.parent and not holder.scope:
-            spaces.insert(0, {"self": holder.parent.first})
+        member = holder
+        while member.parent and not member.scope and not attribute_of(member.step):
+            member = member.parent
+        if member.parent and not member.scope:
+            spaces.insert(0, {"self": member.parent.first})
+        tree = self._statements.tree_of(file)
+        assert tree, "the statements that add were found in it"
+        unread = _assigned_once(tree)
 
         def look_up(node: ast.AST) -> Any:
             if isinstance(node, ast.Name):
+                if node.id in unread and not any(node.id in space for space in spaces):
+                    # The variable of a call that has returned, as after `size = self.settings["size"]`.
+                    spaces.append({node.id: look_up(unread.pop(node.id))})
                 return next((space[node.id] for space in spaces if node.id in space), None)
             if isinstance(node, ast.Attribute):
                 return _attribute(look_up(node.value), node.attr)
             if isinstance(node, ast.Subscript):
-                table = look_up(node.value)
-                return dict.get(table, constant(node.slice)) if issubclass(type(table), dict) else None
+                table, key = look_up(node.value), constant(node.slice)
+                if type(table) is list and type(key) is int:
+                    return table[key] if key < len(table) else None
+                return dict.get(table, key) if issubclass(type(table), dict) else None
             return None
 
-        tree = self._statements.tree_of(file)
-        assert tree, "the statements that add were found in it"
         return bounds.Bounds(
             tree, name, lambda node: int(bounds.number(node, look_up)), lambda at: self._statements.has_run(file, at)
         )
+
+
+def _assigned_once(tree: ast.AST) -> dict[str, ast.AST]:
+    """The value of each variable that a file assigns in one place only."""
+    values: dict[str, list[ast.AST]] = {}
+    for node in walk(tree):
+        for target in node.targets if isinstance(node, ast.Assign) else ():
+            if isinstance(target, ast.Name):
+                values.setdefault(target.id, []).append(node.value)  # type: ignore[attr-defined]
+    return {name: found[0] for name, found in values.items() if len(found) == 1}
 
 
 def _attribute(owner: Any, name: str) -> object:

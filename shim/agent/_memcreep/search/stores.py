@@ -71,6 +71,10 @@ def _weigh(
 def adding(holder: Holder, statements: Statements) -> list[Place]:
     """The statements that ran and add to a holder."""
     candidates = _candidates(holder, statements, True)
+    named = statements.named(holder.step[1]) if holder.step[0] == "key" else []
+    if named and not set(map(_place, named)).isdisjoint(_seen(holder)[0] + seen_in_libraries(holder)):
+        # A variable that is named like the key was seen to stand for this entry, so other variables stand for others.
+        candidates = named
     return list(dict.fromkeys(_place(store) for store in candidates if store.how == ADDS))
 
 
