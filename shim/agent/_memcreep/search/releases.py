@@ -21,7 +21,8 @@ def on_the_way_to(holder: Holder) -> dict[int, list[tuple[str, bool]]]:
     found = {}
     link = holder
     while link.parent:
-        if link.owner and kinds.package_of(link.owner):
+        # No method of a private class is public.
+        if link.owner and kinds.package_of(link.owner) and not kinds.short_name(link.owner).startswith("_"):
             methods = _methods(link.owner)
             named = [name for name in methods if name.partition("_")[0] in _VERBS]
             attribute = steps.attribute_of(link.step)
