@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use memcreep_format::{Kind, Memory, Module, Place, Role, Root, SiteId, Step, package_of};
 
 use super::holders::{GrowingHolder, Search};
-use super::thresholds::SMALL_BLOCK;
+use super::thresholds::{NEGLIGIBLE, SMALL_BLOCK};
 use crate::knowledge::{self, family};
 use crate::store::stack::PythonFrame;
 use crate::store::timeline::{History, Timeline};
@@ -21,10 +21,13 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// The main holder's share of the recorded bytes under all of them.
-    pub fn main_share(&self) -> f64 {
+    /// The main holder's share of the recorded bytes under all of them. That is unknown where much is in a library's
+    /// tables, which may drop their entries together with the user's objects, as JAX's caches do with a function.
+    pub fn main_share(&self) -> Option<f64> {
         let all: f64 = self.holders.iter().map(|holder| holder.bytes() as f64).sum();
-        self.main_holder().filter(|_| all > 0.0).map_or(1.0, |main| main.bytes() as f64 / all)
+        let Some(main) = self.main_holder().filter(|_| all > 0.0) else { return Some(1.0) };
+        let apart: f64 = self.holders.iter().filter(|it| it.root != main.root).map(|it| it.bytes() as f64).sum();
+        (apart <= all * NEGLIGIBLE).then(|| main.bytes() as f64 / all)
     }
 
     /// The holder that speaks for the group: a traced function or a graph before the tables that serve it.
@@ -102,7 +105,9 @@ type Twin<'a> = (Memory, Kind, Option<PythonFrame<'a>>, Option<PythonFrame<'a>>,
 
 fn twin(history: &History) -> Twin<'_> {
     let stack = &history.stack;
-    (history.memory, history.kind, stack.python().next(), stack.user_frame(), stack.native().next())
+    // A thread without Python is charged to wherever the loop's thread happens to stand, which varies within a line.
+    let innermost = stack.python().next().filter(|_| !stack.driven);
+    (history.memory, history.kind, innermost, stack.user_frame(), stack.native().next())
 }
 
 /// New blocks go where items pile up, and not to a holder that has one old block from the same line.
@@ -184,4 +189,24 @@ fn by_package<'a>(history: &'a History, holders: &[GrowingHolder], keys: &[Key<'
     }
     // This is a guess, and what it gives to a bounded holder would be excused.
     [unbounded, bounded].into_iter().find(|weights| !weights.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::evidence::{FILE, site};
+    use crate::store::stack::Tables;
+
+    #[test]
+    fn another_threads_blocks_are_twins_wherever_in_one_call_the_loop_stood() {
+        let twins = |driven: bool| {
+            let [first, second] = [231, 869].map(|line| {
+                let mut stack = Tables::of_frames(&[(FILE, "<module>", 24), ("/site-packages/torch/a.py", "f", line)]);
+                stack.driven = driven;
+                History { stack, ..site(24, [1]) }
+            });
+            twin(&first) == twin(&second)
+        };
+        assert_eq!([true, false].map(twins), [true, false]);
+    }
 }

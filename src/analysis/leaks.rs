@@ -283,7 +283,8 @@ impl Finder<'_> {
         let found = Held { holder, anchor, search: doubted.as_ref().or(self.search.as_ref()) };
         let leak = self.leak(memory, Shape::Live, part.growth, self.histories(&rates).collect(), found);
         let holder = leak.holder.clone().map(|path| path.over_layers(group.map_or(&[], |group| &group.holders)));
-        Leak { retained: leak.retained.map(|share| share * group.map_or(1.0, Group::main_share)), holder, ..leak }
+        let shares = leak.retained.zip(group.map_or(Some(1.0), Group::main_share));
+        Leak { retained: shares.map(|(alone, of_group)| alone * of_group), holder, ..leak }
     }
 
     /// `sites` have the bytes that each adds in an iteration.

@@ -15,7 +15,6 @@ macro_rules! files {
 }
 const BUILT_IN: &[(&str, &str)] = files!(
     "h5py",
-    "jax",
     "lightning",
     "onnxruntime",
     "opencv",
