@@ -346,7 +346,7 @@ impl Schedule {
 
     /// Whether these are the first calls in a process that may be gone in a moment, as a pool's worker is.
     pub fn is_fleeting(&self, id: SeriesId) -> bool {
-        self.tree[id].counts_calls() && self.tree[id].latest - self.started < SHORTEST_PERIOD
+        self.tree[id].counts_calls() && sys::process_time() < SHORTEST_PERIOD
     }
 
     /// Time since the process started.
