@@ -27,9 +27,10 @@ unsafe fn path(api: &Api) -> Option<&'static Path> {
         let folder = Path::new(OsStr::from_bytes(symbols::own_file().to_bytes())).with_extension(BYTECODE_EXTENSION);
         // SAFETY: the caller's promise.
         let name = || format!("3.{}-{:x}", api.minor, unsafe { (api.PyImport_GetMagicNumber)() });
-        Box::new((!symbols::is_late() && fs::is_private_folder(&folder)).then(|| folder.join(name())))
+        Box::new(fs::is_private_folder(&folder).then(|| folder.join(name())))
     };
-    PATH.get_or_init(find).as_deref()
+    // After attaching, another thread may hold the loader's lock, which `own_file` takes, and be waiting for the GIL.
+    (!symbols::is_late()).then(|| PATH.get_or_init(find).as_deref())?
 }
 
 /// Where to store them, unless they are there already or may not be written.
