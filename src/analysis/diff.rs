@@ -127,6 +127,7 @@ pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Differe
     let mut totals = BTreeMap::new();
     // The later dump comes first, so that its line numbers are the ones shown.
     let signed = |sign: i64, sites: Vec<Site>| sites.into_iter().map(move |site| (sign, site));
+    let mut line_variances: HashMap<_, [f64; 2]> = HashMap::new();
     for (sign, site) in signed(1, after.sites).chain(signed(-1, before.sites)) {
         *totals.entry(site.memory).or_default() += sign * site.bytes as i64;
         let position = *index.entry((site.memory, identity(&site, same_process, by_text))).or_insert_with(|| {
@@ -137,6 +138,7 @@ pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Differe
         let (change, variance) = &mut changes[position];
         change.bytes_delta += sign * site.bytes as i64;
         change.blocks_delta += sign * site.blocks as i64;
+        line_variances.entry(line_of(change)).or_default()[usize::from(sign > 0)] += (site.error as f64).powi(2);
         // Within one process, the samples that both dumps share cancel.
         *variance += (site.error as f64).powi(2) * if same_process { sign as f64 } else { 1.0 };
     }
@@ -146,20 +148,29 @@ pub fn difference(before: Contents, after: Contents, swings: &Swings) -> Differe
     sites.sort_by_key(|change| std::cmp::Reverse(change.bytes_delta));
     // Two runs of one program differ a little on a line, in buffers and in the order of their imports.
     let swing = |it: &Change| swings.get(&(it.memory, it.at.as_ref().and_then(|at| at.source.clone()))).copied();
-    tell_from_noise(&mut sites, |it| if same_process { 0.0 } else { NOTABLE / 2.0 + swing(it).unwrap_or(0.0) });
+    // A run that drew few samples by chance understates its error too. If nothing has changed, both have the larger one.
+    let understated = |it: &Change| {
+        let [before, after] = line_variances[&line_of(it)];
+        CHANGE_ERRORS * ((2.0 * before.max(after)).sqrt() - (before + after).sqrt())
+    };
+    let between_runs = |it: &Change| NOTABLE / 2.0 + swing(it).unwrap_or(0.0) + understated(it);
+    tell_from_noise(&mut sites, |it| if same_process { 0.0 } else { between_runs(it) });
     Difference { format: FORMAT, before: before.marker, after: after.marker, totals, sites, packages }
+}
+
+fn line_of(change: &Change) -> (Memory, Option<(String, Option<u32>)>) {
+    (change.memory, change.at.as_ref().map(|at| (at.file.clone(), at.line)))
 }
 
 /// `least` gives the change that a site's line can show by chance, even if all its blocks are recorded.
 fn tell_from_noise(sites: &mut [Change], least: impl Fn(&Change) -> f64) {
-    let line = |change: &Change| (change.memory, change.at.as_ref().map(|at| (at.file.clone(), at.line)));
     let mut sums: HashMap<_, (f64, f64)> = HashMap::new();
     for change in sites.iter() {
-        let (bytes, error) = sums.entry(line(change)).or_default();
+        let (bytes, error) = sums.entry(line_of(change)).or_default();
         (*bytes, *error) = (*bytes + change.bytes_delta as f64, error.hypot(change.error as f64));
     }
     for change in sites {
-        let (bytes, error) = sums[&line(change)];
+        let (bytes, error) = sums[&line_of(change)];
         change.significant = bytes.abs() > CHANGE_ERRORS * error + least(change);
     }
 }
