@@ -20,7 +20,7 @@ use super::holders::{self, Anchor, GrowingHolder, Search};
 use super::leak::Leak;
 use super::notes::{Doubt, Note, Pace, Rise};
 use super::phases::Unit;
-use super::thresholds::{ALIKE, ERRORS, LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE};
+use super::thresholds::{ALIKE, ERRORS, LEADING, LEAST_MARKERS, MIN_RATE, NOTABLE, SUBSTANTIAL};
 use crate::statistics;
 use crate::store::Recording;
 use crate::store::cohorts::Cohort;
@@ -263,18 +263,34 @@ impl Finder<'_> {
         scaled(sites.iter().map(|site| (site.0, weight(site))).collect(), growth.rate)
     }
 
+    /// What the scan found to keep the blocks of sites that grow at these rates.
+    fn anchor(&self, rates: &[(SiteId, f64)]) -> Option<Anchor> {
+        let scan = &self.search.as_ref()?.scan;
+        let growing = Vec::from_iter(rates.iter().copied().filter(|(_, rate)| *rate > 0.0));
+        // Another thread's blocks are filed under whichever line was running, so its sites stand for each other.
+        let kin = |id: SiteId| {
+            let stack = &self.timeline.sites[&id].stack;
+            let others = self.timeline.sites.iter().filter(|(_, other)| stack.is_same_work(&other.stack));
+            stack.driven.then_some(others).into_iter().flatten().map(|(other, _)| *other).chain([id])
+        };
+        // A scan from before the main sites began to grow has found the holders of something else.
+        let seen = growing.iter().filter(|(id, _)| kin(*id).any(|site| scan.has_seen(site)));
+        if seen.map(|(_, rate)| rate).sum::<f64>() < growing.iter().map(|(_, rate)| rate).sum::<f64>() * SUBSTANTIAL {
+            return None;
+        }
+        let (heaviest, _) = self.histories(&growing).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let line = Line::of_stack(&heaviest.stack, self.names, &self.recording.process).filter(|line| !line.driven);
+        let sites = growing.iter().flat_map(|(id, _)| kin(*id)).collect();
+        scan.anchor(&sites, line.as_ref().and_then(Line::code).unwrap_or_default(), self.names)
+    }
+
     /// A leak of live blocks, with the group's holder if that holds them.
     fn held_leak(&self, memory: Memory, part: &Part, group: Option<&Group>) -> Leak {
         let (rates, group) = (self.rates(part), group.filter(|group| !group.holders.is_empty()));
         let stands = group.is_none_or(|group| self.holds_the_growth(part, &group.holders));
         let holder = group.and_then(Group::main_holder).filter(|_| stands);
-        let growing = || rates.iter().filter(|(_, rate)| *rate > 0.0).map(|(id, _)| *id).collect();
         let is_natives = |it: &GrowingHolder| it.root == Root::Native && it.last().role == Some(Role::Tensor);
-        let scan = self.search.as_ref().filter(|_| holder.is_none_or(is_natives)).map(|search| &search.scan);
-        let heaviest = self.histories(&rates).max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| scan.is_some());
-        let line = heaviest.and_then(|(site, _)| Line::of_stack(&site.stack, self.names, &self.recording.process));
-        let code = line.as_ref().and_then(Line::code).unwrap_or_default();
-        let anchor = scan.and_then(|scan| scan.anchor(&growing(), code, self.names));
+        let anchor = holder.is_none_or(is_natives).then(|| self.anchor(&rates)).flatten();
         // Tensors that native code holds are better known by what holds them there.
         let holder = holder.filter(|_| !matches!(anchor, Some(Anchor::Held(..))));
         let anchor = anchor.filter(|_| holder.is_none());

@@ -84,6 +84,11 @@ impl Tables {
 }
 
 impl Stack {
+    /// Whether both are the same native code on threads of a library's own, whichever lines ran meanwhile.
+    pub fn is_same_work(&self, other: &Self) -> bool {
+        self.driven && other.driven && self.native == other.native
+    }
+
     /// Innermost first.
     pub fn python(&self) -> impl Iterator<Item = PythonFrame<'_>> {
         self.tables.frames(self.python).filter_map(|(frame, is_users)| match frame {

@@ -228,7 +228,7 @@ impl Recorder {
         // After attaching, the blocks that replace older ones look like growth until the job's loops have been found.
         let matters = matters && (self.settings.request.is_none() || plan.is_written || plan.is_progress);
         let can_search =
-            self.settings.search && matters && self.searches.has_room(id, plan.searches == 0, plan.is_doubtful);
+            self.settings.search && matters && self.searches.has_room(id, plan.is_search_owed, plan.is_doubtful);
         self.ledger.stamp += 1;
         let effort = self.schedule.file(id, (histogram, usage, label), can_search, (&self.ledger, &mut self.stacks));
         let pace = effort.pace.or(self.ledger.is_unmarked().then_some(Pace::Steady));

@@ -74,6 +74,7 @@ pub struct Plan<'a> {
     pub is_written: bool,
     pub is_doubtful: bool,
     pub searches: u32,
+    pub is_search_owed: bool,
 }
 
 /// What a snapshot calls for.
@@ -325,6 +326,7 @@ impl Schedule {
             is_written: series.writing,
             is_doubtful: series.is_doubtful(),
             searches: series.trigger.searches,
+            is_search_owed: series.trigger.is_search_owed(),
         }
     }
 
@@ -363,8 +365,7 @@ impl Schedule {
         (ledger, stacks): (&Ledger, &mut Stacks),
     ) -> Effort {
         let is_outermost = self.tree.is_outermost(id);
-        // A series' first search is owed, as the job may be killed. Later ones must be paid for from the budget.
-        let is_affordable = self.tree[id].trigger.searches == 0 || self.budget.level(sys::now()) > 0.0;
+        let is_affordable = self.tree[id].trigger.is_search_owed() || self.budget.level(sys::now()) > 0.0;
         let may_search = can_search && is_affordable && self.searching.may_search(id, &self.tree);
         let seconds = self.seconds(self.tree[id].latest);
         let series = &mut self.tree[id];

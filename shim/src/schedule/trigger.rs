@@ -10,7 +10,7 @@
 //!             warm-up          fine        search              search        search
 //! ```
 
-use memcreep_format::{LEAST_MARKERS, Memory, Usage};
+use memcreep_format::{Kind, LEAST_MARKERS, Memory, Usage};
 
 use crate::ledger::histogram::Histogram;
 use crate::ledger::sampler::Pace;
@@ -26,6 +26,8 @@ const DRIFT: u64 = 8 * MIB;
 /// The sampling interval is chosen to leave about this many samples in the growth. The rate then keeps its precision,
 /// and the cost falls as the leak goes on.
 const SAMPLES: u64 = 512;
+/// A search that saw this small a part of the growth does not speak for the rest.
+const OUTGROWN: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Gauge {
@@ -62,6 +64,8 @@ pub struct Trigger {
     latest_record: Option<u32>,
     /// The bytes of sampled sites at the first record, and how far they have risen since.
     sampled: Option<(u64, u64)>,
+    /// The bytes of mappings at the latest snapshot, and at the last search.
+    mapped: (u64, u64),
     pub searches: u32,
     /// The iteration of the latest record that no search has seen, and that of the last search after a loop.
     unsearched: Option<u64>,
@@ -72,6 +76,7 @@ impl Trigger {
     /// Takes in one snapshot, and says whether it calls for a search.
     pub fn observe(&mut self, iteration: u64, histogram: &Histogram, usage: &Usage, is_outermost: bool) -> bool {
         self.snapshots += 1;
+        self.mapped.0 = histogram.sites.iter().filter(|site| site.kind == Kind::Mapping).map(|site| site.bytes).sum();
         let mut is_due = false;
         for (gauge, (value, noise)) in readings(histogram, usage) {
             // The first iteration is warm-up, and its blocks count as surviving one snapshot later.
@@ -107,9 +112,16 @@ impl Trigger {
         is_due
     }
 
+    /// Whether a search that is due must start, whatever it costs. The first must, as the job may be killed. So must one
+    /// for a pool that has far outgrown what the last one saw: after the loop, its mappings show nothing of their owner.
+    pub fn is_search_owed(&self) -> bool {
+        let seen = self.tracks.values().map(|track| track.searched.0).fold(DRIFT, u64::max);
+        self.searches == 0 || self.mapped.0.saturating_sub(self.mapped.1) >= OUTGROWN * seen
+    }
+
     /// Hears that the search which [`Self::observe`] called for is starting.
     pub fn search(&mut self) {
-        self.searches += 1;
+        (self.searches, self.mapped.1) = (self.searches + 1, self.mapped.0);
         self.tracks.values_mut().for_each(|track| track.searched = (track.growth(), track.records));
     }
 
@@ -188,7 +200,7 @@ fn readings(histogram: &Histogram, usage: &Usage) -> Map<Gauge, (u64, u64)> {
 
 #[cfg(test)]
 mod tests {
-    use memcreep_format::{Kind, Site, SiteId};
+    use memcreep_format::{Site, SiteId};
 
     use super::*;
 
@@ -210,6 +222,20 @@ mod tests {
     fn a_leak_is_searched_whenever_it_has_doubled_however_slow_it_is() {
         assert_eq!(effort((0..30).map(|at| (1024 * at, 0))).0, [4, 7, 12, 22]);
         assert_eq!(effort((0..300).map(|at| (4 * at, 0))).0, [257]);
+    }
+
+    #[test]
+    fn a_later_search_is_owed_only_to_mappings_that_have_outgrown_the_last() {
+        let owed = |kind| {
+            let mut trigger = Trigger::default();
+            Vec::from_iter((0..100).filter(|at| {
+                let sites = vec![Site { bytes: at * MIB, ..Site::empty(SiteId(0), Memory::Host, kind) }];
+                let histogram = Histogram { sites, sizes: Vec::new(), devices: Vec::new() };
+                let starts = trigger.is_search_owed() & trigger.observe(*at, &histogram, &Usage::default(), true);
+                starts.then(|| trigger.search()).is_some()
+            }))
+        };
+        assert_eq!([owed(Kind::Heap), owed(Kind::Mapping)], [vec![4], vec![4, 37]]);
     }
 
     #[test]

@@ -77,11 +77,11 @@ impl Search {
 }
 
 impl Searches {
-    /// Whether a search may start at a marker. A series' first does not wait for others to end, so that the answer does
+    /// Whether a search may start at a marker. One that is owed does not wait for others to end, so that the answer does
     /// not depend on their speed. A doubtful loop may only be loading the data, and leaves room for the one that follows.
-    pub fn has_room(&self, series: SeriesId, is_first: bool, is_doubtful: bool) -> bool {
+    pub fn has_room(&self, series: SeriesId, is_owed: bool, is_doubtful: bool) -> bool {
         let divisor = if is_doubtful { 2 } else { 1 };
-        let most_waiting = if is_first && !is_doubtful { MOST_WAITING - 1 } else { 1 };
+        let most_waiting = if is_owed && !is_doubtful { MOST_WAITING - 1 } else { 1 };
         let staying = self.wanted().filter(|search| !search.is_replaced_by(series));
         staying.count() < most_waiting && self.started < MOST_SEARCHES / divisor
     }

@@ -114,12 +114,10 @@ impl Suspects {
     }
 
     /// Gives `holder` the block that starts at `pointer`, a word in one of its objects.
-    /// Such a word may be a borrowed reference, so Python's small blocks count only if `owns_small`.
+    /// Such a word may be borrowed or stale, so it counts only for a kind of block that the object `may_own`.
     #[inline]
-    pub fn claim_pointee(&mut self, holder: u32, pointer: usize, owns_small: bool) {
-        if let Some(index) =
-            self.starting_at(pointer).filter(|index| owns_small || self.all[*index].kind != Kind::Object)
-        {
+    pub fn claim_pointee(&mut self, holder: u32, pointer: usize, may_own: impl Fn(Kind) -> bool) {
+        if let Some(index) = self.starting_at(pointer).filter(|index| may_own(self.all[*index].kind)) {
             self.claim(holder, index);
         }
     }

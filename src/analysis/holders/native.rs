@@ -70,6 +70,10 @@ impl Scan {
         blocks(true).filter(move |(site, bytes)| others.get(site).is_none_or(|other| *bytes as f64 > *other))
     }
 
+    pub fn has_seen(&self, site: SiteId) -> bool {
+        self.reaches.iter().flat_map(|(reach, _)| &reach.blocks).any(|(seen, _)| *seen == site)
+    }
+
     /// These sites grow, and the scan has only their later blocks. So an origin that has most of those grows too.
     /// `line` is the text of the user's line that allocates most of them.
     pub fn anchor(&self, sites: &HashSet<SiteId>, line: &str, names: &Names) -> Option<Anchor> {

@@ -55,10 +55,12 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
             .map(|it| (it.from != Origin::Unknown, it.blocks.iter().map(|it| it.1 as f64).sum::<f64>()));
         reaches.map(|(is_known, bytes)| if is_known { bytes } else { -bytes }).sum::<f64>() > 0.0
     };
+    // Stale words lead to what was freed then, so one from late in the loop is better still.
+    let is_late = |seen: &&Seen| !seen.census.is_after_loop && 2 * seen.iteration > last.iteration;
     let scanned = all
         .iter()
         .filter(|seen| !seen.census.reaches.is_empty())
-        .max_by_key(|seen| !seen.census.is_after_loop || known(seen));
+        .max_by_key(|seen| (is_late(seen) && known(seen), !seen.census.is_after_loop || known(seen)));
     Some(Search {
         holders,
         iteration: last.iteration,

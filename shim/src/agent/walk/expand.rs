@@ -1,8 +1,10 @@
 //! Offers what an object of the language's own sorts refers to: its items, slots, attributes and captured variables.
 
+use memcreep_format::Kind;
+
 use super::Walk;
 use super::object::{Class, Object};
-use super::plan::{Plan, Shape};
+use super::plan::{self, Plan, Shape};
 use crate::agent::api::{self, Api};
 use crate::search::paths::{HolderId, Step};
 use crate::stack::python::members::{self, Member, OBJECT_SIZE, field};
@@ -131,7 +133,7 @@ impl Walk {
         let storage: usize = unsafe { container.read(member) };
         // In a free-threaded build a list's array comes after its length.
         let with_length = members::is_free_threaded().then(|| storage.wrapping_sub(8));
-        with_length.into_iter().for_each(|block| self.suspects.claim_pointee(holder, block, true));
+        with_length.into_iter().for_each(|block| self.suspects.claim_pointee(holder, block, |_| true));
         if let Some(site) = self.suspects.site_at(storage).or_else(|| self.suspects.site_at(with_length?)) {
             let sites = self.storage.entry(holder).or_default();
             sites.extend((sites.len() < MOST_STORAGE_SITES && !sites.contains(&site.0)).then_some(site.0));
@@ -148,9 +150,15 @@ impl Walk {
         let words =
             if words <= in_page || !object.is_text() || pages::is_readable(next_page) { words } else { in_page };
         self.suspects.claim_object(holder, address);
+        let may_own = |kind| match kind {
+            Kind::Object => owns_small,
+            // The padding of Python's own objects is not cleared, and can spell a mapping's round address.
+            Kind::Mapping => plan::has_native_side(object.class()),
+            _ => true,
+        };
         for word in OBJECT_SIZE.offset() / 8..words {
             // SAFETY: that word is in the object, or at least readable.
-            self.suspects.claim_pointee(holder, unsafe { field(address, word * 8) }, owns_small);
+            self.suspects.claim_pointee(holder, unsafe { field(address, word * 8) }, may_own);
         }
     }
 }
