@@ -39,6 +39,14 @@ fn a_static_table_is_named_and_a_larger_one_that_stands_still_is_not() {
 }
 
 #[test]
+fn mappings_that_are_made_by_system_calls_have_their_line() {
+    let [kept, released] =
+        [1, 0].map(|keeps| watch(&Scratch::new(), "python3", &format!("library.map_directly({keeps})")));
+    assert_eq!([&kept["allocated_at"][0]["line"], &kept["bytes_per_iteration"]], [6, 4 << 20], "{kept:#}");
+    assert_eq!(released, Value::Null);
+}
+
+#[test]
 fn a_table_that_is_nearly_all_zeros_is_followed() {
     assert_held("library.fill_sparse_table()", "native-cache", Some("fill_sparse_table::slots in keeping"));
 }

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{bfc, cuda, torch};
+use super::{bfc, cuda, mmap, torch};
 use crate::sys::slots::{self, Progress, Slot};
 use crate::sys::symbols::{self, Address};
 use crate::sys::{accelerators, switch};
@@ -48,19 +48,31 @@ const LATE_HOOKS: &[&CStr] = &[
     c"waitid",
 ];
 
+const SYSTEM_CALL: &CStr = c"syscall";
+
 /// A [`Progress`], in one word.
 static HOOKED: AtomicU64 = AtomicU64::new(0);
 
-/// For the libraries that have been loaded since the last call: wraps the driver's functions in those that link to it,
-/// and if we came late, hooks all the rest.
+/// For the libraries that have been loaded since the last call: wraps `syscall` and the driver's functions in those that
+/// link to them, and if we came late, hooks all the rest.
 pub fn hook_new_libraries() {
     let since = HOOKED.load(Relaxed);
     let since = Progress { libraries: since as u32, unloaded: (since >> 32) as u32 };
     // SAFETY: a terminated string, which is read no further than its end.
-    let is_drivers = |name: *const c_char| unsafe { *name as u8 == b'c' && cuda::is_hooked(CStr::from_ptr(name)) };
+    let is_wrapped = |name: *const c_char| unsafe {
+        match *name as u8 {
+            b'c' => cuda::is_hooked(CStr::from_ptr(name)),
+            b's' => CStr::from_ptr(name) == SYSTEM_CALL,
+            _ => false,
+        }
+    };
     let now = repoint(|| {
-        let (found, now) = slots::find(since, is_drivers);
+        let (found, now) = slots::find(since, is_wrapped);
         let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
+            if *slot.name == *SYSTEM_CALL {
+                Address::new(slot.library).filter(|address| !symbols::is_ours(*address))?;
+                return Some((slot, mmap::wrap_system_call()?));
+            }
             let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
             Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))
         });
@@ -75,7 +87,7 @@ pub fn hook_new_libraries() {
     HOOKED.store(u64::from(now.unloaded) << 32 | u64::from(now.libraries), Relaxed);
 }
 
-/// Gives a process that was attached to its own functions back. The driver's wrappers stay, and only forward.
+/// Gives a process that was attached to its own functions back. The wrappers stay, and only forward.
 pub fn unhook_all() {
     let names = all_hooks();
     repoint(|| {

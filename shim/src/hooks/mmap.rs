@@ -1,9 +1,10 @@
 //! `mmap`, `mremap` and `munmap`. Anonymous and shared memory is recorded; files and reserved address space are not.
-//! `posix_fallocate` is where a careful program learns that `/dev/shm` is full.
+//! Some allocators make those calls through `syscall`. `posix_fallocate` is where a careful program learns that `/dev/shm` is full.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libc::{MAP_FAILED, off_t};
 use memcreep_format::{Kind, Memory};
@@ -14,7 +15,9 @@ use super::torch::HANDED_ON;
 use crate::ledger::Block;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
+use crate::sys::arch::jump_if_among;
 use crate::sys::shared_file::SharedFile;
+use crate::sys::symbols::Address;
 use crate::sys::{self, pages, signals, switch, symbols, thread};
 
 type Pointer = *mut c_void;
@@ -42,7 +45,12 @@ unsafe extern "C" fn mmap(
 ) -> Pointer {
     let Some((forward, ..)) = resolve() else { return MAP_FAILED };
     // SAFETY: the program's own call.
-    let start = unsafe { forward(hint, length, access, flags, file, offset) };
+    mapped(unsafe { forward(hint, length, access, flags, file, offset) }, length, access, flags, file)
+}
+
+/// Takes in the result of an `mmap`, and passes it on.
+#[inline(always)]
+fn mapped(start: Pointer, length: usize, access: c_int, flags: c_int, file: c_int) -> Pointer {
     if start != MAP_FAILED && switch::is_on() {
         match memory_of(access, flags, file).filter(|_| !thread::current().forwarding.get()) {
             Some((memory, file)) => record(start, length, memory, file.as_ref()),
@@ -97,9 +105,14 @@ unsafe extern "C" fn mremap(
     target: Pointer,
 ) -> Pointer {
     let Some((_, forward, _)) = resolve() else { return MAP_FAILED };
-    let old = forget(start, length);
     // SAFETY: the program's own call.
-    let moved = unsafe { forward(start, length, new_length, flags, target) };
+    remap(start, length, new_length, || unsafe { forward(start, length, new_length, flags, target) })
+}
+
+#[inline(always)]
+fn remap(start: Pointer, length: usize, new_length: usize, forward: impl FnOnce() -> Pointer) -> Pointer {
+    let old = forget(start, length);
+    let moved = forward();
     match old {
         Some(old) if moved == MAP_FAILED => restore(start, length, old),
         Some(old) => restore(moved, new_length, old),
@@ -115,6 +128,49 @@ unsafe extern "C" fn munmap(start: Pointer, length: usize) -> c_int {
     forget(start, length);
     // SAFETY: the program's own call.
     unsafe { forward(start, length) }
+}
+
+/// The function that [`system_call`] stands in front of. It is set before any call can come.
+static SYSTEM_CALL: AtomicUsize = AtomicUsize::new(0);
+
+/// What is to take the place of `syscall` in other libraries. Nothing if the program has put one of its own first.
+pub fn wrap_system_call() -> Option<Address> {
+    let first = || symbols::next(c"syscall").filter(|next| symbols::global(c"syscall") == Some(*next));
+    SYSTEM_CALL.store(original!(usize, first())?, SeqCst);
+    Address::new(system_call as *const () as usize)
+}
+
+/// It is not exported, so that the shim's own calls do not come here. Other calls than these three go on by a jump, as
+/// `clone` returns on another stack.
+#[unsafe(naked)]
+unsafe extern "C" fn system_call() {
+    jump_if_among!([libc::SYS_mmap, libc::SYS_mremap, libc::SYS_munmap], mapping_call, SYSTEM_CALL)
+}
+
+/// The arguments are variadic in C, and are passed as these are.
+unsafe extern "C" fn mapping_call(
+    number: c_int,
+    start: Pointer,
+    length: usize,
+    third: usize,
+    flags: usize,
+    fifth: usize,
+    offset: usize,
+) -> Pointer {
+    let number = c_long::from(number);
+    // SAFETY: it holds the address of `syscall`.
+    let original: unsafe extern "C" fn(c_long, ...) -> Pointer =
+        unsafe { std::mem::transmute(SYSTEM_CALL.load(SeqCst)) };
+    // SAFETY: the program's own call.
+    let forward = || unsafe { original(number, start, length, third, flags, fifth, offset) };
+    match number {
+        libc::SYS_mmap => mapped(forward(), length, third as c_int, flags as c_int, fifth as c_int),
+        libc::SYS_mremap => remap(start, length, third, forward),
+        _ => {
+            forget(start, length);
+            forward()
+        }
+    }
 }
 
 fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<(Memory, Option<SharedFile>)> {

@@ -181,6 +181,33 @@ macro_rules! jump_to_choice {
 }
 pub(crate) use jump_to_choice;
 
+/// The body of a naked function: jumps to `$among` if its first argument is one of three numbers, and else to the
+/// address in the static `$other`.
+macro_rules! jump_if_among {
+    ([$first:expr, $second:expr, $third:expr], $among:path, $other:path) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "cmp w0, #{first}",
+            "b.eq 2f",
+            "cmp w0, #{second}",
+            "b.eq 2f",
+            "cmp w0, #{third}",
+            "b.eq 2f",
+            "adrp x16, {other}",
+            "ldr x16, [x16, :lo12:{other}]",
+            "br x16",
+            "2: b {among}",
+            ".cfi_endproc",
+            first = const $first,
+            second = const $second,
+            third = const $third,
+            among = sym $among,
+            other = sym $other,
+        )
+    };
+}
+pub(crate) use jump_if_among;
+
 /// This calls `$target`, from a frame that ends with the return address.
 macro_rules! jump_with_stack_pointer {
     ($target:path) => {

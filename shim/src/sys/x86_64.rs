@@ -161,6 +161,31 @@ macro_rules! jump_to_choice {
 }
 pub(crate) use jump_to_choice;
 
+/// The body of a naked function: jumps to `$among` if its first argument is one of three numbers, and else to the
+/// address in the static `$other`.
+macro_rules! jump_if_among {
+    ([$first:expr, $second:expr, $third:expr], $among:path, $other:path) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "cmp edi, {first}",
+            "je 2f",
+            "cmp edi, {second}",
+            "je 2f",
+            "cmp edi, {third}",
+            "je 2f",
+            "jmp qword ptr [rip + {other}]",
+            "2: jmp {among}",
+            ".cfi_endproc",
+            first = const $first,
+            second = const $second,
+            third = const $third,
+            among = sym $among,
+            other = sym $other,
+        )
+    };
+}
+pub(crate) use jump_if_among;
+
 /// The body of a naked function with five integer arguments: jumps to `$target` with the caller's stack pointer, as
 /// [`return_address`] takes it, for a sixth.
 macro_rules! jump_with_stack_pointer {

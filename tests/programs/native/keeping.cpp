@@ -5,7 +5,10 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <thread>
+#include <unistd.h>
 #include <unordered_map>
 #include <vector>
 
@@ -114,6 +117,15 @@ void fill_sparse_table() {
 void *open_session() { return new std::deque<std::string>; }
 
 void fill_session(std::deque<std::string> *session) { session->resize(session->size() + COUNT, std::string(SIZE, 'x')); }
+
+// Maps 2 MiB without libc's mmap and enlarges them to 4, as some allocators do.
+void map_directly(int keeps) {
+    long start = syscall(SYS_mmap, 0L, 2L << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1L, 0L);
+    start = syscall(SYS_mremap, start, 2L << 20, 4L << 20, MREMAP_MAYMOVE);
+    memset((void *)start, 1, 4 << 20);
+    if (!keeps) syscall(SYS_munmap, start, 4L << 20);
+    if (syscall(SYS_getpid) != getpid() || syscall(SYS_munmap, 1L, 1L) != -1 || errno != EINVAL) abort();
+}
 
 void inspect(void *object) { Py_IncRef(object); }
 }
