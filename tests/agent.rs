@@ -5,6 +5,7 @@ mod common;
 use std::process::Command;
 
 use common::{project, pythons, succeeded};
+use rayon::prelude::*;
 
 #[test]
 fn the_agent_reads_source_code_alike_on_every_python() {
@@ -15,7 +16,7 @@ fn the_agent_reads_source_code_alike_on_every_python() {
 
 #[test]
 fn deleting_a_variable_that_is_called_unused_changes_nothing() {
-    for python in pythons() {
+    pythons().par_iter().for_each(|python| {
         succeeded(Command::new(python).arg(project("tests/agent/test_liveness.py")).output().unwrap());
-    }
+    });
 }

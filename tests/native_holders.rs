@@ -3,6 +3,7 @@
 mod common;
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use common::{MEMCREEP, Scratch, pythons, stderr, stdout, succeeded};
 use serde_json::{Value, json};
@@ -17,7 +18,12 @@ fn oldest_and_newest() -> Vec<PathBuf> {
 
 /// Calls the library in each epoch, on line 6.
 fn watch(scratch: &Scratch, python: &str, call: &str) -> Value {
-    scratch.compile("tests/programs/native/keeping.cpp", &["-shared", "-fPIC"]);
+    static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let scratch = Scratch::new();
+        std::fs::read(scratch.path(&scratch.compile("tests/programs/native/keeping.cpp", &["-shared", "-fPIC"])))
+            .unwrap()
+    });
+    scratch.write("keeping", &*LIBRARY);
     let set_up = "import ctypes\nlibrary = ctypes.PyDLL('./keeping')\nlibrary.open_session.restype = ctypes.c_void_p\n\
         session = ctypes.c_void_p(library.open_session())";
     scratch.write("train.py", format!("{set_up}\nfor epoch in range(10):\n    {call}\n"));

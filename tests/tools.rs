@@ -14,7 +14,8 @@ fn losses_are_bit_identical_and_pdb_tracing_the_profiler_and_compile_work() {
             command.args(prefix).arg(venv.join("bin/python")).arg(project("tests/programs/tools.py")).output().unwrap(),
         ))
     };
-    assert_eq!(run(&[MEMCREEP, "run", "-o", "run", "--loop", "tools.py:15"]), run(&[]));
-    assert_eq!(run(&[MEMCREEP, "run"]), run(&[]));
+    let alone = run(&[]);
+    assert_eq!(run(&[MEMCREEP, "run", "-o", "run", "--loop", "tools.py:15"]), alone);
+    assert_eq!(run(&[MEMCREEP, "run"]), alone);
     assert_eq!(scratch.json(&["show", &scratch.dumps("run")[11]])["marker"]["iteration"], 11);
 }
