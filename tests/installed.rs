@@ -84,7 +84,11 @@ fn a_library_gets_the_answer_of_a_checkout_and_the_blame() {
         let ours = finding(&claimed, HISTORY, "_history");
         assert_eq!((&ours["kept_at"], &ours["allocated_at"][0]), (&ours["stored_at"], &ours["made_at"]));
         let [ours, theirs] = [ours, theirs].map(|finding| finding["fix"].as_str().unwrap());
-        assert!(theirs.starts_with(ours) && theirs.contains("maintainers") && !ours.contains("maintainers"));
+        assert!(
+            theirs.ends_with(ours)
+                && theirs.starts_with("This needs a change in engine")
+                && !ours.contains("maintainers")
+        );
     });
 }
 
@@ -96,6 +100,17 @@ fn an_object_that_the_user_holds_and_feeds_is_the_users() {
         let finding = finding(report, library, "meter._seen");
         assert_eq!(place(&finding["kept_at"]), json!(["job.py", 4]));
         assert!(finding["fix"].as_str().unwrap().starts_with("Reset `meter`"), "{finding:#}");
+    });
+}
+
+/// Nobody can call pop or del on the dictionary behind a read-only view.
+#[test]
+fn a_table_that_has_no_name_inside_a_librarys_object_is_not_to_be_edited() {
+    let library = "import types\nclass Reader:\n    def __init__(self):\n        table = {}\n        \
+        self.words, self.add = types.MappingProxyType(table), table.__setitem__\n";
+    let job = "reader = core.Reader()\nfor step in range(30):\n    reader.add(step, bytearray(1 << 20))";
+    with_library(library, job, |report, _| {
+        assert!(report["findings"][0]["fix"].as_str().unwrap().starts_with("Reset `reader`"), "{report:#}");
     });
 }
 

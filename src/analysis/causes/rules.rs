@@ -264,7 +264,9 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
             Fix::LowerTheBound(name),
         ));
     }
-    let is_private = evidence.owning_package().is_some() && name[0].name().is_some_and(|name| name.starts_with('_'));
+    // A container that an extension's object has without a name is as far out of the user's reach as a private one.
+    let is_private = evidence.owning_package().is_some()
+        && (name[0].name().is_some_and(|name| name.starts_with('_')) || holder.last().step == Step::Hidden);
     let is_fed = evidence.is_stored_by_user();
     let is_table = ["dict", "set"].iter().any(|kind| holder.last().type_name.to_lowercase().ends_with(kind));
     let is_backlog = evidence.growth.fate == Fate::Backlog;

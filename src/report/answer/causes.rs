@@ -204,12 +204,14 @@ pub fn fix(leak: &Leak) -> String {
     let others = Vec::from_iter(leak.also_held_by.iter().map(|other| format!("`{}`", path::name(&other.name()))));
     let too = format!(" The same objects are in {}, which must let go too.", others.join(" and "));
     let library = leak.library.as_ref().filter(|_| leak.is_librarys_fault);
-    let blame = library.map(|library| {
-        let name = installed_name(library);
-        format!(" That is a change to {name}: try its newest version, or send this report to its maintainers.")
-    });
-    leak.known.map_or_else(|| remedy(leak) + &blame.unwrap_or_default(), |known| known.cure.clone())
-        + if others.is_empty() { "" } else { &too }
+    let general = || match library.map(installed_name) {
+        Some(name) if !matches!(leak.fix, Fix::AskTheLibrary) => format!(
+            "This needs a change in {name}: try its newest version, or send this report to its maintainers. For them: {}",
+            remedy(leak)
+        ),
+        _ => remedy(leak),
+    };
+    leak.known.map_or_else(general, |known| known.cure.clone()) + if others.is_empty() { "" } else { &too }
 }
 
 fn remedy(leak: &Leak) -> String {
