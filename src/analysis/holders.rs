@@ -193,6 +193,10 @@ impl Path {
         self.steps[named..].iter().take_while(|step| **step != Step::Item).cloned().collect()
     }
 
+    pub fn up_to_name(&self) -> &[Step] {
+        &self.steps[..self.steps.iter().rposition(|step| step.name().is_some()).map_or(0, |last| last + 1)]
+    }
+
     /// With `[*]` for each layer's number at which some of these holders have another.
     pub fn over_layers(mut self, holders: &[&GrowingHolder]) -> Self {
         for (at, step) in self.steps.iter_mut().enumerate().filter(|(_, step)| matches!(step, Step::Index(_))) {

@@ -58,15 +58,15 @@ impl Identity {
     /// Each rank has a device of its own, so all devices are alike.
     pub fn is_same(&self, other: &Self) -> bool {
         let on_device = |leak: &Self| matches!(leak.memory, Memory::Cuda(_));
+        let is_kept_alike = self.kept_at.is_some() && self.kept_at == other.kept_at && self.line == other.line;
         let same_place = match (&self.holder, &other.holder) {
             (Some(ours), Some(theirs)) if ours.function() == theirs.function() => {
-                (ours.root, &ours.steps) == (theirs.root, &theirs.steps)
+                // How far down a chain the path goes depends on the chain's length.
+                let is_one_chain = is_kept_alike && ours.up_to_name() == theirs.up_to_name();
+                ours.root == theirs.root && (ours.steps == theirs.steps || is_one_chain)
             }
             // A search starts from whichever function is running, so it may reach one holder by another way.
-            (Some(ours), Some(theirs)) => {
-                let is_kept_alike = self.kept_at.is_some() && self.kept_at == other.kept_at;
-                is_kept_alike && self.line == other.line && ours.name() == theirs.name()
-            }
+            (Some(ours), Some(theirs)) => is_kept_alike && ours.name() == theirs.name(),
             _ => self.line == other.line,
         };
         (self.memory == other.memory || on_device(self) && on_device(other)) && same_place
@@ -210,4 +210,22 @@ fn unnamed_holder(evidence: &Evidence, cause: &Cause) -> Option<Path> {
 fn feature(evidence: &Evidence) -> Option<&'static str> {
     let mut features = knowledge::FRAMEWORKS.iter().flat_map(|framework| framework.features);
     features.find(|(_, functions)| evidence.share(|site| site.stack.calls(functions)) > 0.5).map(|(name, _)| *name)
+}
+
+#[cfg(test)]
+mod tests {
+    use memcreep_format::{Root, Step};
+
+    use super::*;
+
+    #[test]
+    fn a_chain_is_one_leak_at_any_depth_and_a_neighbour_is_another() {
+        let leak = |name: &str, depth: usize| {
+            let mut holder = Path::only(Root::User, Step::Attribute(name.into()));
+            holder.steps.extend(vec![Step::Item; depth]);
+            let line = Some(("train.py".to_owned(), Some(7)));
+            Identity { memory: Memory::Host, holder: Some(holder), line: line.clone(), kept_at: line }
+        };
+        assert_eq!(["chain", "other"].map(|name| leak("chain", 0).is_same(&leak(name, 2))), [true, false]);
+    }
 }
