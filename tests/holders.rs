@@ -389,6 +389,14 @@ for epoch in range(8):
 }
 
 #[test]
+fn a_linked_list_of_tuples_or_dictionaries_is_held_by_its_head() {
+    for (link, holder) in [("(make(), last)", "last[*][*]…"), ("{'item': make(), 'up': last}", r#"last["up"]["up"]…"#)]
+    {
+        assert_kept(&format!("last = None\nfor epoch in range(20):\n    last = {link}  # keeps\n"), holder, None);
+    }
+}
+
+#[test]
 fn an_attribute_of_the_same_name_in_another_class_is_no_linked_list() {
     let script = "\
 class Server: pass

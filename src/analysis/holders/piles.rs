@@ -23,7 +23,11 @@ pub fn piles(tree: &Tree, stands_still: impl Fn(usize) -> bool) -> Vec<usize> {
     while let Some(index) = queue.pop() {
         if is_aged(tree.ages[index]) {
             let is_counted = is_opaque(&tree.holders[index]) && !stands_still(index) && !is_only_the_way(tree, index);
-            if is_counted || is_pile(tree, index) { found.push(index) } else { queue.extend(&tree.children[index]) }
+            if is_counted || is_pile(tree, index) || is_chain(tree, index) {
+                found.push(index)
+            } else {
+                queue.extend(&tree.children[index])
+            }
         }
     }
     found.sort_by_key(|index| std::cmp::Reverse(tree.bytes[*index]));
@@ -59,6 +63,17 @@ fn is_pile(tree: &Tree, index: usize) -> bool {
         || holder.ages.iter().copied().any(is_aged)
         || children.iter().any(has_items_of_one_age)
         || has_one_site_in_many_fields(tree, children)
+}
+
+/// Whether it is the head of a list made of tuples or dictionaries, as by `last = (item, last)`. The same step then repeats
+/// more often than data is nested, and leaves some bytes behind.
+pub fn is_chain(tree: &Tree, index: usize) -> bool {
+    let heaviest = |at: &usize| tree.children[*at].iter().copied().max_by_key(|child| tree.bytes[*child]);
+    let links = Vec::from_iter(std::iter::successors(heaviest(&index), heaviest).take(2 * REPEATS));
+    links.len() == 2 * REPEATS
+        && tree.holders[links[0]].items == tree.holders[index].items
+        && links.iter().all(|link| tree.holders[*link].step == tree.holders[links[0]].step)
+        && tree.bytes[links[links.len() - 1]] < tree.bytes[links[0]]
 }
 
 /// Whether the items have names, as in a short dictionary, and one line has made them over many iterations.

@@ -97,7 +97,9 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
     for index in piles::piles(tree, stands_still).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
         // Attributes can pile up too.
         let fields = Some(tree.children[index].len() as u64).filter(|fields| *fields >= REPEATS as u64);
-        add(&mut chosen, index, counted(index).or(fields.map(|fields| (fields, None))));
+        let items = counted(index).or(fields.map(|fields| (fields, None)));
+        // The items of a chain's first link say nothing of its length.
+        add(&mut chosen, index, items.filter(|_| !piles::is_chain(tree, index)));
     }
     for before in &earlier {
         let iterations = seen.iteration.saturating_sub(before.iteration).max(1) as f64;

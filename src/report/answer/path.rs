@@ -18,9 +18,9 @@ pub fn short(path: &Path) -> String {
 pub fn whole(path: &Path) -> String {
     let all = path.steps.iter().chain(&path.below).enumerate();
     let mut steps: Vec<_> = all.map(|(index, next)| step(next, index == 0)).collect();
-    // A chain of tuples has a step for each link.
-    if let Some(start) = steps.windows(MOST_NESTED + 1).position(|run| run.iter().all(|step| step == "[*]")) {
-        let links = steps[start..].iter().take_while(|step| *step == "[*]").count();
+    // A chain of tuples or dictionaries has a step for each link.
+    if let Some(start) = steps.windows(MOST_NESTED + 1).position(|run| run.iter().all(|step| *step == run[0])) {
+        let links = steps[start..].iter().take_while(|step| **step == steps[start]).count();
         steps.splice(start + 2..start + links, ["…".into()]);
     }
     let length = |steps: &[String]| steps.iter().map(|step| step.chars().count()).sum::<usize>();
