@@ -245,7 +245,7 @@ fn a_spawned_engine_is_judged_by_request_and_its_launcher_has_no_line() {
         let finding = finding(&report, SERVER, "sessions");
         assert_eq!((&finding["kept_at"], &finding["allocated_at"][0]), (&finding["stored_at"], &finding["made_at"]));
         assert!(["request", "call of prefill"].contains(&finding["unit"].as_str().unwrap()), "{finding:#}");
-        assert!(finding["fix"].as_str().unwrap().starts_with("Remove each entry of `sessions`"), "{finding:#}");
+        assert!(finding["fix"].as_str().unwrap().contains("For them: Remove each entry of `sessions`"), "{finding:#}");
         assert_rate(finding, MIB / 2);
     }
 }
@@ -289,7 +289,7 @@ def publish():
 ";
     with_library(library, "for step in range(200):\n    core.publish()", |report, _| {
         let finding = finding(report, library, "results");
-        assert!(finding["fix"].as_str().unwrap().starts_with("Bound the queue"), "{finding:#}");
+        assert!(finding["fix"].as_str().unwrap().contains("For them: Bound the queue"), "{finding:#}");
     });
 }
 

@@ -33,17 +33,21 @@ pub fn anonymous(usage: &Usage) -> f64 {
 /// The pages that a forked process has copied from its parent since its first count, with their places on the axis.
 ///
 /// A page also becomes a worker's own when the parent rewrites or frees it. So a rise counts only as far as the worker
-/// has had page faults. It has no count while a holder search shares its pages, and such a gap is bridged.
+/// has had page faults. It has no count while a holder search shares its pages, and such a gap is bridged. A search
+/// causes faults of its own, so a rise across a gap counts only if the one before did.
 pub fn copied(timeline: &Timeline) -> (Vec<f64>, Vec<f64>) {
     let pages = |usage: &Usage| Some((usage.private? as f64 - anonymous(usage) - usage.own as f64, usage.faulted));
     let axis = timeline.axis();
     let (xs, counts): (Vec<_>, Vec<_>) =
         axis.iter().zip(&timeline.points).filter_map(|(x, point)| Some((*x, pages(&point.usage)?))).unzip();
     let mut ys = vec![0.0];
-    for pair in counts.windows(2) {
+    let mut has_counted = true;
+    for (pair, ends) in counts.windows(2).zip(xs.windows(2)) {
         let faults = pair[1].1.zip(pair[0].1).map_or(f64::INFINITY, |(now, then)| now.saturating_sub(then) as f64);
         let rise = pair[1].0 - pair[0].0;
-        ys.push(ys[ys.len() - 1] + if rise > faults * ALIKE { 0.0 } else { rise });
+        let is_gap = axis.get(axis.partition_point(|x| *x <= ends[0])).is_some_and(|next| *next < ends[1]);
+        has_counted = rise <= faults * ALIKE && (has_counted || !is_gap);
+        ys.push(ys[ys.len() - 1] + if has_counted { rise } else { 0.0 });
     }
     let &[first, .., before_last, last] = &xs[..] else { return Default::default() };
     // Nothing after a last gap shows that copying went on through it, so the earlier pace holds until that count is reached.
@@ -128,5 +132,15 @@ mod tests {
         assert_eq!([5..5, 5..7, 5..9, 5..11, 5..12].map(|hidden| rate(hidden, 12, 9 << 20)), [Some(8.0); 5]);
         assert_eq!([5..5, 5..9, 5..11].map(|hidden| rate(hidden, 5, 9 << 20)), [None; 3]);
         assert_eq!(rate(5..5, 12, 1 << 20), None, "the parent wrote to those pages");
+    }
+
+    #[test]
+    fn the_faults_of_a_search_are_not_the_workers_copying() {
+        let mut timeline = looping(10, [0.0, 12.0], [1; 12]).timeline;
+        for point in timeline.points.iter_mut().filter(|point| point.iteration != 6) {
+            point.usage.private = Some((8 << 20) * point.iteration);
+            point.usage.faulted = Some(if point.iteration > 6 { 20 << 20 } else { 0 });
+        }
+        assert_eq!(copied(&timeline).1.last(), Some(&0.0));
     }
 }

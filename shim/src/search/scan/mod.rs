@@ -200,7 +200,10 @@ impl Flood<'_> {
     }
 
     fn follow_doubted(&mut self) {
-        self.doubted.take().into_iter().flatten().for_each(|(pointer, trail)| self.follow(pointer, trail));
+        let mut doubted = self.doubted.take().unwrap_or_default();
+        // An executable at a fixed address has the heap close above it, where its own constants can point by chance.
+        doubted.sort_by_key(|(_, trail)| matches!(trail.source, Source::Data(_, at) if at < 1 << 32));
+        doubted.into_iter().for_each(|(pointer, trail)| self.follow(pointer, trail));
         self.spread([], Source::Unknown);
     }
 
