@@ -87,6 +87,7 @@ fn a_library_gets_the_answer_of_a_checkout_and_the_blame() {
         assert!(
             theirs.ends_with(ours)
                 && theirs.starts_with("This needs a change in engine")
+                && theirs.contains("maintainers")
                 && !ours.contains("maintainers")
         );
     });
