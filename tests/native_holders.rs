@@ -63,6 +63,11 @@ fn a_number_that_points_into_a_table_is_not_its_holder() {
 }
 
 #[test]
+fn a_vector_has_its_items_though_a_stale_pointer_is_nearer() {
+    assert_held("library.fill_drafts()", "native-cache", Some("codec::drafts in keeping"));
+}
+
+#[test]
 fn a_pointer_into_a_table_holds_it_if_nothing_else_does() {
     assert_held("library.fill_shelf()", "native-cache", Some("codec::shelf_middle in keeping"));
 }

@@ -26,6 +26,8 @@ char *volatile last_frame;
 volatile size_t checksum = 1;
 std::vector<std::string> pages;
 char *volatile shelf_middle;
+std::vector<std::string> *volatile drafts;
+void *volatile stale;
 
 struct Plan {
     virtual ~Plan() = default;
@@ -94,6 +96,13 @@ void peak_on_a_thread() {
 void fill_pages() {
     codec::pages.resize(codec::pages.size() + COUNT, std::string(SIZE, 'x'));
     codec::checksum = reinterpret_cast<size_t>(&codec::pages[COUNT / 2]);
+}
+
+// The word that does not own the strings is a step nearer to them.
+void fill_drafts() {
+    if (!codec::drafts) codec::drafts = new std::vector<std::string>;
+    codec::drafts->resize(codec::drafts->size() + COUNT, std::string(SIZE, 'x'));
+    codec::stale = codec::drafts->data();
 }
 
 void fill_shelf() {

@@ -13,12 +13,14 @@
 //! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
 //! middle of a block waits until the others have been followed. So does what leads from there to another module's C++
 //! object: a library that keeps spare blocks, as NumPy does, has whatever their earlier users left in them.
+//! Last of all come the words that lead into a vector's storage and are not that vector.
 
 mod classes;
 mod memory;
 mod modules;
 mod objects;
 mod threads;
+mod vectors;
 mod wanted;
 
 use std::collections::VecDeque;
@@ -92,20 +94,33 @@ pub struct Met<'a> {
     pub iterated: Vec<usize>,
 }
 
+/// A block that can have pointers.
+struct HeapBlock {
+    range: Range<usize>,
+    is_met: bool,
+    /// Whether a vector has its items here.
+    is_storage: bool,
+}
+
+/// Words that wait for a later round, each with its address. Nothing once they have had their turn.
+type Waiting = Option<Vec<(usize, usize, Trail)>>;
+
 struct Flood<'a> {
     allowance: &'a Allowance,
     memory: &'a Memory,
     data: &'a [modules::Data],
     wanted: Wanted,
-    /// All that can have pointers, in order, each with whether it has been met.
-    blocks: Vec<(Range<usize>, bool)>,
+    /// In order.
+    blocks: Vec<HeapBlock>,
     classes: Classes,
     /// Nothing without Python.
     objects: Option<Objects>,
     met_objects: Addresses,
     queue: VecDeque<(Range<usize>, Trail)>,
-    /// The doubtful pointers that wait. Nothing once they have had their turn.
-    doubted: Option<Vec<(usize, Trail)>>,
+    /// Those from a module's data that may be numbers or stale.
+    doubted: Waiting,
+    /// Those into a vector's storage that are not the vector's.
+    strays: Waiting,
     words_left: usize,
     /// Whether no pointer has been out of its sight.
     is_whole: bool,
@@ -122,17 +137,21 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
     let memory = &unsafe { Memory::of_this_process() };
     let (data, (in_heaps, is_whole)) = (modules::all(memory), memory.heap_blocks());
     let mappings = Vec::from_iter(ledger.mappings.iter().map(|(start, block)| start..start + block.size as usize));
+    let mut blocks = all_blocks(in_heaps, ledger, memory);
+    let variables = || data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books());
+    vectors::mark_storage(&mut blocks, variables().map(|(_, data)| data.range.clone()), memory);
     let mut flood = Flood {
         allowance,
         memory,
         data: &data,
         wanted: Wanted::new(wanted, ledger),
         classes: Classes::default(),
-        blocks: all_blocks(in_heaps, ledger, memory),
+        blocks,
         objects: met.as_ref().map(|_| Objects::default()),
         met_objects: met.as_ref().map(|met| met.graph.met.clone()).unwrap_or_default(),
         queue: VecDeque::new(),
         doubted: Some(Vec::new()),
+        strays: Some(Vec::new()),
         words_left: MOST_WORDS,
         // Pages in swap are passed over, and so are the mappings from before an attach.
         is_whole: is_whole
@@ -149,13 +168,13 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         flood.share_out_pools(objects(true).filter(is_iterated));
     }
     objects(true).for_each(|(address, holder)| flood.offer_object(address, Source::Object(holder)));
-    for (index, data) in data.iter().enumerate().filter(|(_, data)| !data.only_keeps_books()) {
-        flood.each_word(data.range.clone(), |flood, at, word| flood.follow(word, Source::Data(index, at).into()));
+    for (index, data) in variables() {
+        flood.each_word(data.range.clone(), |flood, at, word| flood.follow(at, word, Source::Data(index, at).into()));
     }
     flood.spread([], Source::Unknown);
     flood.follow_doubted();
     for stack in memory.regions.iter().filter(|region| region.is_stack()) {
-        flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(word, Source::Thread(at).into()));
+        flood.each_word(stack.range.clone(), |flood, at, word| flood.follow(at, word, Source::Thread(at).into()));
     }
     flood.spread([], Source::Unknown);
     flood.wanted.doubt_stray_words();
@@ -167,18 +186,20 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
     let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
     flood.spread(books.chain(mappings), Source::Unknown);
     flood.follow_lost_objects();
+    flood.follow_strays();
     reaches(flood.wanted.by_source(flood.is_whole && flood.words_left > 0), &data, memory)
 }
 
 /// Those of glibc's heaps, and the recorded ones elsewhere that can be read. A mapping is no block: it is often another
 /// allocator's heap, through which anything would lead to everything.
-fn all_blocks(in_heaps: Vec<Range<usize>>, ledger: &Ledger, memory: &Memory) -> Vec<(Range<usize>, bool)> {
+fn all_blocks(in_heaps: Vec<Range<usize>>, ledger: &Ledger, memory: &Memory) -> Vec<HeapBlock> {
     let recorded = ledger.host_blocks().map(|(start, block)| start..start + block.size as usize);
     let is_readable = |block: &Range<usize>| memory.region_at(block.start).is_some_and(|it| it.is_anonymous());
     let elsewhere = recorded.filter(is_readable);
-    let mut blocks = Vec::from_iter(in_heaps.into_iter().chain(elsewhere).map(|block| (block, false)));
-    blocks.sort_by_key(|(block, _)| block.start);
-    blocks.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);
+    let block = |range| HeapBlock { range, is_met: false, is_storage: false };
+    let mut blocks = Vec::from_iter(in_heaps.into_iter().chain(elsewhere).map(block));
+    blocks.sort_by_key(|block| block.range.start);
+    blocks.dedup_by(|later, earlier| later.range.start < earlier.range.end);
     blocks
 }
 
@@ -194,7 +215,7 @@ impl Flood<'_> {
         let met_objects = self.met_objects.clone();
         iterated.for_each(|(address, holder)| self.offer_object(address, Source::Object(holder)));
         self.spread([], Source::Unknown);
-        self.blocks.iter_mut().for_each(|(_, is_met)| *is_met = false);
+        self.blocks.iter_mut().for_each(|block| block.is_met = false);
         self.met_objects = met_objects;
         self.wanted.keep_only_pieces();
     }
@@ -202,17 +223,27 @@ impl Flood<'_> {
     fn follow_doubted(&mut self) {
         let mut doubted = self.doubted.take().unwrap_or_default();
         // An executable at a fixed address has the heap close above it, where its own constants can point by chance.
-        doubted.sort_by_key(|(_, trail)| matches!(trail.source, Source::Data(_, at) if at < 1 << 32));
-        doubted.into_iter().for_each(|(pointer, trail)| self.follow(pointer, trail));
+        doubted.sort_by_key(|(.., trail)| matches!(trail.source, Source::Data(_, at) if at < 1 << 32));
+        self.follow_all(doubted);
+    }
+
+    /// What looked like a vector may itself have been stale.
+    fn follow_strays(&mut self) {
+        let strays = self.strays.take().unwrap_or_default();
+        self.follow_all(strays);
+    }
+
+    fn follow_all(&mut self, words: Vec<(usize, usize, Trail)>) {
+        words.into_iter().for_each(|(at, pointer, trail)| self.follow(at, pointer, trail));
         self.spread([], Source::Unknown);
     }
 
     /// C++ objects that nothing reaches are lost, or in a cycle. What they lead to is known by their classes.
     fn follow_lost_objects(&mut self) {
         for index in 0..self.blocks.len() {
-            let (Range { start, .. }, is_met) = self.blocks[index];
+            let HeapBlock { range: Range { start, .. }, is_met, .. } = self.blocks[index];
             if !is_met && matches!(self.classes.of_block(start, self.memory), Contents::Owner(_)) {
-                self.follow(start, Source::Nothing.into());
+                self.follow(0, start, Source::Nothing.into());
                 self.spread([], Source::Unknown);
             }
         }
@@ -238,7 +269,7 @@ impl Flood<'_> {
             let end = range.end.min(range.start + LONGEST_BLOCK);
             // The copy has dropped the blocks that are data, all but their ends.
             self.is_whole &= end == range.end || pages::resident(pages::round_up(end), range.end - end) < LARGE as u64;
-            self.each_word(range.start..end, |flood, _, word| flood.follow(word, trail));
+            self.each_word(range.start..end, |flood, at, word| flood.follow(at, word, trail));
         }
     }
 
@@ -256,22 +287,25 @@ impl Flood<'_> {
         }
     }
 
-    fn follow(&mut self, pointer: usize, mut trail: Trail) {
+    /// `at` is where the pointer is.
+    fn follow(&mut self, at: usize, pointer: usize, mut trail: Trail) {
         if !(LOWEST..1 << 48).contains(&pointer) {
             return;
         }
-        let index = self.blocks.partition_point(|(block, _)| block.end <= pointer);
-        match self.blocks.get_mut(index).filter(|(block, _)| block.contains(&pointer)) {
-            Some((_, true)) => {}
-            Some((block, is_met)) => {
+        let index = self.blocks.partition_point(|block| block.range.end <= pointer);
+        match self.blocks.get_mut(index).filter(|block| block.range.contains(&pointer)) {
+            Some(HeapBlock { is_met: true, .. }) => {}
+            Some(HeapBlock { range: block, is_met, is_storage }) => {
                 let contents = self.classes.of_block(block.start, self.memory);
                 let is_foreign = |index: usize| {
                     let home = self.memory.word(block.start).and_then(|table| self.memory.module_at(table));
                     contents != Contents::Plain && home != Some(&self.data[index].module.path)
                 };
                 let is_doubtful = matches!(trail.source, Source::Data(index, _) if pointer - block.start > LONGEST_HEADER || is_foreign(index));
-                if let Some(doubted) = self.doubted.as_mut().filter(|all| is_doubtful && all.len() < MOST_DOUBTED) {
-                    return doubted.push((pointer, trail));
+                let is_stray = *is_storage && !vectors::is_at(at, block, self.memory);
+                let rounds = [self.strays.as_mut().filter(|_| is_stray), self.doubted.as_mut().filter(|_| is_doubtful)];
+                if let Some(round) = rounds.into_iter().flatten().find(|round| round.len() < MOST_DOUBTED) {
+                    return round.push((at, pointer, trail));
                 }
                 *is_met = true;
                 if let Contents::Owner(class) = contents {
