@@ -45,8 +45,22 @@ fn no_output_has_them() {
     std::fs::remove_file(scratch.path("train.py")).unwrap();
     check("from the saved lines");
     let mut grep = scratch.command("grep");
-    grep.args(["-rl", "swordfish", ".", "--exclude=holders-*"]);
+    grep.args(["-rl", "swordfish", "."]);
     assert_eq!((stdout(&grep.output().unwrap()), stderr(&ran).contains("swordfish")), (String::new(), false));
+}
+
+#[test]
+fn the_files_of_holders_tell_tokens_apart_without_having_them() {
+    let scratch = Scratch::new();
+    let job = "clients = {'sword' + 'fishTbQxZkWpRvY' + end: [bytearray(1 << 20)] * 50 for end in 'ab'}
+first = next(iter(clients))
+for epoch in range(12):
+    clients[first].append(bytearray(2 << 20))
+";
+    scratch.write("serve.py", job);
+    let report = stderr(&scratch.memcreep(&["run", "-o", "run", "--holders", "python3", "serve.py"]));
+    assert!(report.contains(r#"clients["***"][*]"#) && report.contains("+1 per epoch"), "{report}");
+    assert_eq!(stdout(&scratch.command("grep").args(["-rl", "fishTbQ", "run"]).output().unwrap()), "");
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub enum Step {
     /// Any item of a collection.
     Item,
     /// One entry of a dictionary that serves as a record.
-    Key(String),
+    Key(#[serde(serialize_with = "crate::secrets::store_key")] String),
     /// One member of a sequence of layers.
     Index(String),
     /// A variable that a function captures.

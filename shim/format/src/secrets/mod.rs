@@ -6,6 +6,10 @@
 mod command;
 mod source;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use serde::Serializer;
+
 pub use command::{CommandLine, shell_word};
 pub use source::{Language, mask_source};
 
@@ -13,7 +17,14 @@ const MASK: &str = "***";
 
 /// A dictionary's key as it may be shown. A table of sessions or of clients is keyed by their tokens.
 pub fn mask_key(key: &str) -> &str {
-    if looks_random(key) { MASK } else { key }
+    if looks_random(key) || key.starts_with(MASK) { MASK } else { key }
+}
+
+/// Writes a key to a run's folder. A masked one gets 16 bits of its hash, which tell it from its neighbours when two
+/// searches are compared, and are far too few to give it away.
+pub(crate) fn store_key<S: Serializer>(key: &str, to: S) -> Result<S::Ok, S::Error> {
+    let mark = || BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as u16;
+    if looks_random(key) { to.collect_str(&format_args!("{MASK}{}", mark())) } else { to.serialize_str(key) }
 }
 
 /// Whether a program probably made this text up. A generated token switches between digits, small letters and capitals
