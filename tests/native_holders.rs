@@ -53,6 +53,25 @@ fn mappings_that_are_made_by_system_calls_have_their_line() {
 }
 
 #[test]
+fn so_have_those_of_a_system_call_through_ctypes() {
+    let (number, flags) = (libc::SYS_mmap, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
+    let call = format!("ctypes.CDLL(None).syscall(*map(ctypes.c_long, [{number}, 0, 4 << 20, 3, {flags}, -1, 0]))");
+    let kept = watch(&Scratch::new(), "python3", &call);
+    assert_eq!([&kept["allocated_at"][0]["line"], &kept["bytes_per_iteration"]], [6, 4 << 20], "{kept:#}");
+}
+
+#[test]
+fn mappings_that_no_hook_sees_are_not_clean_and_a_buffer_that_fills_is() {
+    let [mapped, filled] = ["library.map_inline()", "library.fill_buffer()"].map(|call| {
+        let scratch = Scratch::new();
+        assert_eq!(watch(&scratch, "python3", call), Value::Null);
+        stdout(&scratch.memcreep(&["report", "run"]))
+    });
+    assert!(mapped.starts_with("memcreep: inconclusive") && mapped.contains("grew by 8.0 MiB per epoch"), "{mapped}");
+    assert!(filled.starts_with("memcreep: no leak"), "{filled}");
+}
+
+#[test]
 fn a_table_that_is_nearly_all_zeros_is_followed() {
     assert_held("library.fill_sparse_table()", "native-cache", Some("fill_sparse_table::slots in keeping"));
 }

@@ -61,6 +61,8 @@ pub enum Doubt {
     Replaced(Rise),
     /// The pools of CUDA graphs have grown by this much, and their tensors have not.
     GraphPools(Pace, f64),
+    /// The resident size has grown by this much, in mappings that no hook saw.
+    UnseenMappings(Pace, f64),
     /// Growth outside any loop, in a job that failed within seconds.
     Loading(f64),
     /// Growth in a loop whose snapshots were dropped.

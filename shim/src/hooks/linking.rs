@@ -48,8 +48,6 @@ const LATE_HOOKS: &[&CStr] = &[
     c"waitid",
 ];
 
-const SYSTEM_CALL: &CStr = c"syscall";
-
 /// A [`Progress`], in one word.
 static HOOKED: AtomicU64 = AtomicU64::new(0);
 
@@ -62,16 +60,16 @@ pub fn hook_new_libraries() {
     let is_wrapped = |name: *const c_char| unsafe {
         match *name as u8 {
             b'c' => cuda::is_hooked(CStr::from_ptr(name)),
-            b's' => CStr::from_ptr(name) == SYSTEM_CALL,
+            b's' => CStr::from_ptr(name) == mmap::SYSTEM_CALL_NAME,
             _ => false,
         }
     };
     let now = repoint(|| {
         let (found, now) = slots::find(since, is_wrapped);
         let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
-            if *slot.name == *SYSTEM_CALL {
+            if *slot.name == *mmap::SYSTEM_CALL_NAME {
                 Address::new(slot.library).filter(|address| !symbols::is_ours(*address))?;
-                return Some((slot, mmap::wrap_system_call()?));
+                return Some((slot, mmap::wrap_system_call()?.1));
             }
             let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
             Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))

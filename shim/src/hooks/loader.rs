@@ -7,7 +7,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{cuda, cupy, linking, original};
+use super::{cuda, cupy, linking, mmap, original};
 use crate::recorder;
 use crate::sys::arch::jump_to_choice;
 use crate::sys::symbols::{self, Address, Dlsym};
@@ -37,6 +37,7 @@ unsafe extern "C" fn choose_dlsym(handle: *mut c_void, name: *const c_char) -> D
     match (handle != libc::RTLD_NEXT && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) }) {
         Some(name) if cuda::is_hooked(name) => look_up_driver,
         Some(name) if name == cupy::ENTRY_POINT => look_up_cupy,
+        Some(name) if name == mmap::SYSTEM_CALL_NAME && handle != libc::RTLD_DEFAULT => look_up_system_call,
         _ => symbols::next_dlsym(),
     }
 }
@@ -45,6 +46,15 @@ unsafe extern "C" fn look_up_cupy(handle: *mut c_void, name: *const c_char) -> *
     // SAFETY: the program's own call.
     let found = unsafe { symbols::next_dlsym()(handle, name) };
     Address::new(found as usize).map_or(found, |address| cupy::wrap(address).get() as *mut c_void)
+}
+
+/// This is how Python's ctypes gets it.
+unsafe extern "C" fn look_up_system_call(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // This comes first, as it clears `dlerror`.
+    let wrapped = mmap::wrap_system_call();
+    // SAFETY: the program's own call.
+    let found = unsafe { symbols::next_dlsym()(handle, name) };
+    wrapped.filter(|(original, _)| original.get() == found as usize).map_or(found, |(_, it)| it.get() as *mut c_void)
 }
 
 unsafe extern "C" fn look_up_driver(handle: *mut c_void, name: *const c_char) -> *mut c_void {

@@ -1,7 +1,7 @@
 //! `mmap`, `mremap` and `munmap`. Anonymous and shared memory is recorded; files and reserved address space are not.
 //! Some allocators make those calls through `syscall`. `posix_fallocate` is where a careful program learns that `/dev/shm` is full.
 
-use std::ffi::{c_int, c_long, c_void};
+use std::ffi::{CStr, c_int, c_long, c_void};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -133,11 +133,14 @@ unsafe extern "C" fn munmap(start: Pointer, length: usize) -> c_int {
 /// The function that [`system_call`] stands in front of. It is set before any call can come.
 static SYSTEM_CALL: AtomicUsize = AtomicUsize::new(0);
 
-/// What is to take the place of `syscall` in other libraries. Nothing if the program has put one of its own first.
-pub fn wrap_system_call() -> Option<Address> {
-    let first = || symbols::next(c"syscall").filter(|next| symbols::global(c"syscall") == Some(*next));
-    SYSTEM_CALL.store(original!(usize, first())?, SeqCst);
-    Address::new(system_call as *const () as usize)
+pub const SYSTEM_CALL_NAME: &CStr = c"syscall";
+
+/// `syscall`, and what is to take its place in other libraries. Nothing if the program has put one of its own first.
+pub fn wrap_system_call() -> Option<(Address, Address)> {
+    let first = || symbols::next(SYSTEM_CALL_NAME).filter(|next| symbols::global(SYSTEM_CALL_NAME) == Some(*next));
+    let original = original!(usize, first())?;
+    SYSTEM_CALL.store(original, SeqCst);
+    Address::new(original).zip(Address::new(system_call as *const () as usize))
 }
 
 /// It is not exported, so that the shim's own calls do not come here. Other calls than these three go on by a jump, as
@@ -158,9 +161,9 @@ unsafe extern "C" fn mapping_call(
     offset: usize,
 ) -> Pointer {
     let number = c_long::from(number);
-    // SAFETY: it holds the address of `syscall`.
-    let original: unsafe extern "C" fn(c_long, ...) -> Pointer =
-        unsafe { std::mem::transmute(SYSTEM_CALL.load(SeqCst)) };
+    let Some(original) = Address::new(SYSTEM_CALL.load(SeqCst)) else { return MAP_FAILED };
+    // SAFETY: this is the signature of `syscall`.
+    let original = unsafe { symbols::function::<unsafe extern "C" fn(c_long, ...) -> Pointer>(original) };
     // SAFETY: the program's own call.
     let forward = || unsafe { original(number, start, length, third, flags, fifth, offset) };
     match number {

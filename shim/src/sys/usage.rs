@@ -34,6 +34,7 @@ impl Meter {
             resident: kib(&status, "VmRSS:"),
             files: kib(&status, "RssFile:"),
             shared: kib(&status, "RssShmem:"),
+            writable: kib(&status, "VmData:"),
             own: heap::mapped_bytes(),
             limit: kib(&machine, "MemTotal:"),
             available: kib(&machine, "MemAvailable:"),

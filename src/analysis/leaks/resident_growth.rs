@@ -1,6 +1,6 @@
 //! Growth that no live block explains: in free space, copied pages, child processes and mapped files.
 
-use memcreep_format::{Kind, Memory, SiteId};
+use memcreep_format::{Kind, Memory, SiteId, Usage};
 
 use super::{Finder, Found, Held, Sites, scaled};
 use crate::analysis::accounting::{self, anonymous};
@@ -34,7 +34,11 @@ impl Finder<'_> {
             if let Some(doubt) = self.outgrown(&resident).filter(|_| found.doubts.is_empty()) {
                 found.doubts.push(doubt);
             } else if statistics::slope(&self.axis[from..], &live[from..]) < resident.rate / 2.0 {
-                found.notes.push(Note::Unexplained(self.pace(Memory::Host, resident.rate)));
+                let pace = self.pace(Memory::Host, resident.rate);
+                match self.is_in_unseen_mappings(&resident) {
+                    true => found.doubts.push(Doubt::UnseenMappings(pace, resident.added)),
+                    false => found.notes.push(Note::Unexplained(pace)),
+                }
             }
             return;
         };
@@ -61,6 +65,20 @@ impl Finder<'_> {
         let data = self.new_data(holder);
         let sites = if data.is_empty() { holder.blocks.keys().map(|site| (*site, 1.0)).collect() } else { data };
         found.leaks.push(self.indirect_leak(Shape::Fragmented, growth, &sites, Some(holder)));
+    }
+
+    /// Pages also become resident as a job fills a buffer that it has long had, which must end. New mappings have no such
+    /// end. The kernel counts them all, so those that no hook saw are what is left of its count.
+    fn is_in_unseen_mappings(&self, resident: &Growth) -> bool {
+        let outside_heaps = |usage: &Usage| {
+            let heaps = usage.heap_used? as f64 + usage.heap_free? as f64 + usage.arenas as f64 + usage.own as f64;
+            (usage.writable > 0).then_some(usage.writable as f64 - heaps)
+        };
+        let seen = self.timeline.total(|site| site.memory == Memory::Host && site.kind == Kind::Mapping);
+        let unseen =
+            self.timeline.points.iter().zip(seen).map(|(point, seen)| Some(outside_heaps(&point.usage)? - seen));
+        let growth = unseen.collect::<Option<Vec<_>>>().and_then(|sizes| self.leak_in(&sizes));
+        resident.added >= LARGE_GROWTH * SUBSTANTIAL && growth.is_some_and(|it| it.rate * ALIKE >= resident.rate)
     }
 
     /// A small leak of live blocks may pin far more free space, which is then its true size. A leak of tensors, or one with

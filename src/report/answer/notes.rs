@@ -48,6 +48,13 @@ pub fn doubt(doubt: &Doubt) -> String {
              filling, or a rare leak. Run for longer.",
             Bytes(*added)
         ),
+        Doubt::UnseenMappings(Pace { rate, unit, .. }, added) => format!(
+            "Resident memory grew by {} per {}, {} so far, in mappings that were not made through libc's mmap. Look for \
+             threads that pile up, or a library with an allocator of its own.",
+            Bytes(*rate),
+            super::unit(unit),
+            Bytes(*added)
+        ),
         Doubt::GraphPools(Pace { memory, rate, unit }, added) => format!(
             "The pools of CUDA graphs on {memory} grew by {} per {}, {} so far. A graph keeps its pool for as long as it \
              lives. Capture once and replay, delete the old graphs, or let them share a pool.",

@@ -136,6 +136,28 @@ void map_directly(int keeps) {
     if (syscall(SYS_getpid) != getpid() || syscall(SYS_munmap, 1L, 1L) != -1 || errno != EINVAL) abort();
 }
 
+// Maps and fills 8 MiB by an instruction of its own, which no hook can see.
+void map_inline() {
+    long size = 8 << 20, access = PROT_READ | PROT_WRITE, kind = MAP_PRIVATE | MAP_ANONYMOUS;
+#ifdef __x86_64__
+    long start = SYS_mmap;
+    register long flags asm("r10") = kind, file asm("r8") = -1, offset asm("r9") = 0;
+    asm volatile("syscall" : "+a"(start) : "D"(0L), "S"(size), "d"(access), "r"(flags), "r"(file), "r"(offset) : "rcx", "r11");
+#else
+    register long start asm("x0") = 0, length asm("x1") = size, rights asm("x2") = access, flags asm("x3") = kind;
+    register long file asm("x4") = -1, offset asm("x5") = 0, number asm("x8") = SYS_mmap;
+    asm volatile("svc 0" : "+r"(start) : "r"(length), "r"(rights), "r"(flags), "r"(file), "r"(offset), "r"(number));
+#endif
+    memset((void *)start, 1, size);
+}
+
+// Fills the next 8 MiB of one buffer.
+void fill_buffer() {
+    static char *next = (char *)calloc(16, 8 << 20);
+    memset(next, 1, 8 << 20);
+    next += 8 << 20;
+}
+
 void inspect(void *object) { Py_IncRef(object); }
 }
 
