@@ -55,7 +55,7 @@ fn mappings_that_are_made_by_system_calls_have_their_line() {
 #[test]
 fn so_have_those_of_a_system_call_through_ctypes() {
     let (number, flags) = (libc::SYS_mmap, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
-    let call = format!("ctypes.CDLL(None).syscall(*map(ctypes.c_long, [{number}, 0, 4 << 20, 3, {flags}, -1, 0]))");
+    let call = format!("library.syscall(*map(ctypes.c_long, [{number}, 0, 4 << 20, 3, {flags}, -1, 0]))");
     let kept = watch(&Scratch::new(), "python3", &call);
     assert_eq!([&kept["allocated_at"][0]["line"], &kept["bytes_per_iteration"]], [6, 4 << 20], "{kept:#}");
 }
@@ -141,6 +141,17 @@ fn a_leaked_reference_has_the_call_that_the_object_was_passed_to() {
         let finding = watch(&Scratch::new(), python.to_str().unwrap(), calls);
         let told = json!([finding["cause"], finding["kept_at"]["line"], finding["kept_at"]["observed"]]);
         assert_eq!(told, json!(["leaked-reference", 8, false]), "{python:?}: {finding:#}");
+    }
+}
+
+#[test]
+fn pointers_that_were_half_overwritten_hold_nothing() {
+    let calls = [
+        ("library.inspect(ctypes.py_object(bytes(2 << 20)))", "leaked-reference"),
+        ("library.lose_one_large_frame()", "native-leak"),
+    ];
+    for (call, cause) in calls {
+        assert_held(&format!("library.overwrite_halves(); {call}"), cause, None);
     }
 }
 

@@ -28,6 +28,7 @@ std::vector<std::string> pages;
 char *volatile shelf_middle;
 std::vector<std::string> *volatile drafts;
 void *volatile stale;
+volatile size_t halves[16];
 
 struct Plan {
     virtual ~Plan() = default;
@@ -157,6 +158,18 @@ void fill_buffer() {
     memset(next, 1, 8 << 20);
     next += 8 << 20;
 }
+
+// Sends the next large blocks to both sides of a multiple of 4 GiB. Old pointers from there whose lower halves have been
+// overwritten by numbers then point into them.
+void overwrite_halves() {
+    if (codec::halves[0]) return;
+    size_t start = (size_t)mmap(nullptr, 8L << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    size_t border = ((start >> 32) + 1) << 32;
+    munmap((void *)start, border + (12 << 20) - start);
+    for (long index = 0; index < 16; index++) codec::halves[index] = border + (index - 8) * (2 << 20) + (1 << 19);
+}
+
+void lose_one_large_frame() { codec::last_frame = (char *)memset(malloc(2 << 20), 1, 2 << 20); }
 
 void inspect(void *object) { Py_IncRef(object); }
 }

@@ -13,7 +13,7 @@
 //! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
 //! middle of a block waits until the others have been followed. So does what leads from there to another module's C++
 //! object: a library that keeps spare blocks, as NumPy does, has whatever their earlier users left in them.
-//! Last of all come the words that lead into a vector's storage and are not that vector.
+//! Last of all come the strays: words that lead into a vector's storage and are not that vector, and halves of old pointers.
 
 mod classes;
 mod memory;
@@ -63,7 +63,7 @@ enum Source {
     Object(HolderId),
     /// The address of a word on a stack.
     Thread(usize),
-    /// Such a word that leads to too few blocks to be believed.
+    /// A weak trail that leads to too few blocks to be believed.
     Stale,
     LeakedObjects,
     Nothing,
@@ -78,11 +78,13 @@ struct Trail {
     owner: Option<Class>,
     /// Whether the words are a C++ object's own.
     is_in_object: bool,
+    /// Whether it began on a stack or has come through a stray, so that it takes several blocks to be believed.
+    is_weak: bool,
 }
 
 impl From<Source> for Trail {
     fn from(source: Source) -> Self {
-        Self { source, owner: None, is_in_object: false }
+        Self { source, owner: None, is_in_object: false, is_weak: matches!(source, Source::Thread(_)) }
     }
 }
 
@@ -119,7 +121,7 @@ struct Flood<'a> {
     queue: VecDeque<(Range<usize>, Trail)>,
     /// Those from a module's data that may be numbers or stale.
     doubted: Waiting,
-    /// Those into a vector's storage that are not the vector's.
+    /// Those that are most likely stale.
     strays: Waiting,
     words_left: usize,
     /// Whether no pointer has been out of its sight.
@@ -227,10 +229,11 @@ impl Flood<'_> {
         self.follow_all(doubted);
     }
 
-    /// What looked like a vector may itself have been stale.
+    /// What looked like a vector may itself have been stale, and what looked like half a pointer may be whole.
     fn follow_strays(&mut self) {
         let strays = self.strays.take().unwrap_or_default();
         self.follow_all(strays);
+        self.wanted.doubt_stray_words();
     }
 
     fn follow_all(&mut self, words: Vec<(usize, usize, Trail)>) {
@@ -301,8 +304,11 @@ impl Flood<'_> {
                     let home = self.memory.word(block.start).and_then(|table| self.memory.module_at(table));
                     contents != Contents::Plain && home != Some(&self.data[index].module.path)
                 };
-                let is_doubtful = matches!(trail.source, Source::Data(index, _) if pointer - block.start > LONGEST_HEADER || is_foreign(index));
-                let is_stray = *is_storage && !vectors::is_at(at, block, self.memory);
+                let is_inside = pointer - block.start > LONGEST_HEADER;
+                let is_doubtful = matches!(trail.source, Source::Data(index, _) if is_inside || is_foreign(index));
+                let is_stray =
+                    *is_storage && !vectors::is_at(at, block, self.memory) || is_inside && is_half_overwritten(pointer);
+                trail.is_weak |= is_stray;
                 let rounds = [self.strays.as_mut().filter(|_| is_stray), self.doubted.as_mut().filter(|_| is_doubtful)];
                 if let Some(round) = rounds.into_iter().flatten().find(|round| round.len() < MOST_DOUBTED) {
                     return round.push((at, pointer, trail));
@@ -324,6 +330,12 @@ impl Flood<'_> {
         let new = extent.filter(|_| self.met_objects.insert(address));
         new.map(|extent| self.queue.push_back((extent, Trail { is_in_object: false, ..trail }))).is_some()
     }
+}
+
+/// An `int` that is written where a pointer was leaves the pointer's upper half in the padding beside it. Such words are
+/// everywhere, and most are close to a multiple of 4 GiB. About one process in a hundred has blocks there.
+fn is_half_overwritten(pointer: usize) -> bool {
+    pointer >> 32 != 0 && (pointer as i32).unsigned_abs() < 1 << 24
 }
 
 fn reaches(sums: Map<Source, Sums>, data: &[modules::Data], memory: &Memory) -> Vec<Reach> {

@@ -13,8 +13,8 @@ use super::{LONGEST_HEADER, Source, Trail};
 use crate::ledger::{Block, Ledger};
 use crate::sys::Map;
 
-/// A stale word on a stack leads to one block, and a variable that holds a pile to at least this many.
-const LEAST_ON_STACK: usize = 3;
+/// A stale word leads to one block, and a variable that holds a pile to at least this many.
+const LEAST_BELIEVED: usize = 3;
 
 struct Entry {
     start: usize,
@@ -85,9 +85,9 @@ impl Wanted {
     pub fn doubt_stray_words(&mut self) {
         let mut counts: Map<Source, usize> = Map::default();
         let trails = self.entries.iter_mut().filter_map(|entry| entry.found.as_mut()).chain(self.pieces.values_mut());
-        let on_stacks = Vec::from_iter(trails.filter(|trail| matches!(trail.source, Source::Thread(_))));
-        on_stacks.iter().for_each(|trail| *counts.entry(trail.source).or_default() += 1);
-        on_stacks.into_iter().filter(|it| counts[&it.source] < LEAST_ON_STACK).for_each(|it| it.source = Source::Stale);
+        let weak = Vec::from_iter(trails.filter(|trail| trail.is_weak));
+        weak.iter().for_each(|trail| *counts.entry(trail.source).or_default() += 1);
+        weak.into_iter().filter(|it| counts[&it.source] < LEAST_BELIEVED).for_each(|it| it.source = Source::Stale);
     }
 
     /// `is_whole` says that every pointer was followed, so that what none has reached is lost.
