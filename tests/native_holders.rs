@@ -54,8 +54,9 @@ fn mappings_that_are_made_by_system_calls_have_their_line() {
 
 #[test]
 fn so_have_those_of_a_system_call_through_ctypes() {
-    let (number, flags) = (libc::SYS_mmap, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE);
-    let call = format!("library.syscall(*map(ctypes.c_long, [{number}, 0, 4 << 20, 3, {flags}, -1, 0]))");
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+    let arguments = [libc::SYS_mmap, 0, 4 << 20, 3, flags.into(), -1, 0].map(|it| format!("ctypes.c_long({it})"));
+    let call = format!("library.syscall({})", arguments.join(", "));
     let kept = watch(&Scratch::new(), "python3", &call);
     assert_eq!([&kept["allocated_at"][0]["line"], &kept["bytes_per_iteration"]], [6, 4 << 20], "{kept:#}");
 }
