@@ -94,6 +94,23 @@ fn a_library_gets_the_answer_of_a_checkout_and_the_blame() {
 }
 
 #[test]
+fn the_standard_librarys_containers_have_the_line_that_fills_them() {
+    let containers = [
+        ("queue.Queue()", "_kept.put(made)"),
+        ("collections.UserDict()", "_kept[id(made)] = made"),
+        ("contextvars.ContextVar('kept'); _kept.set([])", "_kept.get().append(made)"),
+    ];
+    for (container, store) in containers {
+        let library = HISTORY
+            .replace("time\n_history = []", &format!("collections, contextvars, queue, time\n_kept = {container}"))
+            .replace("_history.append(made)", store);
+        with_library(&library, "for step in range(30):\n    core.work(1 << 20)", |report, _| {
+            assert_eq!(finding(report, &library, "_kept")["cause"], "growing-container");
+        });
+    }
+}
+
+#[test]
 fn an_object_that_the_user_holds_and_feeds_is_the_users() {
     let library = "class Meter:\n    def __init__(self):\n        self._seen = []\n    def add(self, size):\n        \
         made = bytearray(size)  # makes\n        self._seen.append(made)  # stores\n";

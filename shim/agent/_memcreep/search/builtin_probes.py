@@ -50,6 +50,11 @@ def _suspended(attribute: str) -> Probe:
     return probe
 
 
+def _context_variable(walk: Walk, value: Any, holder: Holder) -> None:
+    """Its value is in the running thread's context, which no variable leads to."""
+    walk.offer(value.get(None), holder, HIDDEN)
+
+
 def _cycle(walk: Walk, value: Any, holder: Holder) -> None:
     holder.role = "replay"
 
@@ -104,8 +109,11 @@ def _simple_queue(walk: Walk, value: Any, holder: Holder) -> None:
 
 PROBES: dict[tuple[str, str], Probe] = {
     ("_asyncio", "Task"): _task,
+    ("_contextvars", "ContextVar"): _context_variable,
     ("asyncio", "Queue"): _queue,
     ("builtins", "BaseException"): _exception,
+    # Older Pythons give this class no module.
+    ("builtins", "ContextVar"): _context_variable,
     ("builtins", "async_generator"): _suspended("ag_frame"),
     ("builtins", "coroutine"): _suspended("cr_frame"),
     ("builtins", "frame"): _frame,

@@ -17,6 +17,8 @@ else:
     import _ast as ast
 
 _ADDING_FUNCTIONS = {"heappush", "insort", "insort_left", "insort_right", "setattr"}
+# A file in memory is a container too.
+_ADDING_METHODS = {*ADDERS, "write", "writelines"}
 # What these return keeps no tensor alive.
 _PLAIN_VALUES = {"item", "tolist", "float", "int", "str", "repr", "len"}
 _JUMPS = (ast.Break, ast.Continue, ast.Raise, ast.Return)
@@ -190,7 +192,7 @@ class Statements:
         elif values:
             self._add(Store(CALLS, call.func, values, call.lineno, scope))
             if isinstance(call.func, ast.Attribute):
-                store = Store(ADDS if function in ADDERS else CALLS, call.func.value, values, call.lineno, scope)
+                store = Store(ADDS if function in _ADDING_METHODS else CALLS, call.func.value, values, call.lineno, scope)
                 self._add(store)
                 if function.startswith("register_") and function.endswith("hook"):
                     self._hooks.append(store)

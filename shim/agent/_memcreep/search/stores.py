@@ -144,7 +144,9 @@ def _along_path(holder: Holder, statements: Statements, is_inside: bool) -> list
             if not found and link.kind is owner:
                 link = link.parent
                 continue
-            if found or is_inside or not owner or link.mine or kinds.is_users_class(owner):
+            # The standard library's code is not read, so what counts is the call that fills its queue or its list.
+            is_last = is_inside and owner and kinds.package_of(owner)
+            if found or is_last or not owner or link.mine or kinds.is_users_class(owner):
                 return found
             keys, direct = [], False
         link = link.parent
