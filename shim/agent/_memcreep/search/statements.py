@@ -192,7 +192,8 @@ class Statements:
         elif values:
             self._add(Store(CALLS, call.func, values, call.lineno, scope))
             if isinstance(call.func, ast.Attribute):
-                store = Store(ADDS if function in _ADDING_METHODS else CALLS, call.func.value, values, call.lineno, scope)
+                how = ADDS if function in _ADDING_METHODS else CALLS
+                store = Store(how, call.func.value, values, call.lineno, scope)
                 self._add(store)
                 if function.startswith("register_") and function.endswith("hook"):
                     self._hooks.append(store)
