@@ -88,6 +88,11 @@ fn a_vector_has_its_items_though_a_stale_pointer_is_nearer() {
 }
 
 #[test]
+fn a_stale_vector_does_not_hide_a_table_of_objects() {
+    assert_held("library.fill_reused_table()", "native-cache", Some("codec::reused in keeping -> codec::Plan"));
+}
+
+#[test]
 fn a_pointer_into_a_table_holds_it_if_nothing_else_does() {
     assert_held("library.fill_shelf()", "native-cache", Some("codec::shelf_middle in keeping"));
 }

@@ -62,6 +62,30 @@ fn a_deeply_bound_library_is_seen_or_said_not_to_be() {
 }
 
 #[test]
+fn a_deeply_bound_plugin_keeps_its_own_syscall() {
+    let scratch = Scratch::new();
+    scratch.write("own.c", "long syscall(long number) { return 4242; }");
+    scratch.write("ask.c", "long syscall(long number); long ask(void) { return syscall(0); }");
+    let compile = |words: &[&str]| succeeded(scratch.command("cc").args(LIBRARY).args(words).output().unwrap());
+    compile(&["own.c", "-o", "own"]);
+    for binding in ["-Wl,-z,lazy", "-Wl,-z,now"] {
+        compile(&["ask.c", "./own", binding, "-o", "ask"]);
+        scratch.write("job.c", "#include <dlfcn.h>\nint main() { return ((long (*)(void))dlsym(dlopen(\"./ask\", RTLD_LAZY | RTLD_DEEPBIND), \"ask\"))() != 4242; }");
+        succeeded(scratch.command("cc").args(["job.c", "-o", "job", "-ldl"]).output().unwrap());
+        succeeded(scratch.memcreep(&["run", "./job"]));
+    }
+}
+
+#[test]
+fn a_library_that_patches_libcs_mmap_neither_stalls_the_job_nor_doubles_its_leak() {
+    let scratch = Scratch::new();
+    let report = scratch.watch("run", &[&scratch.compile("tests/programs/native/patcher.c", &["-ldl"])]);
+    let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    assert!(finding["bytes_per_iteration"].as_u64().unwrap().abs_diff(2 * MIB) < MIB / 8, "{finding:#}");
+    assert_eq!(finding["allocated_at"][0]["function"], "main", "{finding:#}");
+}
+
+#[test]
 fn untouched_mappings_are_no_leak_where_every_page_seems_resident() {
     let scratch = Scratch::new();
     let sandbox = scratch.compile("tests/programs/native/sandboxed.c", &LIBRARY);

@@ -107,7 +107,8 @@ pub struct Usage {
     /// Other threads have parts of their own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub main_heap: u64,
-    /// The kernel's count of private, writable mappings, touched or not. Zero if that is unknown.
+    /// The kernel's count of private, writable mappings, touched or not, less those that were made by `mmap`. Zero if that
+    /// is unknown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub writable: u64,
     /// Arrow's count of the bytes in use in its own pool.

@@ -69,7 +69,8 @@ pub fn hook_new_libraries() {
         let wrapped = found.into_iter().filter(|slot| !slot.is_defined).filter_map(|slot| {
             if *slot.name == *mmap::SYSTEM_CALL_NAME {
                 Address::new(slot.library).filter(|address| !symbols::is_ours(*address))?;
-                return Some((slot, mmap::wrap_system_call()?.1));
+                let (original, wrapper) = mmap::wrap_system_call()?;
+                return slot.target().is_none_or(|target| target == original).then_some((slot, wrapper));
             }
             let original = if slot.is_waiting { cuda::driver_function(&slot.name) } else { slot.target() }?;
             Some(cuda::wrap(&slot.name, original)).filter(|wrapper| *wrapper != original).map(|wrapper| (slot, wrapper))
@@ -102,7 +103,7 @@ pub fn unhook_all() {
 }
 
 /// Makes the changes that `plan` gives, and plans again if a library was unloaded meanwhile. Each change is between one of
-/// our hooks and the function that it forwards to.
+/// our hooks and the function that it forwards to, or binds a slot as the loader would.
 fn repoint<R>(plan: impl Fn() -> (Vec<(Slot, Address)>, R)) -> R {
     loop {
         let (changes, result) = plan();
@@ -157,5 +158,10 @@ fn redirect(since: Progress, names: &[&CStr], scope: impl Fn(&CStr) -> Option<Ad
 
 /// For the libraries that `RTLD_DEEPBIND` has bound straight to glibc. Returns whether all their memory will be seen.
 pub fn hook_deeply_bound(since: Progress, handle: *mut c_void) -> bool {
+    // They may have a `syscall` of their own. Once they are bound to it, that shows and it is left alone.
+    repoint(|| {
+        let waiting = find(since, &[mmap::SYSTEM_CALL_NAME]).into_iter().filter(|slot| slot.is_waiting);
+        (waiting.filter_map(|slot| Some((slot, symbols::lookup(handle, mmap::SYSTEM_CALL_NAME)?))).collect(), ())
+    });
     redirect(since, HOST_HOOKS, |name| symbols::lookup(handle, name))
 }

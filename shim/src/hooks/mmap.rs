@@ -8,14 +8,17 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use libc::{MAP_FAILED, off_t};
 use memcreep_format::{Kind, Memory};
+use once_cell::race::OnceBox;
 
 use super::malloc::OTHER_ALLOCATOR;
 use super::original;
 use super::torch::HANDED_ON;
 use crate::ledger::Block;
+use crate::ledger::mappings::PRIVATE_FILES;
 use crate::recorder::{self, Recorder};
 use crate::stack::native::Cursor;
 use crate::sys::arch::jump_if_among;
+use crate::sys::patches::Entry;
 use crate::sys::shared_file::SharedFile;
 use crate::sys::symbols::Address;
 use crate::sys::{self, pages, signals, switch, symbols, thread};
@@ -56,6 +59,9 @@ fn mapped(start: Pointer, length: usize, access: c_int, flags: c_int, file: c_in
             Some((memory, file)) => record(start, length, memory, file.as_ref()),
             None if flags & libc::MAP_FIXED != 0 => _ = forget(start, length),
             None => {}
+        }
+        if access & libc::PROT_WRITE != 0 && flags & (libc::MAP_ANONYMOUS | libc::MAP_SHARED) == 0 {
+            PRIVATE_FILES.fetch_add(length as u64, Relaxed);
         }
     } else if start == MAP_FAILED && sys::errno() == libc::ENOMEM && flags & libc::MAP_HUGETLB == 0 {
         // Whatever is mapped, what has run out is the process's own room.
@@ -133,12 +139,16 @@ unsafe extern "C" fn munmap(start: Pointer, length: usize) -> c_int {
 /// The function that [`system_call`] stands in front of. It is set before any call can come.
 static SYSTEM_CALL: AtomicUsize = AtomicUsize::new(0);
 
+/// libc's `mmap`, `mremap` and `munmap`. They are looked up before any call can come, too.
+static IN_LIBC: OnceBox<[Option<Entry>; 3]> = OnceBox::new();
+
 pub const SYSTEM_CALL_NAME: &CStr = c"syscall";
 
 /// `syscall`, and what is to take its place in other libraries. Nothing if the program has put one of its own first.
 pub fn wrap_system_call() -> Option<(Address, Address)> {
     let first = || symbols::next(SYSTEM_CALL_NAME).filter(|next| symbols::global(SYSTEM_CALL_NAME) == Some(*next));
     let original = original!(usize, first())?;
+    IN_LIBC.get_or_init(|| Box::new([c"mmap", c"mremap", c"munmap"].map(Entry::in_libc)));
     SYSTEM_CALL.store(original, SeqCst);
     Address::new(original).zip(Address::new(system_call as *const () as usize))
 }
@@ -167,6 +177,7 @@ unsafe extern "C" fn mapping_call(
     // SAFETY: the program's own call.
     let forward = || unsafe { original(number, start, length, third, flags, fifth, offset) };
     match number {
+        _ if may_come_from_malloc() => forward(),
         libc::SYS_mmap => mapped(forward(), length, third as c_int, flags as c_int, fifth as c_int),
         libc::SYS_mremap => remap(start, length, third, forward),
         _ => {
@@ -174,6 +185,12 @@ unsafe extern "C" fn mapping_call(
             forward()
         }
     }
+}
+
+/// UCX, Open MPI and libfabric overwrite libc's mapping functions, and make the real calls through `syscall`. Those then
+/// include malloc's own. Its blocks are recorded already, and it holds a lock that the recorder's holder may be waiting for.
+fn may_come_from_malloc() -> bool {
+    IN_LIBC.get().is_none_or(|entries| entries.iter().any(|entry| entry.as_ref().is_none_or(Entry::is_patched)))
 }
 
 fn memory_of(access: c_int, flags: c_int, file: c_int) -> Option<(Memory, Option<SharedFile>)> {

@@ -1,8 +1,15 @@
 //! Recorded `mmap` ranges. Unlike blocks, they can be released or replaced in part.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use memcreep_format::Memory;
 
 use super::Block;
+use super::sites::Sites;
+
+/// The bytes of files that have ever been mapped for copying on write. They have no records.
+pub static PRIVATE_FILES: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 pub struct Mappings(BTreeMap<usize, Block>);
@@ -41,6 +48,12 @@ impl Mappings {
 
     pub fn has(&self, start: usize, block: &Block) -> bool {
         self.0.get(&start).is_some_and(|known| (known.site, known.born) == (block.site, block.born))
+    }
+
+    /// At least as much as the hooks have seen of what the kernel counts as private and writable.
+    pub fn private_length(&self, sites: &Sites) -> u64 {
+        let private = self.0.values().filter(|block| sites.get(block.site).memory == Memory::Host);
+        private.map(|block| block.size).sum::<u64>() + PRIVATE_FILES.load(Relaxed)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, Block)> {

@@ -7,7 +7,7 @@ pub mod filter;
 pub mod histogram;
 mod host_pools;
 pub mod journal;
-mod mappings;
+pub mod mappings;
 pub mod peaks;
 mod resident;
 pub mod sampler;

@@ -253,7 +253,8 @@ impl Recorder {
     fn usage(&self, heap: bool, private: bool) -> Usage {
         // glibc's counters know nothing of a free-threaded Python's blocks.
         let heap = heap && !is_free_threaded();
-        let usage = Usage { arenas: ARENAS.bytes(), pooled: self.pooled, ..self.meter.read(heap, private) };
+        let mut usage = Usage { arenas: ARENAS.bytes(), pooled: self.pooled, ..self.meter.read(heap, private) };
+        usage.writable = usage.writable.saturating_sub(self.ledger.mappings.private_length(&self.ledger.sites));
         if usage.limited_by.is_per_process() {
             self.expect_refusals();
         }

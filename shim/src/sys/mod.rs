@@ -14,6 +14,7 @@ pub mod mapped_files;
 pub mod maps;
 pub mod memo;
 pub mod pages;
+pub mod patches;
 pub mod sandbox;
 pub mod shared_file;
 pub mod shared_markers;

@@ -31,7 +31,7 @@ pub fn own_file() -> &'static CStr {
     Address::new(own_file as *const () as usize).and_then(file_of).unwrap_or_default()
 }
 
-fn file_of(address: Address) -> Option<&'static CStr> {
+pub fn file_of(address: Address) -> Option<&'static CStr> {
     // SAFETY: `info` is plain pointers, and the name lasts as long as the code at `address` does.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();

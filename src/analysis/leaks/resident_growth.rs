@@ -74,9 +74,7 @@ impl Finder<'_> {
             let heaps = usage.heap_used? as f64 + usage.heap_free? as f64 + usage.arenas as f64 + usage.own as f64;
             (usage.writable > 0).then_some(usage.writable as f64 - heaps)
         };
-        let seen = self.timeline.total(|site| site.memory == Memory::Host && site.kind == Kind::Mapping);
-        let unseen =
-            self.timeline.points.iter().zip(seen).map(|(point, seen)| Some(outside_heaps(&point.usage)? - seen));
+        let unseen = self.timeline.points.iter().map(|point| outside_heaps(&point.usage));
         let growth = unseen.collect::<Option<Vec<_>>>().and_then(|sizes| self.leak_in(&sizes));
         resident.added >= LARGE_GROWTH * SUBSTANTIAL && growth.is_some_and(|it| it.rate * ALIKE >= resident.rate)
     }

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fcntl.h>
 #include <future>
 #include <memory>
 #include <string>
@@ -36,6 +37,7 @@ struct Plan {
     std::shared_ptr<Plan> next;
 };
 std::vector<std::shared_ptr<Plan>> plans;
+Plan **volatile reused;
 }  // namespace codec
 
 extern "C" {
@@ -106,6 +108,20 @@ void fill_drafts() {
     codec::stale = codec::drafts->data();
 }
 
+// The table is where a vector's items were, and the vector's words are still in a block that malloc keeps for reuse.
+void fill_reused_table() {
+    enum { MOST = 16 * COUNT };
+    static size_t used;
+    if (!codec::reused) {
+        codec::reused = new codec::Plan *[MOST]();
+        codec::Plan **volatile *words = new codec::Plan **[99];
+        words[4] = words[5] = codec::reused;
+        words[6] = codec::reused + MOST;
+        delete[] words;
+    }
+    for (int count = 0; count < COUNT; count++) codec::reused[used++] = new codec::Plan;
+}
+
 void fill_shelf() {
     enum { MIDDLE = 1024 };
     static size_t used;
@@ -152,8 +168,11 @@ void map_inline() {
     memset((void *)start, 1, size);
 }
 
-// Fills the next 8 MiB of one buffer.
+// Fills the next 8 MiB of one buffer. It also maps as much of a file and of nothing, and touches neither.
 void fill_buffer() {
+    static int file = open("/proc/self/exe", O_RDONLY);
+    mmap(nullptr, 8 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    mmap(nullptr, 8 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     static char *next = (char *)calloc(16, 8 << 20);
     memset(next, 1, 8 << 20);
     next += 8 << 20;

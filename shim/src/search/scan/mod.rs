@@ -13,7 +13,8 @@
 //! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
 //! middle of a block waits until the others have been followed. So does what leads from there to another module's C++
 //! object: a library that keeps spare blocks, as NumPy does, has whatever their earlier users left in them.
-//! Last of all come the strays: words that lead into a vector's storage and are not that vector, and halves of old pointers.
+//! The strays come after all but the allocators: words that lead into a vector's storage and are not that vector, and halves
+//! of old pointers.
 
 mod classes;
 mod memory;
@@ -185,10 +186,11 @@ pub unsafe fn run(ledger: &Ledger, wanted: Vec<(usize, Block)>, met: Option<Met>
         flood.spread([], Source::Unknown);
     }
     flood.offer_leaked_objects();
+    flood.follow_strays();
     let books = data.iter().filter(|data| data.only_keeps_books()).map(|data| data.range.clone());
     flood.spread(books.chain(mappings), Source::Unknown);
     flood.follow_lost_objects();
-    flood.follow_strays();
+    flood.wanted.doubt_stray_words();
     reaches(flood.wanted.by_source(flood.is_whole && flood.words_left > 0), &data, memory)
 }
 
@@ -233,7 +235,6 @@ impl Flood<'_> {
     fn follow_strays(&mut self) {
         let strays = self.strays.take().unwrap_or_default();
         self.follow_all(strays);
-        self.wanted.doubt_stray_words();
     }
 
     fn follow_all(&mut self, words: Vec<(usize, usize, Trail)>) {
