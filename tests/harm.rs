@@ -25,6 +25,14 @@ fn a_child_without_fork_handlers_waits_for_no_dead_thread() {
 }
 
 #[test]
+fn a_sample_does_not_keep_a_thread_inside_its_own_lock_while_another_forks() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/native/forking_among_threads.c", &[]);
+    succeeded(scratch.command(MEMCREEP).args(["run", "-o", "run", &program]).output().unwrap());
+    assert!(!scratch.dumps("run").is_empty());
+}
+
+#[test]
 fn a_cancelled_thread_finishes_its_dump() {
     recording_goes_on_after("cancel");
 }

@@ -24,6 +24,8 @@ pub fn allocate<F: FnOnce() -> Pointer>(size: usize, kind: Kind, forward: F) -> 
         }
         let weight = crate::sys::keeping_errno(|| sampler::weigh(thread::current(), size));
         let block = forward();
+        // No sample is worth waiting for a fork. Few are lost, as the fork soon stops this thread in malloc anyway.
+        let weight = weight.filter(|&weight| weight == 1.0 || !recorder::access::is_forking());
         weight.map_or(block, |weight| record(block, size, kind, weight))
     }
     if sampler::skips(thread::current(), size) { forward() } else { sample(size, kind, forward) }

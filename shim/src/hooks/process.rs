@@ -170,6 +170,7 @@ fn register_fork_handlers() -> Option<RegisterAtfork> {
     // `fork` takes stdio's recursive lock after us, and its holder may be waiting for a thread that allocates.
     extern "C" fn before() {
         recorder::with(|recorder, from| recorder.expect_child(from));
+        access::wait_for_a_lull();
         slots::before_fork();
         // If we came late, so do our handlers, and no lock that a thread needs to allocate may be held past this one.
         if !symbols::is_late() {

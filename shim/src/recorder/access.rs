@@ -1,5 +1,8 @@
 //! The only way to the recorder. See [`Guarded`] for what code that holds it may not do.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
 use super::Recorder;
 use crate::ledger::filter::FILTER;
 use crate::schedule::family::Family;
@@ -7,10 +10,11 @@ use crate::settings::Settings;
 use crate::stack::frames;
 use crate::stack::native::Cursor;
 use crate::sys::guarded::{self, Guarded, Patience};
-use crate::sys::{heap, lock, switch, thread};
+use crate::sys::{self, heap, lock, switch, thread};
 use crate::writer::disk;
 
 static RECORDER: Guarded<Recorder> = Guarded::new();
+static IS_FORKING: AtomicBool = AtomicBool::new(false);
 
 /// Turns recording on.
 ///
@@ -78,6 +82,26 @@ pub unsafe fn in_copy() -> Option<&'static Recorder> {
     unsafe { RECORDER.in_copy() }
 }
 
+/// Puts off a fork, for a few milliseconds at most, until no other thread is in the shim or has just left it.
+///
+/// Such a thread is in the middle of a call to some library, and may hold one of its locks, which the child would never
+/// get. A job that forks among threads always runs that risk. Taking our lock straight from that thread would multiply it.
+pub fn wait_for_a_lull() {
+    const NAP: Duration = Duration::from_micros(200);
+    const MOST_NAPS: u32 = 10;
+    for _ in 0..MOST_NAPS {
+        if !switch::is_on() || !(lock::has_been_waited_for() || RECORDER.lock.is_held() || disk::is_busy()) {
+            break;
+        }
+        sys::futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, NAP);
+    }
+}
+
+/// Whether a fork has the lock. A thread that waited for it would be copied with whatever locks it holds.
+pub fn is_forking() -> bool {
+    IS_FORKING.load(Relaxed)
+}
+
 /// Takes the locks whose values a child inherits, so that it does not get them from a thread that it lacks.
 /// The disk's is not among them: a child starts on a folder of its own.
 pub fn before_fork() {
@@ -85,6 +109,7 @@ pub fn before_fork() {
     if switch::is_on() && !thread.inside.replace(true) {
         let is_held = RECORDER.lock.acquire();
         thread.forking.set(is_held && heap::LOCK.acquire());
+        IS_FORKING.store(thread.forking.get(), Relaxed);
         if !thread.forking.get() {
             is_held.then(|| RECORDER.lock.release());
             thread.inside.set(false);
@@ -97,6 +122,7 @@ pub fn after_fork() -> bool {
     let thread = thread::current();
     let held = thread.forking.replace(false);
     if held {
+        IS_FORKING.store(false, Relaxed);
         heap::LOCK.release();
         RECORDER.lock.release();
         thread.inside.set(false);

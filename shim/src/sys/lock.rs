@@ -9,8 +9,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use super::switch;
@@ -26,6 +26,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The process whose threads own the locks.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
+/// Whether a thread has had to wait for any lock since [`has_been_waited_for`] was last asked.
+static WAITED_FOR: AtomicBool = AtomicBool::new(false);
+
+pub fn has_been_waited_for() -> bool {
+    WAITED_FOR.swap(false, Relaxed)
+}
 
 /// Says that every owner of a lock is a thread of this process.
 pub fn adopt_all() {
@@ -52,6 +58,10 @@ impl Lock {
         self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
     }
 
+    pub fn is_held(&self) -> bool {
+        self.0.load(Relaxed) != FREE
+    }
+
     #[inline]
     pub fn release(&self) {
         if self.0.swap(FREE, Release) == CONTENDED {
@@ -61,8 +71,9 @@ impl Lock {
 
     #[cold]
     fn wait(&self) -> bool {
+        WAITED_FOR.store(true, Relaxed);
         for _ in 0..SPINS {
-            if self.0.load(Relaxed) == FREE && self.try_acquire() {
+            if !self.is_held() && self.try_acquire() {
                 return true;
             }
             std::hint::spin_loop();

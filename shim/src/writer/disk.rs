@@ -40,6 +40,10 @@ pub fn close() {
     FOLDERS.empty();
 }
 
+pub fn is_busy() -> bool {
+    FOLDERS.lock.is_held()
+}
+
 /// Waiting is safe even in a signal handler, since the lock's owner waits for nothing but the disk.
 #[cold]
 #[inline(never)]
