@@ -164,6 +164,36 @@ for step in range(8):
     assert_kept(cycle, "batches[*]", None);
 }
 
+const SESSIONS: &str = "\
+import atexit
+atexit.register(lambda: None)
+class Session:
+    def __init__(self):
+        self.buffer = make()
+        atexit.register(self.close)  # keeps
+    def close(self):
+        pass
+for step in range(10):
+    session = Session()
+";
+
+#[test]
+fn atexit_is_a_holder_and_its_advice_works() {
+    assert_kept(SESSIONS, "atexit -> Session.buffer", Some(false));
+    on_each(&format!("{SESSIONS}    atexit.unregister(session.close)\n"), |report, _| {
+        assert_eq!(report["verdict"], "clean", "{report:#}");
+    });
+}
+
+/// Before 3.10 the arguments are in the state of the `atexit` module, which the collector knows and no variable shows.
+#[test]
+fn what_a_modules_state_keeps_is_no_garbage() {
+    on_each(&SESSIONS.replace("(self.close)", "(id, self)"), |report, _| {
+        let holder = report["findings"][0]["held_by"].as_str().unwrap();
+        assert!(holder.starts_with("native code: ") && holder.ends_with(".buffer"), "{report:#}");
+    });
+}
+
 #[test]
 fn every_holder_is_named_with_what_the_first_retains() {
     let script = "\

@@ -201,6 +201,8 @@ pub enum Role {
     Figure,
     /// Tasks of asyncio that have not ended. The lines that store into them are those that start them.
     Task,
+    /// Objects of one class that only `atexit` keeps. The lines that store into them are those that register them.
+    ExitFunctions,
     #[serde(other)]
     Unknown,
 }

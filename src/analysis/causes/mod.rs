@@ -164,6 +164,8 @@ pub enum Container {
     Replaced,
     /// An iterator that saves its items.
     Replay,
+    /// The functions that `atexit` is to call.
+    ExitFunctions,
     /// It has a bound, which does not fit.
     TooLarge(Bound),
 }
@@ -218,6 +220,7 @@ pub enum Fix {
     ShareTheBuffer,
     Shorten(Vec<Step>),
     Unlink,
+    Unregister,
     UseOneArray,
 }
 

@@ -273,6 +273,7 @@ fn growing_container(evidence: &Evidence) -> Option<Diagnosis> {
     let is_executors = holder.path.iter().any(|step| step.type_name.starts_with("concurrent.futures."));
     let (container, fix) = match evidence.memory {
         _ if is_in(Role::Replay) => (Container::Replay, Fix::LoopAgain),
+        _ if is_in(Role::ExitFunctions) => (Container::ExitFunctions, Fix::Unregister),
         _ if is_in(Role::Metric) => (Container::Metric, Fix::Cure(pytorch::RESET_THE_METRIC)),
         _ if is_executors => (Container::Queue, Fix::BoundTheTasks),
         _ if is_in(Role::Queue) => (Container::Queue, Fix::BoundTheQueue),

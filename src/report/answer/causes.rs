@@ -182,6 +182,9 @@ fn growing(name: &str, container: Container, when: &str) -> String {
                 + " Batches from DataLoader workers live in shared memory, and each holds a file descriptor."
         }
         Container::Replay => "itertools.cycle saves every item that it has given, to give them again.".into(),
+        Container::ExitFunctions => {
+            "atexit keeps each function that it is given, and that function's object, until the process ends.".into()
+        }
         Container::TooLarge(bound) => format!(
             "`{name}` is bounded, but its {} will take about {}, and that does not fit.",
             counted(bound.items, "item"),
@@ -305,6 +308,7 @@ fn remedy(leak: &Leak) -> String {
         Fix::LoopAgain => "Remove itertools.cycle, and start the loader again when it ends: \
             `while True: yield from loader`."
             .into(),
+        Fix::Unregister => "Call atexit.unregister() with the same function when you are done with the object.".into(),
         Fix::LowerTheBound(name) => {
             format!("Lower the bound on `{}`, or keep less of each item.", path::name(name))
         }

@@ -11,7 +11,7 @@ import sys
 
 from _memcreep import frameworks, native
 from _memcreep.encode import encode
-from _memcreep.search import probes, roots, rows
+from _memcreep.search import exit_functions, probes, roots, rows
 from _memcreep.search.statements import Statements
 from _memcreep.search.walk import Walk, describe_error
 
@@ -42,6 +42,7 @@ def _search() -> Iterator[bytes | None]:
         return
     frames = roots.running_frames(with_last_error=True)
     yield from roots.offer_needed(walk, frames, modules, {})
+    exit_functions.offer(walk)
     native.offer_unreachable()
     yield None
     walk.views.judge()

@@ -7,12 +7,11 @@ has no other way to it.
 
 from __future__ import annotations
 
-import atexit
 import sys
 
 from _memcreep import ending, frameworks, native
 from _memcreep.origins import is_users, read_source
-from _memcreep.search import kinds, roots, rows, steps
+from _memcreep.search import exit_functions, kinds, roots, rows, steps
 from _memcreep.search.walk import note_fault
 from _memcreep.syntax import last_line, parse
 
@@ -44,7 +43,7 @@ def take(walk: Walk, when: str, modules: list[tuple[str, object]]) -> Generator[
 
     for _ in roots.offer_needed(walk, frames, modules, {frame: set(names) for frame, (_, names) in unused.items()}):
         yield from _drain(walk)
-    _offer_exit_functions(walk)
+    exit_functions.offer(walk)
     for stage in ("cached", "handled"):
         if stage == "handled":
             for error in handled:
@@ -53,7 +52,8 @@ def take(walk: Walk, when: str, modules: list[tuple[str, object]]) -> Generator[
                     "user",
                     ("object", f"the traceback of a handled {kinds.short_name(type(error))}"),
                 )
-                _spare(holder, "handled")
+                if holder:
+                    holder.need = "handled"
         walk.release(stage)
         yield from _drain(walk)
     advice = _offer_unused(walk, unused)
@@ -72,11 +72,6 @@ def _drain(walk: Walk) -> Iterator[None]:
     yield
     while walk.release("later"):
         yield
-
-
-def _spare(holder: Holder | None, need: object) -> None:
-    if holder:
-        holder.need = need
 
 
 def _unused_variables(offsets: dict[FrameType, list[int]], modules: list[tuple[str, object]]) -> Unused:
@@ -122,22 +117,6 @@ def _offer_unused(walk: Walk, unused: Unused) -> Advice:
                     [other for other, it in variables.items() if it is value],
                 )
     return advice
-
-
-def _offer_exit_functions(walk: Walk) -> None:
-    """`atexit` has no way to list them, but it compares each with what it is asked to forget."""
-
-    class Listener:
-        def __eq__(self, function: Any) -> bool:
-            owner = function.__self__ if kinds.short_name(type(function)) == "method" else function
-            _spare(
-                walk.offer_root(owner, "library", ("object", f"atexit -> {kinds.short_name(type(owner))}")), "at-exit"
-            )
-            native.hide(function)
-            return False
-
-    listener: Any = Listener()
-    atexit.unregister(listener)
 
 
 def _rows(walk: Walk, advice: Advice) -> list[dict[str, object]]:

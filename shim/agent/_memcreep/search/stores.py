@@ -54,6 +54,11 @@ def _weigh(
     holder: Holder, seen: list[Place], statements: Statements, is_inside: bool
 ) -> tuple[list[Place], list[Place]]:
     """The lines that the source points to, and those of the `seen` ones that it does not speak against."""
+    top = holder
+    while top.parent:
+        top = top.parent
+    if top.role == "exit-functions":
+        return _registering(statements), []
     if holder.running:
         return [place for function in holder.running for place in statements.calling(function)], []
     candidates = _candidates(holder, statements, is_inside)
@@ -66,6 +71,12 @@ def _weigh(
     if candidates and all(store.how == ADDS and store.rebuilds for store in candidates):
         seen = [place for place in seen if place in inferred]
     return inferred, seen
+
+
+def _registering(statements: Statements) -> list[Place]:
+    """The calls of `atexit.register` that can run more than once."""
+    again = [store for store in statements.named("atexit") if store.scope.repeats or store.scope.function == "__init__"]
+    return [_place(store) for store in again if _place(store) in statements.calling("register")]
 
 
 def adding(holder: Holder, statements: Statements) -> list[Place]:

@@ -281,10 +281,7 @@ impl Walk {
     fn admit(&mut self, object: Object, plan: &Plan, parent: Option<HolderId>) -> bool {
         match plan.shape {
             _ if self.stopped.is_some() => return false,
-            // The variables of one in `sys.modules` are roots.
-            Shape::Module if object.dictionary().is_none_or(|it| self.suspects.graph.met.contains(it.address())) => {
-                return false;
-            }
+            Shape::Module if self.are_variables_roots(object) => return false,
             Shape::Class if !self.modules.follows(Class(object)) => return false,
             // Half of a library's objects are such functions, which are not worth a holder each.
             Shape::Function if expand::holds_nothing(object) => {

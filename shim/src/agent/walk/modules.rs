@@ -55,6 +55,11 @@ impl Walk {
         users
     }
 
+    /// They are if the module is in `sys.modules`. Then the module itself is never walked.
+    pub(super) fn are_variables_roots(&self, module: Object) -> bool {
+        module.dictionary().is_none_or(|it| self.suspects.graph.met.contains(it.address()))
+    }
+
     pub(super) fn offer_libraries(&mut self) {
         self.modules.in_libraries = true;
         // The user's have been offered, except for variables that are to wait.

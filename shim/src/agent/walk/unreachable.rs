@@ -6,6 +6,7 @@
 use memcreep_format::Root;
 
 use super::object::Object;
+use super::plan::Shape;
 use super::tracked::Tracked;
 use super::{Set, Walk};
 use crate::search::paths::{HolderId, Step};
@@ -82,7 +83,10 @@ impl Walk {
                 let object = rest.objects[index];
                 self.spend(1);
                 let has_crashed_twice = self.crashed.iter().filter(|class| **class == object.class()).count() > 1;
-                return Some(Some(object).filter(|_| !has_crashed_twice));
+                // What an extension keeps in its module's state is held by native code, and is no garbage.
+                let is_root = matches!(self.plans.of(object, &mut self.names).shape, Shape::Module)
+                    && self.are_variables_roots(object);
+                return Some(Some(object).filter(|_| !has_crashed_twice && !is_root));
             }
             Stage::Counting(_) => {
                 rest.stage = Stage::Sorting;
