@@ -61,6 +61,15 @@ impl Tables {
         Stack { tables, python: frames.len().checked_sub(1).map(|last| StackId(last as u32)), ..Stack::default() }
     }
 
+    /// Evidence for tests: a stack of one native frame.
+    #[cfg(test)]
+    pub fn of_library(path: &str) -> Stack {
+        let frames = vec![(Frame::Native { module: 0, offset: 0 }, false)];
+        let modules = vec![Module { path: path.into(), ..Module::default() }];
+        let tables = Arc::new(Self { stacks: vec![(0, None)], frames, modules, ..Self::default() });
+        Stack { tables, native: Some(StackId(0)), ..Stack::default() }
+    }
+
     pub fn stack_count(&self) -> usize {
         self.stacks.len()
     }

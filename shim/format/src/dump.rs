@@ -361,7 +361,7 @@ impl TryFrom<FrameFields> for Frame {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {
     pub path: String,
     /// In hexadecimal; empty when the module has none.

@@ -95,7 +95,10 @@ impl Finder<'_> {
             let ends = sizes.len().div_ceil(LEAST_MARKERS);
             least(&sizes[sizes.len() - ends..]) - least(&sizes[..ends])
         };
-        (rise(&counts) < rise(&self.population(&part.sites).total()) * SUBSTANTIAL).then_some(Refutation::NotCounted)
+        // One early dip is a rise by that measure too, so the count must also pass the test of any curve.
+        let is_level = growth::fit(&self.axis, &counts).is_none();
+        (is_level || rise(&counts) < rise(&self.population(&part.sites).total()) * SUBSTANTIAL)
+            .then_some(Refutation::NotCounted)
     }
 
     /// A native cache that turns its entries over makes samples come and go, whose noise can hide that it grows. glibc's

@@ -1,4 +1,4 @@
-use memcreep_format::{Device, Holder, Sample};
+use memcreep_format::{Device, Holder, Kind, Sample};
 
 use super::*;
 use crate::analysis::causes::Cause;
@@ -131,6 +131,20 @@ fn samples_are_a_leak_only_if_the_exact_count_rose_with_them() {
     };
     assert_eq!([4, 5].map(|counted| found(counted).leaks[0].growth.rate / MIB), [4.0, 5.0], "the count has the say");
     assert!(matches!(found(0).notes[..], [Note::NoLeak(_, Refutation::NotCounted)]));
+}
+
+#[test]
+fn a_pools_mappings_are_a_leak_only_if_its_own_count_keeps_rising() {
+    let leaks = |in_use: fn(u64) -> u64| {
+        let mut sketch = looping(10, [0.0, 9.0], (0..30).map(|at| 70 + at / 3));
+        for site in sketch.timeline.sites.values_mut() {
+            (site.kind, site.stack) = (Kind::Mapping, Tables::of_library("/lib/libarrow.so"));
+        }
+        sketch.timeline.points.iter_mut().for_each(|it| it.usage.pooled = Some(in_use(it.iteration) << 20));
+        examined(&recording([sketch])).leaks.len()
+    };
+    let with_a_dip = |at| if at == 4 { 4 } else { 7 + at % 3 * 2 };
+    assert_eq!([leaks(|_| 7), leaks(with_a_dip), leaks(|at| 7 + at / 3 + at % 2 * 2)], [0, 0, 1]);
 }
 
 #[test]
