@@ -13,8 +13,8 @@
 //! But it would fall anywhere in a block, where an owner points to the start. So what leads from a module's data into the
 //! middle of a block waits until the others have been followed. So does what leads from there to another module's C++
 //! object: a library that keeps spare blocks, as NumPy does, has whatever their earlier users left in them.
-//! The strays come after all but the allocators: words that lead into a vector's storage and are not that vector, and halves
-//! of old pointers.
+//! The strays come after all but the allocators: words that lead into a vector's storage and are not that vector, vectors in
+//! blocks that only a stack leads to, and halves of old pointers.
 
 mod classes;
 mod memory;
@@ -307,8 +307,10 @@ impl Flood<'_> {
                 };
                 let is_inside = pointer - block.start > LONGEST_HEADER;
                 let is_doubtful = matches!(trail.source, Source::Data(index, _) if is_inside || is_foreign(index));
-                let is_stray =
-                    *is_storage && !vectors::is_at(at, block, self.memory) || is_inside && is_half_overwritten(pointer);
+                // A stack often points to a block that has been freed, with a dead vector's words still in it.
+                let is_behind_a_stack = matches!(trail.source, Source::Thread(first) if first != at);
+                let is_stray = *is_storage && (is_behind_a_stack || !vectors::is_at(at, block, self.memory))
+                    || is_inside && is_half_overwritten(pointer);
                 trail.is_weak |= is_stray;
                 let rounds = [self.strays.as_mut().filter(|_| is_stray), self.doubted.as_mut().filter(|_| is_doubtful)];
                 if let Some(round) = rounds.into_iter().flatten().find(|round| round.len() < MOST_DOUBTED) {
