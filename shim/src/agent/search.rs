@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::AtomicPtr;
 use std::time::Duration;
 
 use memcreep_format::{Census, Stop, files};
@@ -107,7 +107,5 @@ fn wait_for_pinning() {
     const PAUSE: Duration = Duration::from_millis(1);
     const MOST_PAUSES: usize = 100;
     let is_pinning = || recorder::in_place(|recorder| recorder.ledger.segments.pinning > 0) == Some(true);
-    (0..MOST_PAUSES)
-        .take_while(|_| is_pinning())
-        .for_each(|_| sys::futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, PAUSE));
+    (0..MOST_PAUSES).take_while(|_| is_pinning()).for_each(|_| sys::nap(PAUSE));
 }

@@ -1,6 +1,6 @@
 //! The only way to the recorder. See [`Guarded`] for what code that holds it may not do.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Recorder;
@@ -93,7 +93,7 @@ pub fn wait_for_a_lull() {
         if !switch::is_on() || !(lock::has_been_waited_for() || RECORDER.lock.is_held() || disk::is_busy()) {
             break;
         }
-        sys::futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, NAP);
+        sys::nap(NAP);
     }
 }
 

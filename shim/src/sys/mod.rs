@@ -97,6 +97,11 @@ pub fn uname() -> (String, String) {
     }
 }
 
+/// Sleeps for at most so long. Unlike `nanosleep`, it is no cancellation point.
+pub fn nap(length: Duration) {
+    futex(&std::sync::atomic::AtomicU32::new(0), libc::FUTEX_WAIT, 0, length);
+}
+
 /// Waits while `word` has `value`, for at most `timeout`; or wakes `value` threads that wait on it.
 pub fn futex(word: &std::sync::atomic::AtomicU32, operation: i32, value: u32, timeout: Duration) {
     let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };

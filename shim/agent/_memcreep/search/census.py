@@ -56,6 +56,14 @@ class Holder:
     def first(self) -> Any:
         return native.first_object(self.id)
 
+    @property
+    def top(self) -> Holder:
+        """The holder that its path starts from."""
+        top = self
+        while top.parent:
+            top = top.parent
+        return top
+
     def define_by(self, function: object) -> None:
         """Notes the first line of a plain function: its decorator's, if it has one."""
         if type(function) is type(steps.export):

@@ -161,9 +161,7 @@ def _need_by_its_root(holder: Holder) -> object:
         while link and not steps.attribute_of(step):
             step, link = link.step, link.parent
         return {"garbage": {"closed_by": steps.attribute_of(step) or None}}
-    top = holder
-    while top.parent:
-        top = top.parent
+    top = holder.top
     # A library's own state is its own business. An object of the user's there, which no variable leads to, is not.
     is_users_object = holder.kind is not None and kinds.is_users_class(holder.kind)
     return "registered" if top.root == "library" and top.step[0] == "global" and is_users_object else None

@@ -54,10 +54,7 @@ def _weigh(
     holder: Holder, seen: list[Place], statements: Statements, is_inside: bool
 ) -> tuple[list[Place], list[Place]]:
     """The lines that the source points to, and those of the `seen` ones that it does not speak against."""
-    top = holder
-    while top.parent:
-        top = top.parent
-    if top.role == "exit-functions":
+    if holder.top.role == "exit-functions":
         return _registering(statements), []
     if holder.running:
         return [place for function in holder.running for place in statements.calling(function)], []
