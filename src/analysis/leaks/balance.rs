@@ -7,6 +7,7 @@ use memcreep_format::{Kind, Memory, Role, SiteId, Step, Usage};
 
 use super::{Finder, Part, Sites};
 use crate::analysis::accounting::anonymous;
+use crate::analysis::ages::Population;
 use crate::analysis::attribution;
 use crate::analysis::growth::{self, Fate, Growth};
 use crate::analysis::holders::{Anchor, GrowingHolder};
@@ -29,6 +30,9 @@ struct Count {
     counted: f64,
     own: Change,
     others: Change,
+    /// The furthest that the count fell, where the samples outside the part did not. A block that another thread is just
+    /// taking or freeing is counted and is in no dump, so the count is exact only to within this.
+    swing: f64,
 }
 
 struct Change {
@@ -73,8 +77,9 @@ impl Finder<'_> {
         let (Growth { from, added, .. }, others) = (part.growth, self.without(memory, &part.sites));
         let own = self.population(&part.sites).variance(|_| true)[from];
         let error = (own + self.population(&others).variance(|cohort| cohort.born <= from)[from]).sqrt();
-        let Count { counted, own, others } = self.count(memory, part)?;
-        let is_denied = counted + (ERRORS * others.variance.sqrt() - others.bytes).max(0.0) < own.bytes - added / ALIKE;
+        let Count { counted, own, others, swing } = self.count(memory, part)?;
+        let hidden = ((ERRORS * others.variance.sqrt()).max(swing) - others.bytes).max(0.0);
+        let is_denied = swing < added && counted + hidden < own.bytes - added / ALIKE;
         let is_unconfirmed = || added < ALIKE * ERRORS * error && self.counts_deny(memory, part, added);
         (is_denied && own.bytes * ALIKE > added || is_unconfirmed()).then_some(Refutation::NotCounted)
     }
@@ -136,14 +141,20 @@ impl Finder<'_> {
             counts.iter_mut().zip(&site.bytes).for_each(|(count, bytes)| *count -= bytes * share);
         }
         let rises = growth::fit(&self.axis, &counts).is_some_and(|exact| exact.added * ALIKE >= added);
-        !rises && largest_drop(&counts[from..]) < added
+        // `fit` sees no growth under twice a swing. A line through the counts does.
+        let (xs, swing) = (&self.axis[from..], largest_drop(&counts[from..]));
+        let is_hidden =
+            swing * ALIKE >= added && slope(xs, &counts[from..]) * (xs[xs.len() - 1] - xs[0]) * ALIKE >= added;
+        !rises && !is_hidden && swing < added
     }
 
     /// Shares the difference between glibc's count and the samples among them by their variance, as least squares would.
     /// A difference that is too large for an error is something else, and is left alone.
     pub fn corrected(&self, memory: Memory, part: &Part) -> Growth {
-        let correction = self.count(memory, part).map_or(0.0, |Count { counted, own, others }| {
-            let (gap, variance) = (counted - own.bytes - others.bytes, own.variance + others.variance);
+        let correction = self.count(memory, part).map_or(0.0, |Count { counted, own, others, swing }| {
+            let count_error = (swing - ERRORS * others.variance.sqrt()).max(0.0);
+            let variance = own.variance + others.variance + count_error.powi(2);
+            let gap = counted - own.bytes - others.bytes;
             if gap.abs() < ERRORS * variance.sqrt() { gap * own.variance / variance } else { 0.0 }
         });
         let factor = (1.0 + correction / part.growth.added).clamp(1.0 / ALIKE, ALIKE);
@@ -153,9 +164,10 @@ impl Finder<'_> {
     fn count(&self, memory: Memory, part: &Part) -> Option<Count> {
         let (from, points) = (part.growth.from, &self.timeline.points);
         (memory == Memory::Host && self.recording.process.running_since.is_none()).then_some(())?;
-        let change = |sites: &[(SiteId, f64)]| {
-            let is_mallocs = |(id, _): &(SiteId, f64)| self.timeline.sites[id].kind == Kind::Heap;
-            let population = self.population(&Vec::from_iter(sites.iter().copied().filter(is_mallocs)));
+        let is_mallocs = |(id, _): &(SiteId, f64)| self.timeline.sites[id].kind == Kind::Heap;
+        let [own, others] = [&part.sites, &self.without(memory, &part.sites)]
+            .map(|sites| self.population(&Vec::from_iter(sites.iter().copied().filter(is_mallocs))));
+        let change = |population: &Population| {
             let total = population.total();
             Change { bytes: total[total.len() - 1] - total[from], variance: population.variance(|_| true)[from] }
         };
@@ -163,7 +175,10 @@ impl Finder<'_> {
         let pools = self.timeline.total(|site| site.memory == memory && site.kind == Kind::Reserved);
         let heap = |at: usize| Some(points[at].usage.heap_used? as f64 - pools[at]);
         let counted = heap(points.len() - 1)? - heap(from)?;
-        Some(Count { counted, own: change(&part.sites), others: change(&self.without(memory, &part.sites)) })
+        let unexplained = |(at, sampled): (usize, f64)| Some(heap(at)? - sampled);
+        let swing =
+            largest_drop(&Vec::from_iter(others.total().into_iter().enumerate().skip(from).filter_map(unexplained)));
+        Some(Count { counted, own: change(&own), others: change(&others), swing })
     }
 
     /// After attaching, the blocks from before are not recorded, so a full buffer that replaces them seems to grow. Only

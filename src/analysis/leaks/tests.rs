@@ -134,6 +134,27 @@ fn samples_are_a_leak_only_if_the_exact_count_rose_with_them() {
 }
 
 #[test]
+fn a_block_that_another_thread_is_taking_or_freeing_refutes_no_leak() {
+    // Such a block is in glibc's count, and not yet or no longer in the dump.
+    let rate = |dumps: u32, variance: f64, in_flight: &dyn Fn(u64) -> u64| {
+        let mut sketch = looping(10, [0.0, 9.0], (0..dumps).map(|at| 4 * at));
+        let cohorts = sketch.timeline.sites.values_mut().flat_map(|site| &mut site.cohorts);
+        cohorts.for_each(|cohort| cohort.variance = cohort.bytes * variance);
+        for point in &mut sketch.timeline.points {
+            point.usage.heap_used = Some((4 * point.iteration + in_flight(point.iteration)) << 20);
+        }
+        examined(&recording([sketch])).leaks.first().map(|leak| leak.growth.rate / MIB)
+    };
+    for (dumps, variance) in [(6, 0.0), (10, 0.0), (10, MIB), (30, 0.0), (30, MIB)] {
+        for (size, period) in [7, 15, 24, 30, 40, 90, 400].into_iter().flat_map(|it| [(it, 2), (it, 3), (it, 99)]) {
+            let rate = rate(dumps, variance, &|at| if at % period == 1 { size } else { 0 });
+            assert!(rate.is_some_and(|it| (it - 4.0).abs() <= 1.0), "{rate:?}: {dumps} {variance} {size} {period}");
+        }
+    }
+    assert_eq!(rate(6, 0.0, &|at| 40 * (5 - at)), Some(4.0), "a pool of threads that runs out of work");
+}
+
+#[test]
 fn a_pools_mappings_are_a_leak_only_if_its_own_count_keeps_rising() {
     let leaks = |in_use: fn(u64) -> u64| {
         let mut sketch = looping(10, [0.0, 9.0], (0..30).map(|at| 70 + at / 3));
