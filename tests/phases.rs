@@ -77,6 +77,20 @@ fn a_hand_written_optimizer_trains_however_quickly() {
 }
 
 #[test]
+fn a_leak_is_not_set_up_for_a_wait() {
+    let script = "\
+import glob, time
+kept = []
+for epoch in range(8):
+    kept.append(bytes(2 << 20))
+end = time.time() + 1.5
+while glob.glob('*.py') and bytes(1 << 20) and time.time() < end:
+    time.sleep(0.1)
+";
+    gated(script, |_, report, _| assert_only_leak(report, "kept[*]".into(), 2 * MIB));
+}
+
+#[test]
 fn a_leak_after_training_fails_the_gate() {
     gated(&THREE_PHASES.replace("KEPT", "1 << 19"), |status, report, _| {
         assert_eq!((status, &phases(report)[2]), (1, &json!([7, "other", "leak"])));

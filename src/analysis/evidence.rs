@@ -37,6 +37,7 @@ pub fn looping(line: u32, [began, ended]: [f64; 2], mib: impl IntoIterator<Item 
         latest: point(count - 1).seconds,
         ended: Some(ended),
         busy: ended - began,
+        computed: None,
         running: false,
         optimized: false,
         muted: false,

@@ -15,6 +15,7 @@
 use memcreep_format::{Loop, Repeats, Source, Tally};
 use serde::Serialize;
 
+use super::growth;
 use super::thresholds::{LASTING_SECONDS, LEAST_MARKERS, NEGLIGIBLE, NOTABLE, SUBSTANTIAL, TRACE};
 use crate::knowledge::servers;
 use crate::store::Recording;
@@ -194,7 +195,8 @@ fn give_roles(phases: &mut [Phase], recording: &Recording) {
         let is_more_than_a_moment = !matches!(phase.series.source, Source::Failure | Source::Exit);
         let is_settled = phase.can_be_judged() || phase.watched().is_some_and(|watched| watched.trains);
         let weight = (phase.weight(phase.series.began) * 1e6) as u64;
-        (phase.role.can_leak(), phase.trains, is_more_than_a_moment, is_settled, phase.timeline.is_some(), weight)
+        let (can_leak, is_dumped) = (phase.role.can_leak(), phase.timeline.is_some());
+        (can_leak, phase.trains, is_more_than_a_moment, is_settled, !phase.only_waits(), is_dumped, weight)
     };
     let Some(main) = phases.iter_mut().max_by_key(merit) else { return };
     main.role = Role::Main;
@@ -229,7 +231,10 @@ fn is_set_up(phase: &Phase, all: &[Phase]) -> bool {
         _ if !phase.serves() && later(|other| other.serves() && other.can_be_judged()) > 0.0 => true,
         // A library's loop that is over has collected what it was asked for, if the job goes on without it.
         _ if phase.is_stretch() && phase.watched().is_some() && phase.is_followed(all) => true,
-        _ => training > 0.0 || later(|other| other.watched().is_some() || other.can_be_judged()) > phase.weight(0.0),
+        _ => {
+            let is_work = |other: &Phase| other.watched().is_some() || other.can_be_judged() && !other.only_waits();
+            training > 0.0 || later(is_work) > phase.weight(0.0)
+        }
     }
 }
 
@@ -258,6 +263,15 @@ impl<'a> Phase<'a> {
         self.series.source.is_timed() || is_plain
     }
 
+    /// Whether the process neither computed nor took memory, as when it polls until an upload has ended. After a long
+    /// time it may be a server that nobody has asked yet.
+    fn only_waits(&self) -> bool {
+        let (axis, sizes) = self.totals();
+        self.series.computed.is_some_and(|seconds| seconds < self.series.busy * NEGLIGIBLE)
+            && self.seconds() < LASTING_SECONDS
+            && growth::fit(&axis, &sizes).is_none_or(|growth| growth.added < NOTABLE)
+    }
+
     fn is_followed(&self, all: &[Self]) -> bool {
         let end = all.iter().map(Self::ended).fold(0.0, f64::max);
         end - self.ended() > self.seconds() * SUBSTANTIAL
@@ -269,6 +283,11 @@ impl<'a> Phase<'a> {
 
     pub fn can_be_judged(&self) -> bool {
         self.timeline.map_or(self.series.live.len(), |timeline| timeline.points.len()) >= LEAST_MARKERS
+    }
+
+    /// Some of its iterations, and the live bytes of all memories at each. A phase without dumps has these too.
+    pub fn totals(&self) -> (Vec<f64>, Vec<f64>) {
+        self.series.live.iter().map(|&(iteration, bytes)| (iteration as f64, bytes as f64)).unzip()
     }
 
     /// What an inner loop collects is often dropped when the outer one comes round, so it must have dumps from after

@@ -214,7 +214,7 @@ fn judge_phase(recording: &Recording, phase: &Phase, rule: Rule, names: &Names) 
                 timeline.memories().into_iter().map(|memory| growth::pattern(&timeline.axis(), &timeline.live(memory)));
             (leaks::find(recording, timeline, rule, names), patterns.max().unwrap_or_default())
         }
-        None => judge_totals(&series.live, rule, &at),
+        None => judge_totals(phase, rule, &at),
     };
     if found.leaks.is_empty() {
         let own = phase.timeline.filter(|_| !phase.can_be_judged());
@@ -262,9 +262,8 @@ fn inner_loops(recording: &Recording, outer: &Tally) -> Vec<(String, f64)> {
 }
 
 /// A loop without dumps has only the totals in its tally, which can show growth but not what grows.
-fn judge_totals(live: &[(u64, u64)], rule: Rule, at: &Option<Line>) -> (Found, Pattern) {
-    let (axis, sizes): (Vec<_>, Vec<_>) =
-        live.iter().map(|&(iteration, bytes)| (iteration as f64, bytes as f64)).unzip();
+fn judge_totals(phase: &Phase, rule: Rule, at: &Option<Line>) -> (Found, Pattern) {
+    let (axis, sizes) = phase.totals();
     let growth = growth::fit(&axis, &sizes).filter(|growth| rule.calls_leak(growth, None));
     let doubts = growth.map(|growth| Doubt::Undumped(growth.added, at.clone())).into_iter().collect();
     (Found { doubts, ..Found::default() }, growth::pattern(&axis, &sizes))

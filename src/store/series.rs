@@ -41,6 +41,7 @@ pub fn of_dumps(timeline: &Timeline) -> Tally {
         latest: last.seconds,
         ended: None,
         busy: last.seconds - began,
+        computed: None,
         running: false,
         optimized: false,
         muted: false,

@@ -112,6 +112,16 @@ class Loops(unittest.TestCase):
             told = json.loads(loop.describe())
             self.assertEqual((told["unit"], told["optimizes"], told["fits"]), expected, source)
 
+    def test_a_loop_that_only_waits_is_left_out_whatever_it_asks(self):
+        for source, count in [
+            ("while glob.glob('*.part'): time.sleep(1)", 0),
+            ("while not stop.wait(1): print('running')", 0),
+            ("while not stop.wait(1): work()", 1),
+            ("while work(): pass", 1),
+            ("while more(): work(); time.sleep(1)", 1),
+        ]:
+            self.assertEqual(len(find_loops(ast.parse(source), source.encode(), "train.py", None)), count, source)
+
 
 if __name__ == "__main__":
     unittest.main()

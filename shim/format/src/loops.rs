@@ -64,6 +64,9 @@ pub struct Tally {
     pub ended: Option<f64>,
     /// The time in its iterations, without what the loop around it did between them.
     pub busy: f64,
+    /// For the timer, the processor time that the process used between its first marker and its latest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub computed: Option<f64>,
     /// Whether the program is known to be inside it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub running: bool,

@@ -3,6 +3,7 @@
 //! Most loops are over in a moment and add nothing. So a series keeps its snapshots in memory, where they are cheap,
 //! until it has shown that they are worth writing. Its [`Tally`] is written either way.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use memcreep_format::{Loop, Repeats, SeriesId, Source, Tally};
@@ -28,6 +29,8 @@ pub struct Series {
     pub ended: Option<Duration>,
     /// The time between markers that came in the same iteration of the loop around it.
     pub busy: Duration,
+    /// For the timer, the process's processor time at the first marker and at the latest.
+    pub computed: Option<Range<Duration>>,
     /// How many markers that loop had had at the latest one here.
     pub pass: u64,
     pub optimized: bool,
@@ -56,6 +59,7 @@ impl Series {
             latest: now,
             ended: None,
             busy: Duration::ZERO,
+            computed: None,
             pass: 0,
             optimized: false,
             muted: false,
@@ -174,6 +178,7 @@ impl Series {
             latest: seconds(self.latest),
             ended: self.ended.map(seconds),
             busy: self.busy.as_secs_f64(),
+            computed: self.computed.as_ref().map(|used| used.end.saturating_sub(used.start).as_secs_f64()),
             running: self.is_running(),
             optimized: self.optimized,
             muted: self.muted,

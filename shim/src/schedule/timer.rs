@@ -7,6 +7,7 @@ use memcreep_format::{LEAST_MARKERS, SeriesId, Source};
 use super::series::Series;
 use super::tree::Tree;
 use super::trigger::Trigger;
+use crate::sys;
 
 /// The timer's period is an eighth of the time so far, within these bounds.
 pub const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
@@ -47,6 +48,8 @@ impl Timer {
         }
         let id = *self.series.get_or_insert_with(|| tree.add(Series::new(Source::Timer, None, now)));
         tree.count(id, now);
+        let used = sys::process_time();
+        tree[id].computed.get_or_insert(used..used).end = used;
         if !tree[id].writing && (age >= LONG_WAIT || self.interval.is_some()) {
             tree.start_writing(id);
         }

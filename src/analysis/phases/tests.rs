@@ -31,6 +31,19 @@ fn without_training_a_loop_counts_unless_more_work_follows_it() {
 }
 
 #[test]
+fn a_short_time_in_which_nothing_is_computed_or_taken_is_no_work() {
+    let first_role = |seconds: f64, computed: Option<f64>, mib_a_marker: u32| {
+        let mut after = looping(20, [0.01, seconds], (0..8).map(|at| 9 + at * mib_a_marker));
+        (after.tally.source, after.tally.computed) = (Source::Timer, computed);
+        cut(&recording([level(10, [0.0, 0.01]), after]))[0].role
+    };
+    assert_eq!(first_role(3.0, Some(0.1), 0), Main);
+    for (seconds, computed, mib) in [(3.0, Some(2.0), 0), (3.0, Some(0.1), 1), (30.0, Some(0.1), 0), (3.0, None, 0)] {
+        assert_eq!(first_role(seconds, computed, mib), SetUp, "{seconds} {computed:?} {mib}");
+    }
+}
+
+#[test]
 fn training_is_a_warm_up_only_before_far_more_of_it() {
     let twice = |end| roles([level(10, [0.0, 2.0]).training(), level(20, [2.0, end]).training()]);
     assert_eq!((twice(10.0), twice(100.0)), (vec![(10, Other), (20, Main)], vec![(10, SetUp), (20, Main)]));

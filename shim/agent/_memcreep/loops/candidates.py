@@ -58,7 +58,7 @@ class Loop:
         self.may_poll = (
             is_plain and isinstance(node, ast.While) and not (self.serves or self.fits) and waiting.waits(nodes)
         )
-        self.only_polls = self.may_poll and waiting.only_watches(nodes)
+        self.only_polls = self.may_poll and waiting.only_watches(node)
 
     def describe(self) -> bytes:
         # Any library has loops over steps and batches, so only its calls can show that a discovered one is the work.

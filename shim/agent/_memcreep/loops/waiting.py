@@ -43,7 +43,10 @@ def waits(nodes: list[ast.AST]) -> bool:
     return any(not (name_of(call) == "join" and call.args) for call in calls)
 
 
-def only_watches(nodes: list[ast.AST]) -> bool:
+def only_watches(loop: ast.AST) -> bool:
+    """Whether a loop does nothing but wait. If it does so in its body, its test may ask anything."""
+    body = [node for block in blocks(loop) for statement in block for node in walk(statement)]
+    nodes = body if waits(body) else walk(loop)
     calls = {name_of(node) for node in nodes if isinstance(node, ast.Call)}
     return calls <= _WATCHING_CALLS and not any(
         isinstance(it, (ast.Assign, ast.AugAssign, ast.AnnAssign)) for it in nodes
