@@ -48,3 +48,11 @@ fn tensorflow_and_jax() {
     score(&["--only", "jax_static_arg|tf_function_retrace|tf_eager|tf21_keras"], &[(ONEDNN, "1")]);
     score(&["--only", "tf_eager"], &[(ONEDNN, "0")]);
 }
+
+#[test]
+fn figures_that_the_job_leaves_open_are_not_matplotlibs_fault() {
+    let scratch = Scratch::new();
+    succeeded(scratch.command("tar").arg("-xf").arg(project("tests/corpus/recorded.tar.xz")).output().unwrap());
+    let report = scratch.json(&["report", "matplotlib_figures-torch"]);
+    assert!(report["findings"][0]["fix"].as_str().unwrap().starts_with("Call plt.close(fig)"), "{report:#}");
+}

@@ -7,7 +7,7 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use memcreep_format::{Holder, Lines, PassedOn, Place, Role, Root, Sample, SiteId, Step, package_of};
+use memcreep_format::{Holder, Lines, Link, PassedOn, Place, Role, Root, Sample, SiteId, Step, package_of};
 pub use native::{Anchor, Scan};
 pub use search::{find, largest_container};
 
@@ -206,6 +206,12 @@ impl Path {
             }
         }
         self
+    }
+
+    /// Whether another path goes through this one's items, and from there into native code.
+    pub fn has_native_side(&self, other: &Self) -> bool {
+        let rest = other.steps.strip_prefix(&self.steps[..]).unwrap_or_default();
+        rest.first() == Some(&Step::Item) && other.below.first() == Some(&Step::Link(Link::Native))
     }
 
     /// The function at whose variable it starts.

@@ -100,8 +100,9 @@ impl Leak {
             && matches!(diagnosis.cause, Cause::Retracing(_) | Cause::ReferenceCycle(_) | Cause::SwitchedOn(..));
         let making = lines.made_at.as_ref().and_then(|line| package_of(&line.file));
         let owner = owner.or_else(|| making.or_else(|| causes::allocating_package(evidence)).filter(|_| is_inside));
-        let is_librarys_fault =
-            blamed.is_some() && diagnosis.cause.library().is_none() && !matches!(diagnosis.fix, Fix::CallTheOwner(..));
+        // A library that keeps things until its caller lets go of them is doing what it promises.
+        let is_callers = matches!(diagnosis.fix, Fix::CallTheOwner(..)) || diagnosis.cause == Cause::FiguresNotClosed;
+        let is_librarys_fault = blamed.is_some() && diagnosis.cause.library().is_none() && !is_callers;
         let mut library = diagnosis.cause.library().cloned().or_else(|| Some(evidence.library(owner?)));
         if let Some(library) = &mut library
             && let Some(installed) = evidence.file_in(&library.package).and_then(|file| names.distribution(file))
@@ -173,6 +174,12 @@ impl Leak {
         self.memory == other.memory && (are_threads || ours.0.is_some() && ours == theirs && is_kept_alike && is_one)
     }
 
+    /// Whether another leak is the native side of this one's items, and so goes when they do.
+    pub fn encloses(&self, other: &Self) -> bool {
+        let paths = self.holder.as_ref().zip(other.holder.as_ref());
+        self.memory == other.memory && paths.is_some_and(|(ours, theirs)| ours.has_native_side(theirs))
+    }
+
     /// Adds the same leak in another process of the same rank.
     pub fn absorb(&mut self, mut other: Self) {
         if self.holder.is_none() && other.holder.is_some() {
@@ -217,6 +224,21 @@ mod tests {
     use memcreep_format::{Root, Step};
 
     use super::*;
+
+    #[test]
+    fn the_native_side_of_a_piles_items_is_part_of_it_and_that_of_a_neighbour_is_not() {
+        let field = |name: &str| Step::Attribute(name.into());
+        let pile = Path { below: vec![Step::Item], ..Path::only(Root::Library, field("figs")) };
+        let native = |steps: &[Step]| Path {
+            steps: steps.to_vec(),
+            below: vec![Step::Link(memcreep_format::Link::Native)],
+            ..pile.clone()
+        };
+        assert!(pile.has_native_side(&native(&[field("figs"), Step::Item, field("renderer")])));
+        assert!(!pile.has_native_side(&native(&[field("fonts"), Step::Item])));
+        assert!(!pile.has_native_side(&native(&[field("figs"), field("cache")])));
+        assert!(!pile.has_native_side(&pile));
+    }
 
     #[test]
     fn a_chain_is_one_leak_at_any_depth_and_a_neighbour_is_another() {

@@ -74,10 +74,11 @@ pub fn find(recording: &Recording, timeline: &Timeline, rule: Rule, names: &Name
         }
     }
     for mut leak in std::mem::take(&mut found.leaks) {
-        match found.leaks.iter_mut().find(|known| known.is_same_mistake(&leak)) {
+        match found.leaks.iter_mut().find(|it| it.is_same_mistake(&leak) || it.encloses(&leak) || leak.encloses(it)) {
             Some(known) => {
                 // The part that shows a feature, such as `lax.cond`, has the more exact advice.
-                if known.feature.is_none() && leak.feature.is_some() && known.cause.name() == leak.cause.name() {
+                let is_more_exact = known.feature.is_none() && leak.feature.is_some();
+                if is_more_exact && known.cause.name() == leak.cause.name() || leak.encloses(known) {
                     std::mem::swap(known, &mut leak);
                 }
                 known.add(Leak { items: known.items.map(|_| (0, Some(0.0))), ..leak });
