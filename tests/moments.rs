@@ -139,6 +139,21 @@ model.compile('adam', 'mse')\nrows = numpy.ones((2048, 2048))\nmodel.fit(rows[:8
 }
 
 #[test]
+fn tensors_of_one_size_each_get_their_own_buffer() {
+    let source = "import random, tensorflow as tf\nmade, shared, summed, passing = [], [], [], []\nfor _ in range(256):
+    made.append(tf.random.uniform((256, 256)))\n    shared.append(tf.reshape(made[-1], [-1]))
+    summed.append(tf.random.uniform((256, 256)) + 1)\n    passing.append(tf.random.uniform((256, 256)))
+    passing[random.randrange(len(passing))] = None\ndel passing\n";
+    for name in ["tf", "tf22"] {
+        let scratch = Scratch::new();
+        scratch.write("job.py", source);
+        scratch.watch("run", &["--holders", environment(name).join("bin/python").to_str().unwrap(), "job.py"]);
+        let answer = scratch.json(&["holders", "run"]);
+        assert_eq!(["made[*]", "summed[*]"].map(|name| mebibytes(row(&answer, "end", name))), [64, 64], "{name}");
+    }
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn a_running_process_says_what_it_holds_and_goes_on() {
     let source = "import os, sys\ntable = {name: bytearray(b'x') * (10 << 20) for name in range(3)}

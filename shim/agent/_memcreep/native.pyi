@@ -165,8 +165,8 @@ def read_stack(frame: FrameType, variables: int, depth: int, root: int, step: by
 def claim_buffer(holder: int, address: int, /) -> None:
     """Gives a holder the recorded block around an address."""
 
-def claim_behind(holder: int, value: object, size: int, /) -> None:
-    """Gives a holder the nearest recorded block of that size that native pointers lead to from an object."""
+def claim_behind(holder: int, tensor: object, elements: int, size: int, /) -> None:
+    """Gives a holder the recorded block that native pointers lead to from a tensor of TensorFlow's."""
 
 def claim_sized(holder: int, address: int, size: int, device: str, /) -> None:
     """Like `claim_buffer`. In an inventory after attaching, a buffer in no recorded block has this size."""

@@ -12,6 +12,7 @@ mod pinned;
 pub mod scan;
 pub mod scratch;
 pub mod suspects;
+mod tensor_buffers;
 mod turn;
 
 use copy::State;

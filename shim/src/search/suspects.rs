@@ -1,13 +1,14 @@
 //! The blocks that a holder search tries to match with objects: those born since the loop began.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use memcreep_format::{Holder, Kind, Memory, SiteId};
 
 use super::graph::{Graph, MOST_HOLDERS, NodeId};
 use super::paths::HolderId;
+use super::tensor_buffers;
 use crate::ledger::{Block, Ledger, Stamp};
-use crate::sys::{Map, pages};
+use crate::sys::{Map, usage};
 
 /// A Python object starts this far into its block: after nothing, the collector's header, or a managed dictionary too.
 const OBJECT_OFFSETS: [usize; 4] = [0, 16, 24, 32];
@@ -147,32 +148,17 @@ impl Suspects {
         self.all.iter().filter(|it| it.node.is_none()).map(|it| it.block)
     }
 
-    /// Gives `holder` the nearest block of about `size` bytes that pointers lead to from `object`.
-    /// For tensors whose library cannot be asked for their address without running the device.
-    pub fn claim_behind(&mut self, holder: u32, object: usize, size: u64) {
-        const MOST_READS: usize = 400;
+    /// Gives `holder` the buffer of a TensorFlow tensor, which has that many elements and `size` bytes.
+    pub fn claim_behind(&mut self, holder: u32, object: usize, elements: usize, size: u64) {
         const PADDING: u64 = 512;
         let fitting = size..size.saturating_add(PADDING);
-        let mut queue = VecDeque::from_iter(self.sizes.range(fitting.clone()).next().map(|_| object));
-        let mut seen = BTreeSet::new();
-        let mut bytes = [0; 384];
-        for _ in 0..MOST_READS {
-            let Some(address) = queue.pop_front() else { return };
-            let length = if address == object { 128 } else { bytes.len() };
-            let words = pages::peek(address, &mut bytes[..length]).map_or(&[][..], |()| bytes[..length].as_chunks().0);
-            // The first words of an object lead to its type, and from there everywhere.
-            for word in words.iter().skip(if address == object { 2 } else { 1 }).map(|word| usize::from_ne_bytes(*word))
-            {
-                match self.by_address.get(&word) {
-                    Some(&index) if fitting.contains(&self.all[index].block.size) && self.all[index].node.is_none() => {
-                        return self.claim(holder, index);
-                    }
-                    _ if word.is_multiple_of(8) && (1 << 22..1 << 48).contains(&word) && seen.insert(word) => {
-                        queue.push_back(word)
-                    }
-                    _ => {}
-                }
-            }
+        if self.sizes.range(fitting.clone()).next().is_none() {
+            return;
+        }
+        let addresses = tensor_buffers::candidates(object, elements, usage::is_glibcs_heap());
+        let mut blocks = addresses.filter_map(|address| self.starting_at(address));
+        if let Some(index) = blocks.find(|index| fitting.contains(&self.all[*index].block.size)) {
+            self.claim(holder, index);
         }
     }
 

@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use memcreep_format::field;
 use memcreep_format::{Cgroup, Limit, Usage};
@@ -10,12 +12,18 @@ use once_cell::race::OnceNonZeroUsize;
 
 use super::{KIB, fs, heap, symbols};
 
+static IS_GLIBCS_HEAP: AtomicBool = AtomicBool::new(false);
 static MALLINFO2: OnceNonZeroUsize = OnceNonZeroUsize::new();
 static FIRST_HEAP_END: OnceNonZeroUsize = OnceNonZeroUsize::new();
 
 /// Says that glibc's allocator serves the program, so that its counters mean something. They need glibc 2.33.
 pub fn trust_glibc_counters() {
+    IS_GLIBCS_HEAP.store(true, Relaxed);
     symbols::in_library(c"libc.so.6", c"mallinfo2").map(|address| MALLINFO2.set(address));
+}
+
+pub fn is_glibcs_heap() -> bool {
+    IS_GLIBCS_HEAP.load(Relaxed)
 }
 
 #[derive(Clone, Default)]

@@ -30,11 +30,9 @@ def _array(walk: Walk, value: Any, holder: Holder) -> None:
     if not devices or devices[0].platform != "gpu":
         holder.describe(value.shape, value.dtype, "")
         # On the host, asking for the address waits for the contents.
-        if walk.moment and not value.is_deleted() and value.is_ready():
+        if not value.is_deleted() and value.is_ready():
             for shard in value._arrays:
                 native.claim_sized(holder.id, shard.unsafe_buffer_pointer(), shard.nbytes, "cpu")
-        else:
-            walk.claim_behind(holder, value, value.nbytes, "cpu")
     elif not value.is_deleted():
         holder.describe(value.shape, value.dtype, f"cuda:{devices[0].local_hardware_id}" if len(devices) == 1 else "")
         for shard, device in zip(value._arrays, devices):

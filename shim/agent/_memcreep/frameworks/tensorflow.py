@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from _memcreep import native
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -44,7 +46,12 @@ def _tensor(walk: Walk, value: Any, holder: Holder) -> None:
     shape = value._shape_tuple()
     device = value.backing_device.rpartition("device:")[2].lower()
     holder.describe(shape, value.dtype.name, device)
-    walk.claim_behind(holder, value, value._num_elements() * value.dtype.size, device.replace("gpu", "cuda"))
+    elements = value._num_elements()
+    size = elements * value.dtype.size
+    native.claim_behind(holder.id, value, elements, size)
+    if walk.moment:
+        # If its buffer was not recorded, the tensor stands for it. No block has an address in the upper half.
+        native.claim_sized(holder.id, 1 << 63 | id(value), size, device.replace("gpu", "cuda"))
 
 
 def _variable(walk: Walk, value: Any, holder: Holder) -> None:

@@ -64,13 +64,6 @@ class Walk:
         number = None if value is None else native.offer(value, parent.id, steps.spell(step))
         return None if number is None else self.census.get(number)
 
-    def claim_behind(self, holder: Holder, value: object, size: int, device: str) -> None:
-        """For a tensor that cannot be asked for its buffer. If that was not recorded, the tensor stands for it."""
-        native.claim_behind(holder.id, value, size)
-        if self.moment:
-            # No block has an address in the upper half.
-            native.claim_sized(holder.id, 1 << 63 | id(value), size, device)
-
     def offer_items(self, values: Iterable[object], parent: Holder) -> None:
         item = steps.spell(steps.ITEM)
         for value in values:

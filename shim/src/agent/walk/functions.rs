@@ -239,8 +239,8 @@ function!(fn claim_buffer(_api, c"IK", holder: HolderId, address: u64) {
     doing(|walk| walk.suspects.claim_buffer(holder, address as usize))
 });
 
-function!(fn claim_behind(_api, c"IOK", holder: HolderId, object: api::Object, size: u64) {
-    doing(|walk| walk.suspects.claim_behind(holder, object as usize, size))
+function!(fn claim_behind(_api, c"IOKK", holder: HolderId, object: api::Object, elements: u64, size: u64) {
+    doing(|walk| walk.suspects.claim_behind(holder, object as usize, elements as usize, size))
 });
 
 function!(fn claim_sized(_api, c"IKKs", holder: HolderId, address: u64, size: u64, device: *const c_char) {

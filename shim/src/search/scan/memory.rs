@@ -156,6 +156,12 @@ impl Memory {
     }
 }
 
+/// The length of glibc's block at an address, if the word before it can be its header.
+pub fn block_length(address: usize, header: usize) -> Option<usize> {
+    let size = header & !FLAGS;
+    (size > CHUNK_HEADER && (address | size).is_multiple_of(CHUNK_HEADER)).then(|| size - WORD)
+}
+
 /// The parts of a range between some holes, which are in order.
 fn without(range: Range<usize>, holes: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
     let starts = [0].into_iter().chain(holes.iter().map(|hole| hole.end));

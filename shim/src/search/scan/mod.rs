@@ -17,7 +17,7 @@
 //! blocks that only a stack leads to, and halves of old pointers.
 
 mod classes;
-mod memory;
+pub(super) mod memory;
 mod modules;
 mod objects;
 mod threads;
