@@ -123,8 +123,13 @@ fn figures_not_closed(evidence: &Evidence) -> Option<Diagnosis> {
 
 fn reference_cycle(evidence: &Evidence) -> Option<Diagnosis> {
     let holder = evidence.holder.filter(|holder| matches!(holder.root, Root::Garbage | Root::Native))?;
+    // A context also has what was given to `save_for_backward`, which is no mistake of the Function's.
+    let is_on_context = holder
+        .steps()
+        .zip(holder.steps().skip(1))
+        .any(|(owner, member)| owner.role == Some(Role::Context) && matches!(member.step, Step::Attribute(_)));
     let (cycle, fix) = match holder.root {
-        _ if holder.passes(Role::Context) => (Cycle::Hidden, Fix::Cure(pytorch::SAVE_FOR_BACKWARD)),
+        _ if is_on_context => (Cycle::Hidden, Fix::Cure(pytorch::SAVE_FOR_BACKWARD)),
         Root::Native if holder.last().role == Some(Role::Tensor) && evidence.retaining_call().is_some() => {
             (Cycle::ThroughGradient, Fix::Cure(pytorch::UNTIE_THE_GRADIENT))
         }

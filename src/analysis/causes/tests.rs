@@ -64,6 +64,17 @@ fn garbage_is_a_cycle() {
 }
 
 #[test]
+fn only_an_attribute_of_a_context_is_told_to_use_save_for_backward() {
+    let fix = |step: Step| {
+        let context = |at| Holder { root: Some(Root::Native), role: Some(Role::Context), ..list("Backward", 0, at) };
+        let member = |at| Holder { parent: Some(0), step: step.clone(), ..list("", 0, at) };
+        held_by(|at| vec![Holder { blocks: Vec::new(), ages: Vec::new(), ..context(at) }, member(at)]).fix
+    };
+    assert_eq!(fix(Step::Attribute("results".into())), Fix::Cure(pytorch::SAVE_FOR_BACKWARD));
+    assert_ne!(fix(Step::Hidden), Fix::Cure(pytorch::SAVE_FOR_BACKWARD));
+}
+
+#[test]
 fn blocks_are_native_or_a_librarys_only_after_a_search_found_no_holder() {
     let own = site(11, 0..9);
     let frames = [(FILE, "<module>", 11), ("/venv/lib/site-packages/codec/io.py", "read", 3)];
