@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use memcreep_format::{Census, Holder, Origin, Role, SiteId};
+use memcreep_format::{Census, Holder, Origin, Role, Root, SiteId};
 
 use super::tree::Tree;
 use super::{GrowingHolder, Items, Scan, Search, piles, root_of};
@@ -26,12 +26,15 @@ pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
         Vec::from_iter(recent.map(|&(iteration, census)| Seen { iteration, census, tree: Tree::new(&census.holders) }));
     let (last, earlier) = all.split_last()?;
     let mut holders = growing(last, earlier, timeline);
-    if let Some((seen, before)) = earlier.split_last().filter(|_| last.census.is_after_loop) {
-        // An array that is replaced may by now come from a site that no dump has.
+    if let Some((seen, before)) = earlier.split_last() {
         let is_gone = |holder: &GrowingHolder| {
             let heaviest = holder.blocks.iter().max_by_key(|(_, bytes)| **bytes).map(|(site, _)| site);
+            // An array that is replaced may by now come from a site that no dump has.
+            let has_ended =
+                last.census.is_after_loop && (holder.items.is_none() || last.tree.find(holder.path.iter()).is_none());
+            // The collector may have run just before the last search.
             heaviest.is_some_and(|site| holders.iter().all(|known| !known.blocks.contains_key(site)))
-                && (holder.items.is_none() || last.tree.find(holder.path.iter()).is_none())
+                && (has_ended || holder.root == Root::Garbage)
         };
         let gone = Vec::from_iter(growing(seen, before, timeline).into_iter().filter(is_gone));
         holders.extend(gone);

@@ -28,6 +28,14 @@ fn what_is_added_now_and_then_shows_against_an_older_search() {
 }
 
 #[test]
+fn garbage_that_piled_up_is_a_holder_though_the_collector_ran_before_the_last_search() {
+    let searches = |root| {
+        [(4, 4), (12, 12), (19, 1)].map(|(at, items)| census(10, at, vec![Holder { root, ..list("Net", 0, items) }]))
+    };
+    assert_eq!([Root::Garbage, Root::User].map(|root| grown(&searches(Some(root))).len()), [1, 0]);
+}
+
+#[test]
 fn searches_of_a_loop_alongside_are_counted_in_this_loops_iterations() {
     let at =
         |seconds, items| Census { seconds, since: seconds - 9.0, ..census(99, items, vec![list("kept", 0, items)]) };

@@ -1,4 +1,4 @@
-use memcreep_format::{Device, Holder, Kind, Sample};
+use memcreep_format::{Device, Holder, Kind, Root, Sample, Step};
 
 use super::*;
 use crate::analysis::causes::Cause;
@@ -64,6 +64,20 @@ fn each_holder_has_a_leak_of_its_own() {
     let told =
         leaks.iter().map(|leak| (leak.holder.as_ref().unwrap().steps[0].name().unwrap(), leak.growth.rate / MIB));
     assert_eq!(Vec::from_iter(told), [("images", 3.0), ("losses", 1.0)]);
+}
+
+#[test]
+fn two_members_of_one_cycle_are_one_leak() {
+    let mut job = recording([looping(10, [0.0, 9.0], 0..16).with(site(30, 0..16))]);
+    let cycle = Holder { root: Some(Root::Garbage), blocks: Vec::new(), ages: Vec::new(), ..list("Net", 0, 0) };
+    let member = |name: &str, site, at| Holder {
+        parent: Some(0),
+        root: None,
+        step: Step::Attribute(name.into()),
+        ..list(name, site, at)
+    };
+    job.censuses = [4, 8].map(|at| census(10, at, vec![cycle.clone(), member("a", 0, at), member("b", 1, at)])).into();
+    assert_eq!(Vec::from_iter(examined(&job).leaks.iter().map(|leak| leak.growth.rate / MIB)), [2.0]);
 }
 
 #[test]
