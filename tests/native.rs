@@ -54,6 +54,11 @@ fn exact_mode_counts_every_small_block() {
 }
 
 #[test]
+fn a_few_bytes_that_keep_a_mapping_count_as_its_page() {
+    assert!(growth_under(&marked_diff("marked.c", "1"), "shrunk_mappings") >= 100 * 4080);
+}
+
+#[test]
 fn stacks_that_recur_on_several_threads_are_never_mistaken_for_each_other() {
     let diff = marked_diff("recurring.c", "0");
     let blocks = |caller| {

@@ -24,11 +24,13 @@ STEP(by_mremap, kept = memset(mremap(mmap(NULL, MIB, READ_WRITE, ANONYMOUS, -1, 
 STEP(reserves_only, kept = mmap(NULL, 64 * MIB, READ_WRITE, ANONYMOUS, -1, 0); kept = mmap(NULL, MIB, PROT_NONE, ANONYMOUS, -1, 0))
 STEP(frees_all, kept = malloc(20 * MIB); free(kept))
 STEP(small_blocks, for (int i = 0; i < 100000; i++) kept = malloc(100))
+STEP(shrunk_mappings, for (int i = 0; i < 100; i++) kept = realloc(malloc(64 * MIB), 8))
 
 int main(void) {
     memcreep_mark("before");
     by_malloc(), by_calloc(), by_realloc(), by_reallocarray(), by_posix_memalign(), by_aligned_alloc();
     by_memalign(), by_valloc(), by_mmap(), by_mremap(), reserves_only(), frees_all(), small_blocks();
+    shrunk_mappings();
     memcreep_mark("after");
     return 0;
 }

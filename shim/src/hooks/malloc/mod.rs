@@ -14,7 +14,7 @@ use crate::agent::blocks;
 use crate::ledger::sampler;
 use crate::recorder::shortage;
 use crate::search::{copy, scratch};
-use crate::sys::{self, symbols, thread, usage};
+use crate::sys::{self, pages, symbols, thread, usage};
 
 type Pointer = *mut c_void;
 
@@ -152,7 +152,24 @@ unsafe extern "C" fn hook_calloc(count: usize, size: usize) -> Pointer {
 unsafe extern "C" fn hook_realloc(block: Pointer, size: usize) -> Pointer {
     // SAFETY: the program's own call.
     let forward = move || unsafe { realloc::forward(block, size) };
-    blocks::reallocate(block, size, move || blocks::allocate(size, Kind::Heap, forward))
+    // SAFETY: the program has passed its own block.
+    let counted = unsafe { size_after_realloc(block, size) };
+    blocks::reallocate(block, size, move || blocks::allocate(counted, Kind::Heap, forward))
+}
+
+/// glibc gives a large block a mapping of its own, and leaves it there when it shrinks. A few bytes then take a page.
+///
+/// # Safety
+/// `block` is null or live.
+#[inline(always)]
+unsafe fn size_after_realloc(block: Pointer, size: usize) -> usize {
+    const HEADER: usize = 2 * size_of::<usize>();
+    const IS_MAPPED: usize = 2;
+    const SMALLEST_PAGE: usize = 4096;
+    let may_be_mapped = block as usize % SMALLEST_PAGE == HEADER && usage::is_glibcs_heap();
+    // SAFETY: the word before the block is in the same page.
+    let is_mapped = may_be_mapped && unsafe { block.cast::<usize>().sub(1).read() } & IS_MAPPED != 0;
+    if is_mapped && (1..sampler::LARGE).contains(&size) { pages::round_up(size + HEADER) - HEADER } else { size }
 }
 
 /// glibc's own calls `realloc`, so forwarding to it would count the block twice.
