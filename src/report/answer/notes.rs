@@ -101,7 +101,8 @@ pub fn doubt(doubt: &Doubt) -> String {
             Bytes(*added)
         ),
         Doubt::Loading(added) => format!(
-            "Memory grew by {} outside any loop, and the job ended within seconds. It may have been loading its data.",
+            "Memory grew by {} outside any loop that is known to train or serve, and the job ended within seconds. \
+             It may have been loading its data. A longer run can tell.",
             Bytes(*added)
         ),
         Doubt::Undumped(added, at) => format!(
