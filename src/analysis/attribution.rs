@@ -1,7 +1,8 @@
 //! Divides a memory's sites among the holders that grew, so that each leak is one group and no byte is in two.
 //!
 //! A site goes to the holders that own its blocks. Small native blocks have no owner that Python can see, so their
-//! sites follow the other blocks of the same line, or else the holder of objects from the same package.
+//! sites follow the other blocks of the same line, or else the holder of objects from the same package. A holder that
+//! gains no items gets none of them: it is only the latest result of a call that leaks.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -71,7 +72,7 @@ pub fn divide<'a>(timeline: &'a Timeline, memory: Memory, search: Option<&'a Sea
             *owners.entry(*site).or_default().entry(*key).or_default() += *bytes as f64;
             let Some(history) = timeline.sites.get(site) else { continue };
             *twins.entry(twin(history)).or_default().entry(*key).or_default() += *bytes as f64;
-            if let Some(frame) = history.stack.user_frame() {
+            if let Some(frame) = history.stack.user_frame().filter(|_| !holder.keeps_its_count) {
                 *lines.entry(frame.place()).or_default().entry(*key).or_default() += *bytes as f64;
             }
         }
@@ -178,7 +179,7 @@ fn is_inside_machinery(holder: &GrowingHolder) -> bool {
 fn by_package<'a>(history: &'a History, holders: &[GrowingHolder], keys: &[Key<'a>]) -> Option<BTreeMap<Key<'a>, f64>> {
     let families: Vec<_> = history.stack.packages().map(family).collect();
     let (mut unbounded, mut bounded) = (BTreeMap::new(), BTreeMap::new());
-    for (holder, key) in holders.iter().zip(keys) {
+    for (holder, key) in holders.iter().zip(keys).filter(|(holder, _)| !holder.keeps_its_count) {
         let weights = if holder.capacity.is_some() { &mut bounded } else { &mut unbounded };
         let has =
             |name: &str| holder.packages.iter().any(|package| family(package) == name) || *key == Key::Library(name);

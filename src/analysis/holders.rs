@@ -27,6 +27,8 @@ pub struct GrowingHolder {
     /// From the holder down to the objects that own most of its memory.
     pub below: Vec<Holder>,
     pub items: Items,
+    /// Whether it was chosen for its size alone, and had as many items at an earlier search.
+    pub keeps_its_count: bool,
     /// When it was seen like this.
     pub iteration: u64,
     /// How many items it can have, if it is bounded.

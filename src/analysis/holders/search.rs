@@ -114,13 +114,22 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
         let grown = tree.grown_since(&before.tree, iterations).into_iter();
         grown.filter(|(index, _)| is_ageless(*index)).for_each(|(index, items)| add(&mut chosen, index, items));
     }
+    let first_by_size = chosen.len();
     for (index, site) in piles::owners_of_growth(tree, timeline, seen.iteration) {
         if !chosen.iter().any(|(known, _)| tree.owns(*known, site)) {
             add(&mut chosen, index, counted(index).filter(|_| tree.holders[index].items > 0));
         }
     }
     piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
-    chosen.into_iter().map(|(index, items)| with_lines_seen(describe(seen, index, items), &earlier)).collect()
+    let had_as_many = |index: usize| {
+        let then = |before: &&Seen| Some(before.tree.count(before.tree.find(tree.path(index).iter())?));
+        earlier.iter().filter_map(then).min().is_some_and(|count| count >= tree.count(index))
+    };
+    let described = |(place, (index, items)): (usize, (usize, Items))| GrowingHolder {
+        keeps_its_count: place >= first_by_size && had_as_many(index),
+        ..with_lines_seen(describe(seen, index, items), &earlier)
+    };
+    chosen.into_iter().enumerate().map(described).collect()
 }
 
 /// Not every block of a container's storage is recorded, so only an earlier search may have seen who stores.

@@ -158,6 +158,7 @@ impl<'a> Tree<'a> {
             below: self.heaviest_path(index),
             items,
             iteration: 0,
+            keeps_its_count: false,
             blocks,
             roles,
             graph_nodes: 0,

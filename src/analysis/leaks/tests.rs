@@ -109,6 +109,20 @@ fn free_space_is_a_leak_only_beside_an_unbounded_pile_of_small_blocks() {
 }
 
 #[test]
+fn the_latest_result_of_a_call_does_not_hold_the_small_blocks_that_the_call_loses() {
+    let lost = History { mean_block: 4000.0, ..site(11, 0..16) };
+    let result = History {
+        stack: Tables::of_frames(&[(FILE, "<module>", 11), ("/venv/lib/site-packages/codec/io.py", "read", 3)]),
+        ..site(11, [0; 16])
+    };
+    let result = History { bytes: (0..16).map(|at| f64::from(at > 1) * MIB).collect(), ..result };
+    let mut job = recording([looping(10, [0.0, 9.0], [0; 16]).with(lost).with(result)]);
+    job.censuses = [4, 15].map(|at| census(10, at, vec![list("frame", 2, 1)])).into();
+    let leaks = examined(&job).leaks;
+    assert!(matches!(&leaks[..], [leak] if leak.holder.is_none()), "{leaks:?}");
+}
+
+#[test]
 fn a_bounded_cache_is_not_given_a_share_of_its_librarys_leak() {
     let frames = [(FILE, "<module>", 30), ("/venv/lib/site-packages/codec/io.py", "read", 3)];
     let native = History { stack: Tables::of_frames(&frames), ..site(30, 0..16) };
