@@ -65,6 +65,8 @@ pub enum Doubt {
     UnseenMappings(Pace, f64),
     /// Growth outside any loop, in a job that failed within seconds.
     Loading(f64),
+    /// A worker grew by this much during a phase whose own markers were too few to judge it by.
+    InWorker(f64),
     /// Growth in a loop whose snapshots were dropped.
     Undumped(f64, Option<Line>),
 }

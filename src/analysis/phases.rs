@@ -165,14 +165,14 @@ fn one_at_a_time(mut candidates: Vec<Phase>) -> Vec<Phase> {
         let looks = (says(|watched| watched.optimizes || watched.trains), phase.can_be_judged(), phase.trains);
         let busy = (phase.series.busy * 1e6) as u64;
         let is_declared = watched.is_some_and(|watched| !watched.discovered);
-        let serves = (unit == Unit::Request, phase.serves());
+        let works = (unit == Unit::Request, phase.serves(), !says(|watched| watched.may_poll));
         std::cmp::Reverse((
             looks,
             watched.is_some(),
             !is_late(phase),
             phase.makes_its_growth(),
             is_declared,
-            serves,
+            works,
             busy,
         ))
     });

@@ -64,6 +64,18 @@ fn dumps(process: &JudgedProcess) -> usize {
     process.main_phase().and_then(|phase| phase.dumps.as_ref()).map_or(0, |dumps| dumps.count)
 }
 
+/// A worker follows each of its leader's loops. Where it saw too little of the one that is the phase, another that ran
+/// at the same time may show growth.
+fn growth_by_other_markers(worker: &JudgedProcess, following: &JudgedPhase) -> Option<Doubt> {
+    let end = |phase: &JudgedPhase| phase.began + phase.seconds;
+    let is_beside = |other: &&JudgedPhase| {
+        (end(other).min(end(following)) - other.began.max(following.began)) * ALIKE >= following.seconds
+    };
+    let added = |other: &JudgedPhase| other.found.leaks.iter().map(|leak| leak.growth.added).sum::<f64>();
+    let most = worker.phases.iter().filter(is_beside).map(added).fold(0.0, f64::max);
+    (!following.can_be_judged && most >= MIN_GROWTH).then_some(Doubt::InWorker(most))
+}
+
 /// A leak of the whole job.
 pub struct SharedLeak {
     /// As it is in the rank where it is fastest, with the indices of that rank and of its phase.
@@ -145,6 +157,7 @@ impl Rank {
             }
             let is_large = |doubt: &&Doubt| matches!(doubt, Doubt::Replaced(rise) if rise.added >= MIN_GROWTH);
             phase.found.doubts.extend(following.found.doubts.iter().filter(is_large).cloned());
+            phase.found.doubts.extend(growth_by_other_markers(worker, following));
             for leak in &following.found.leaks {
                 let leak = Leak { workers: 1, unit: phase.unit.clone(), ..leak.clone() };
                 match phase.found.leaks.iter_mut().find(|known| known.is_beside(&leak)) {

@@ -26,6 +26,9 @@ pub struct Loop {
     /// Whether each iteration first waits for its work, from a queue, a pipe or a socket.
     #[serde(default, skip_serializing_if = "is_default")]
     pub serves: bool,
+    /// Whether it is a `while` that sleeps or waits in each iteration, as one that keeps watch over other work does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_poll: bool,
     /// Whether it was found on a stack while it ran. Its earlier iterations were then not counted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub discovered: bool,

@@ -1,4 +1,4 @@
-use memcreep_format::{Holder, Place, Step};
+use memcreep_format::{Holder, Place, Source, Step};
 
 use super::*;
 use crate::analysis::evidence::{FILE, Sketch, census, judged, list, looping, recording};
@@ -25,6 +25,23 @@ fn growth_that_cannot_be_judged_is_never_clean() {
     assert!(matches!(doubt(judged(&[undumped])), Some(Doubt::Undumped { .. })));
     assert!(matches!(doubt(judged(&[recording([looping(10, [0.0, 9.0], [9; 3])])])), Some(Doubt::TooFew { .. })));
     assert_eq!(doubt(judged(&[])), Some(Doubt::NoDump));
+}
+
+#[test]
+fn a_worker_that_grows_between_the_few_markers_of_a_phase_is_not_clean() {
+    let doubt = |step: u32| {
+        let mut leader = recording([looping(10, [0.0, 9.0], [9; 7])]);
+        let follow = |mut sketch: Sketch| {
+            sketch.tally.source = Source::Leader { pid: 100, series: sketch.tally.id };
+            sketch.timeline.source = sketch.tally.source.clone();
+            sketch
+        };
+        let sizes = (0..16).map(|at| at * step);
+        let mut worker = recording([looping(10, [0.0, 9.0], [9; 3]), looping(20, [0.0, 9.0], sizes)].map(follow));
+        (leader.process.pid, worker.process.pid) = (100, 101);
+        judged(&[leader, worker]).doubt
+    };
+    assert!(matches!([doubt(1), doubt(0)], [Some(Doubt::InWorker(_)), None]));
 }
 
 #[test]

@@ -44,6 +44,12 @@ fn a_short_time_in_which_nothing_is_computed_or_taken_is_no_work() {
 }
 
 #[test]
+fn a_loop_that_keeps_watch_gives_way_to_one_beside_it() {
+    let monitor = level(10, [0.0, 12.0]).described(|it| it.may_poll = true);
+    assert_eq!(roles([monitor, level(20, [0.5, 12.0])]), [(20, Main)]);
+}
+
+#[test]
 fn training_is_a_warm_up_only_before_far_more_of_it() {
     let twice = |end| roles([level(10, [0.0, 2.0]).training(), level(20, [2.0, end]).training()]);
     assert_eq!((twice(10.0), twice(100.0)), (vec![(10, Other), (20, Main)], vec![(10, SetUp), (20, Main)]));

@@ -105,6 +105,11 @@ pub fn doubt(doubt: &Doubt) -> String {
              It may have been loading its data. A longer run can tell.",
             Bytes(*added)
         ),
+        Doubt::InWorker(added) => format!(
+            "A worker grew by {} while the main loop came round too seldom to judge it by. Name a faster loop with \
+             --loop FILE:LINE.",
+            Bytes(*added)
+        ),
         Doubt::Undumped(added, at) => format!(
             "Memory grew by {} in the loop{}, of which no dump was kept. Name that loop with --loop FILE:LINE.",
             Bytes(*added),

@@ -77,6 +77,7 @@ class Loop:
                 "optimizes": self.optimizes,
                 "fits": self.fits,
                 "serves": self.serves,
+                "may_poll": self.may_poll,
                 "discovered": self.is_discovered,
                 "repeats": "calls" if self.is_function else "body",
             }
