@@ -33,6 +33,9 @@ impl Searching {
         let is_beside = |other: SeriesId| {
             let is_related = other == id || tree.around(id).any(|outer| outer == other) || !tree.has_say(other);
             let outranks = tree[other].watched().is_some() && (series.is_doubtful() || !tree[other].is_doubtful());
+            // The loops inside a request come in bursts, so their first search may see too few requests.
+            let serves = |id: SeriesId| tree[id].watched().is_some_and(|watched| watched.serves);
+            let outranks = outranks && (serves(other) || !serves(id));
             // An inner loop takes no more snapshots once the one around it can be judged.
             !is_related && outranks && tree.is_wanted(other) && tree[other].latest > series.looked
         };
@@ -76,10 +79,25 @@ impl Searching {
 mod tests {
     use std::time::Duration;
 
-    use memcreep_format::LEAST_MARKERS;
+    use memcreep_format::{LEAST_MARKERS, Loop};
 
     use super::super::series::Series;
     use super::*;
+
+    #[test]
+    fn a_loop_that_serves_searches_though_a_plain_one_beside_it_has() {
+        let may_search = |serves: bool| {
+            let mut tree = Tree::default();
+            let mut add = |serves| {
+                let id = tree.add(Series::new(Source::Loop(Loop { serves, ..Loop::default() }), None, Duration::ZERO));
+                (tree[id].markers, tree[id].latest) = (9, Duration::from_secs(1));
+                id
+            };
+            let (plain, other) = (add(false), add(serves));
+            Searching { latest: Some(plain), growing: Vec::new() }.may_search(other, &tree)
+        };
+        assert_eq!([false, true].map(may_search), [false, true]);
+    }
 
     #[test]
     fn an_inner_loops_growth_is_forgotten_once_the_outer_one_can_be_judged() {

@@ -193,7 +193,7 @@ fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Op
 /// The searches to use, in order, each with its iteration in this timeline.
 ///
 /// They are all from one series, since at other moments the job holds other things. That is the timeline's own, or else
-/// one that ran beside it or inside it.
+/// one that ran beside it or inside it, and was searched late.
 fn searches_of<'a>(censuses: &'a [Census], timeline: &Timeline) -> Vec<(u64, &'a Census)> {
     let mut by_series: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for census in censuses.iter().filter(|census| census.stopped.is_none() || !census.holders.is_empty()) {
@@ -204,8 +204,12 @@ fn searches_of<'a>(censuses: &'a [Census], timeline: &Timeline) -> Vec<(u64, &'a
         by_series.entry(census.series).or_default().extend(iteration.map(|iteration| (iteration, census)));
     }
     by_series.values_mut().for_each(|searches| searches.sort_by_key(|(_, census)| census.iteration));
-    let best = by_series.into_iter().filter(|(_, searches)| !searches.is_empty());
-    best.max_by_key(|(series, searches)| (*series == timeline.id, searches.len())).map(|(_, it)| it).unwrap_or_default()
+    by_series.retain(|_, searches| !searches.is_empty());
+    let reached = |searches: &[(u64, &Census)]| searches[searches.len() - 1].0;
+    let furthest = by_series.values().map(|searches| reached(searches)).max().unwrap_or(0);
+    let merit =
+        |(series, searches): &(_, Vec<_>)| (*series == timeline.id, 2 * reached(searches) > furthest, searches.len());
+    by_series.into_iter().max_by_key(merit).map(|(_, searches)| searches).unwrap_or_default()
 }
 
 /// The container with the most recorded bytes of the given sites among its items, whether or not it grows.

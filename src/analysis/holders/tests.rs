@@ -44,6 +44,13 @@ fn searches_of_a_loop_alongside_are_counted_in_this_loops_iterations() {
 }
 
 #[test]
+fn one_late_search_of_a_loop_alongside_is_better_than_two_early_ones_of_another() {
+    let at = |line, seconds, holders| Census { seconds, ..census(line, seconds as u64, holders) };
+    let searches = [at(98, 15.0, vec![list("kept", 0, 15)]), at(99, 1.0, Vec::new()), at(99, 2.0, Vec::new())];
+    assert_eq!(grown(&searches), [("kept".into(), None)]);
+}
+
+#[test]
 fn a_higher_count_in_a_part_of_a_graph_is_no_growth() {
     let names = |role, searches: [(u64, u64, u64); 2]| {
         let search = |(iteration, (items, objects, bytes))| {
