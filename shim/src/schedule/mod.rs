@@ -324,7 +324,7 @@ impl Schedule {
             follows: matches!(series.source, Source::Leader { .. }),
             is_progress: matches!(series.source, Source::Loop(_) | Source::Explicit) && series.markers > 1,
             is_written: series.writing,
-            is_doubtful: series.is_doubtful(),
+            is_doubtful: series.is_doubtful() && !series.serves(),
             searches: series.trigger.searches,
             is_search_owed: series.trigger.is_search_owed(),
         }

@@ -34,8 +34,7 @@ impl Searching {
             let is_related = other == id || tree.around(id).any(|outer| outer == other) || !tree.has_say(other);
             let outranks = tree[other].watched().is_some() && (series.is_doubtful() || !tree[other].is_doubtful());
             // The loops inside a request come in bursts, so their first search may see too few requests.
-            let serves = |id: SeriesId| tree[id].watched().is_some_and(|watched| watched.serves);
-            let outranks = outranks && (serves(other) || !serves(id));
+            let outranks = outranks && (tree[other].serves() || !series.serves());
             // An inner loop takes no more snapshots once the one around it can be judged.
             !is_related && outranks && tree.is_wanted(other) && tree[other].latest > series.looked
         };
@@ -52,6 +51,9 @@ impl Searching {
     ///
     /// A loop takes with it the series that ran during most of it, such as its inner loops and the program's own markers.
     pub fn last_chance(&self, left: Option<SeriesId>, tree: &mut Tree) -> Option<SeriesId> {
+        if left.is_some_and(|left| tree[left].comes_in_bursts()) {
+            return None;
+        }
         let ends_too = |id: &SeriesId| {
             let is_covered = |left: SeriesId| {
                 let shared = tree[*id].latest.saturating_sub(tree[left].began);

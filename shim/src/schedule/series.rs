@@ -29,6 +29,8 @@ pub struct Series {
     pub ended: Option<Duration>,
     /// The time between markers that came in the same iteration of the loop around it.
     pub busy: Duration,
+    /// The time between leaving it and entering it again.
+    away: Duration,
     /// For the timer, the process's processor time at the first marker and at the latest.
     pub computed: Option<Range<Duration>>,
     /// How many markers that loop had had at the latest one here.
@@ -59,6 +61,7 @@ impl Series {
             latest: now,
             ended: None,
             busy: Duration::ZERO,
+            away: Duration::ZERO,
             computed: None,
             pass: 0,
             optimized: false,
@@ -82,6 +85,7 @@ impl Series {
             _ if is_new_pass => {}
             _ => self.busy += now - self.latest,
         }
+        self.away += self.ended.map_or(Duration::ZERO, |ended| now.saturating_sub(ended));
         (self.iteration, self.latest, self.ended, self.pass) = (self.markers, now, None, pass);
         self.markers += 1;
         is_new_pass
@@ -111,6 +115,16 @@ impl Series {
     /// Whether nothing yet suggests that it is one of the job's main loops. Such a one gets less effort.
     pub fn is_doubtful(&self) -> bool {
         !self.optimized && self.watched().is_some_and(|watched| !watched.trains && !watched.requested)
+    }
+
+    pub fn serves(&self) -> bool {
+        self.watched().is_some_and(|watched| watched.serves)
+    }
+
+    /// Whether it is a helper's loop, which runs for a moment in each request or step. The growth that it sees comes
+    /// between its passes, so no holder goes when it is left.
+    pub fn comes_in_bursts(&self) -> bool {
+        self.is_doubtful() && 2 * self.away > self.span()
     }
 
     /// Whether it is a library's loop that has not yet lasted longer than a step of loading does, and neither trains nor
@@ -206,6 +220,19 @@ mod tests {
         let new_passes = markers.map(|(second, pass)| series.count(Duration::from_secs(second), pass));
         assert_eq!(new_passes, [false, false, false, true, false]);
         assert_eq!((series.busy.as_secs(), series.span().as_secs(), series.iteration), (3, 41, 4));
+    }
+
+    #[test]
+    fn a_loop_comes_in_bursts_if_it_is_left_for_most_of_its_time() {
+        let bursts = |pause: u64| {
+            let mut series = Series::new(Source::Loop(Loop::default()), None, Duration::ZERO);
+            for start in (0..3).map(|pass| pass * (4 + pause)) {
+                (start..start + 4).for_each(|second| _ = series.count(Duration::from_secs(second), 0));
+                series.ended = Some(Duration::from_secs(start + 4));
+            }
+            series.comes_in_bursts()
+        };
+        assert_eq!([1, 20].map(bursts), [false, true]);
     }
 
     #[test]
