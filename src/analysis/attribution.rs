@@ -141,7 +141,7 @@ fn keys<'a>(holders: &'a [GrowingHolder], timeline: &'a Timeline) -> Vec<Key<'a>
     // Whatever hangs from one cycle goes when that is broken.
     let first_of_cycle = |holder: &GrowingHolder| {
         let is_of_it = |it: &GrowingHolder| it.root == Root::Garbage && it.path[0].step == holder.path[0].step;
-        holders.iter().position(is_of_it).filter(|_| holder.root == Root::Garbage)
+        (holder.root == Root::Garbage).then(|| holders.iter().position(is_of_it))?
     };
     let joined = holders.iter().zip(&own).map(|(holder, key)| first_of_cycle(holder).map_or(*key, |first| own[first]));
     joined.map(|key| if let Key::Library(name) = key { keeper(name).unwrap_or(key) } else { key }).collect()

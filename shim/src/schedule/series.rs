@@ -130,8 +130,7 @@ impl Series {
     /// Whether it is a library's loop that has not yet lasted longer than a step of loading does, and neither trains nor
     /// serves. Nearly every job has some before its work, and they grow.
     pub fn may_be_passing(&self) -> bool {
-        let is_plain = self.watched().is_some_and(|watched| watched.discovered && !watched.serves);
-        is_plain && self.is_doubtful() && self.busy < super::A_WHILE
+        self.is_discovered() && !self.serves() && self.is_doubtful() && self.busy < super::A_WHILE
     }
 
     /// Whether the program is known to be inside it. Only a statement's end can be seen.

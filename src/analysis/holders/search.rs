@@ -19,6 +19,13 @@ struct Seen<'a> {
     tree: Tree<'a>,
 }
 
+impl Seen<'_> {
+    /// Where this search has the holder that is at `index` in another's tree.
+    fn same_holder(&self, other: &Tree, index: usize) -> Option<usize> {
+        self.tree.find(other.path(index).iter())
+    }
+}
+
 pub fn find(censuses: &[Census], timeline: &Timeline) -> Option<Search> {
     let own = searches_of(censuses, timeline);
     let recent = own[own.len().saturating_sub(REPEATS + 1)..].iter();
@@ -93,8 +100,7 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
     };
     let counted = |index: usize| tree.count(index).map(|count| (count, gain(seen, index, &earlier, timeline)));
     let stands_still = |index: usize| {
-        let then =
-            earlier.first().and_then(|before| Some(&before.census.holders[before.tree.find(tree.path(index).iter())?]));
+        let then = earlier.first().and_then(|before| Some(&before.census.holders[before.same_holder(tree, index)?]));
         then.is_some_and(|then| then.items >= tree.holders[index].items)
     };
     for index in piles::piles(tree, stands_still).into_iter().filter(|index| !is_level(seen, *index, &earlier)) {
@@ -122,7 +128,7 @@ fn growing(seen: &Seen, earlier: &[Seen], timeline: &Timeline) -> Vec<GrowingHol
     }
     piles::filling(tree).filter(|_| earlier.is_empty()).for_each(|index| add(&mut chosen, index, counted(index)));
     let had_as_many = |index: usize| {
-        let then = |before: &&Seen| Some(before.tree.count(before.tree.find(tree.path(index).iter())?));
+        let then = |before: &&Seen| Some(before.tree.count(before.same_holder(tree, index)?));
         earlier.iter().filter_map(then).min().is_some_and(|count| count >= tree.count(index))
     };
     let described = |(place, (index, items)): (usize, (usize, Items))| GrowingHolder {
@@ -168,7 +174,7 @@ fn describe(Seen { census, tree, iteration }: &Seen, index: usize, items: Items)
 fn is_level(Seen { tree, iteration, .. }: &Seen, index: usize, earlier: &[&Seen]) -> bool {
     let is_full = tree.capacity(index).is_some_and(|capacity| tree.holders[index].items >= capacity);
     let before = earlier.iter().find(|before| 2 * before.iteration <= *iteration).or(earlier.first());
-    let then = before.and_then(|before| Some((&before.tree, before.tree.find(tree.path(index).iter())?)));
+    let then = before.and_then(|before| Some((&before.tree, before.same_holder(tree, index)?)));
     then.map_or(is_full, |(old, at)| {
         tree.count(index) <= old.count(at) && tree.bytes[index] < old.bytes[at].saturating_add(HOLDER_NOISE)
     })
@@ -181,7 +187,7 @@ fn gain(seen: &Seen, index: usize, earlier: &[&Seen], timeline: &Timeline) -> Op
     // A container that has filled up stopped gaining some time ago.
     seen.tree.capacity(index).is_none_or(|capacity| count < capacity).then_some(())?;
     earlier.iter().find_map(|before| {
-        let then = before.tree.count(before.tree.find(seen.tree.path(index).iter())?)?;
+        let then = before.tree.count(before.same_holder(&seen.tree, index)?)?;
         let (gained, span) = (count.checked_sub(then).filter(|gained| *gained > 0)? as f64, when(seen) - when(before));
         // A `break` or an exception may have cut the last iteration short, before it added its items.
         let was_cut_short =
